@@ -1,0 +1,1 @@
+"""Load, summarise and draw the results of `oml-run`."""

@@ -1,0 +1,1 @@
+"""Run meta-learned continual learning experiments from a TOML spec."""

@@ -1,0 +1,1 @@
+"""The commands. They import their work lazily, so that `--help` is instant."""

@@ -1,0 +1,107 @@
+"""What `oml-run` does once its flags are parsed."""
+
+import json
+import shlex
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import typer
+
+from oml_runner import hardware, provenance
+from oml_runner.cli.common import INTERRUPTED_STATUS, say
+from oml_runner.data import Places
+from oml_runner.local import run_pool
+from oml_runner.plan import Plan, make_plan
+from oml_runner.progress import StudyProgress
+from oml_runner.spec.study import expand
+from oml_runner.store import Store
+from oml_runner.task import Settings
+
+
+@dataclass(frozen=True)
+class Request:
+    spec: str
+    results: Path
+    data: Path | None
+    overrides: Sequence[str]
+    only: Sequence[str]
+    smoke: bool
+    jobs: int | None
+    device: str
+    as_json: bool
+
+    def plan(self, *, prepare: bool) -> Plan:
+        hardware.check_device_name(self.device)
+        study = expand(self.spec, self.overrides, smoke=self.smoke)
+        store = Store(self.results.expanduser().absolute())
+        if prepare:
+            store.create()
+        places = Places(self.data and self.data.expanduser(), study.document.path.parent)
+        plan = make_plan(study, store, places, self.only, prepare=prepare)
+        for note in plan.notes:
+            say(note)
+        return plan
+
+    def settings(self, plan: Plan) -> Settings:
+        return Settings(
+            results=plan.store.root,
+            device=self.device,
+            checkpoint_seconds=plan.study.checkpoint_seconds,
+            commit=provenance.commit(),
+        )
+
+
+def preview(request: Request) -> int:
+    plan = request.plan(prepare=False)
+    if request.as_json:
+        typer.echo(json.dumps({"study": plan.study.name, **plan.counts()}))
+    else:
+        typer.echo(_plan_table(plan))
+    return 0
+
+
+def _plan_table(plan: Plan, queued: Collection[str] = ()) -> str:
+    selected = {run.id for task in plan.tasks for run in task.evaluations}
+    rows: dict[str, set[str]] = {}
+    for run in plan.manifest["runs"]:
+        if run["id"] in selected:
+            rows.setdefault(f"{run['pretrain']} (pretraining)", set()).add(run["pretraining_id"])
+            rows.setdefault(f"{run['pretrain']}/{run['online']}", set()).add(run["id"])
+    counts = {name: Counter(plan.state(i, queued) for i in ids) for name, ids in rows.items()}
+    counts |= {f"All {kind}": Counter(of_kind) for kind, of_kind in plan.counts(queued).items()}
+    width = max(map(len, [plan.study.name, *counts]))
+    states = ("new", "queued", "done")
+    lines = [plan.study.name.ljust(width) + "".join(f"{state:>8}" for state in states)]
+    lines += [
+        name.ljust(width) + "".join(f"{c[s]:>8}" for s in states) for name, c in counts.items()
+    ]
+    return "\n".join(lines)
+
+
+def run_here(request: Request) -> int:
+    plan = request.plan(prepare=True)
+    slots = hardware.share_out(request.device, request.jobs, len(plan.tasks))
+    plan.store.write_manifest(plan.manifest)
+    if request.as_json:
+        typer.echo(json.dumps({"study": plan.study.name, **plan.counts()}))
+    tasks = plan.missing()
+    labels = {run.id: run.label for task in tasks for run in task.runs if run.id not in plan.done}
+    analyze = f"Draw the figures with: oml-analyze {shlex.quote(str(request.results))}"
+    if not tasks:
+        say(f"{plan.study.name}: nothing to do, every run is done. {analyze}")
+        return 0
+    say(
+        f"{plan.study.name}: {len(labels)} runs to do, {len(slots)} at a time on {slots[0].device}."
+    )
+    with StudyProgress(plan.store, set(labels)) as progress:
+        outcome = run_pool(tasks, request.settings(plan), slots, progress)
+    for run_id, cause in outcome.failed.items():
+        say(f"Failed: {labels.get(run_id, run_id)}: {cause}\n  Log: {plan.store.log(run_id)}")
+    if outcome.stopped_by:
+        say("Stopped. The same command resumes from the checkpoints.")
+        return INTERRUPTED_STATUS
+    if not outcome.failed:
+        say(f"{plan.study.name}: done. {analyze}")
+    return 1 if outcome.failed else 0

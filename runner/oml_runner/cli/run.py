@@ -1,0 +1,46 @@
+"""`oml-run`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from oml_runner.cli.common import make_app, reporting_errors
+
+app = make_app()
+
+
+@app.command()
+def run(
+    spec: Annotated[str, Argument(metavar="SPEC", help="A TOML file, or a shipped spec's name.")],
+    cluster: Annotated[
+        str, Option(metavar="NAME|FILE", help="`local`, `slurm`, or a site profile.")
+    ] = "local",
+    results: Annotated[Path, Option(metavar="DIR", help="The results folder.")] = Path("results"),
+    data: Annotated[
+        Path | None,
+        Option(metavar="DIR", envvar="OML_DATA", help="The data set's folder, or its parent."),
+    ] = None,
+    overrides: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a key of the spec.")
+    ] = None,
+    only: Annotated[
+        list[str] | None, Option(metavar="LABEL", help="Run only this pretraining arm.")
+    ] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Validate and show the plan.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print the plan as JSON.")] = False,
+    smoke: Annotated[bool, Option("--smoke", help="Rehearse every arm on tiny budgets.")] = False,
+    jobs: Annotated[
+        int | None, Option(min=1, metavar="N", help="Local workers [default: one per GPU or core].")
+    ] = None,
+    device: Annotated[str, Option(metavar="D", help="auto, cpu, cuda or cuda:N.")] = "auto",
+) -> None:
+    """Run whatever is missing of a study. The same command resumes it."""
+    with reporting_errors():
+        from oml_runner.cli import launch
+
+        request = launch.Request(
+            spec, results, data, overrides or [], only or [], smoke, jobs, device, as_json
+        )
+        raise typer.Exit(launch.preview(request) if dry_run else launch.run_here(request))

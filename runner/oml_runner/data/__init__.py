@@ -1,0 +1,5 @@
+"""Find, download, decode and cache image data sets. Nothing here imports torch."""
+
+from oml_runner.data.model import ImageSet, Places, Survey
+
+__all__ = ["ImageSet", "Places", "Survey"]

@@ -1,0 +1,36 @@
+"""Errors that reach the user as one message instead of a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class OmlError(Exception):
+    """A run or a submission failed."""
+
+    exit_status = 1
+
+
+class InputError(OmlError):
+    """A spec, a flag, a data set or a folder can't be used as given."""
+
+    exit_status = 2
+
+
+class DivergedError(OmlError):
+    """Pretraining reached a loss that isn't finite."""
+
+
+class DamagedFileError(OmlError):
+    """A stored result or checkpoint can't be read. Running the study again replaces it."""
+
+
+class NewerFormatError(InputError):
+    """A stored file comes from a later release. It is never overwritten."""
+
+
+def suggest(word: str, valid: Iterable[str]) -> str:
+    """Name the likely fix for a misspelling, or else everything that would have been valid."""
+    options = sorted(valid)
+    if close := difflib.get_close_matches(word.lower(), options, n=1):
+        return f"Did you mean {close[0]!r}?"
+    return f"Choose from: {', '.join(options)}." if options else "There are none to choose from."

@@ -1,0 +1,1 @@
+"""What a spec can say, and how a TOML file becomes a study of validated runs."""

@@ -1,0 +1,43 @@
+"""Cut a run's budgets for `--smoke`. The network, the data and the code path stay."""
+
+from typing import Any, TypeVar
+
+from oml_runner.spec.base import Section
+from oml_runner.spec.configs import RunConfig
+from oml_runner.spec.pretraining import Trained
+
+S = TypeVar("S", bound=Section)
+
+_METHOD_LIMITS = {"steps": 2, "warmup_steps": 1, "batch_size": 16, "tasks": 10, "remember": 8}
+_VALIDATION_LIMITS = {"every": 2, "learned": 2, "streams": 1}
+_ONLINE_LIMITS = {"passes": 2, "replayed": 2, "batches": 2}
+_PROTOCOL_LIMITS = {"streams": 2, "tuning_streams": 1, "representation_samples": 16}
+_CANDIDATES = 2
+
+
+def rehearsal(config: RunConfig) -> RunConfig:
+    method = _capped(config.pretrain, _METHOD_LIMITS)
+    if isinstance(method, Trained):
+        validation = _capped(method.validation, _VALIDATION_LIMITS)
+        method = method.model_copy(update={"validation": validation})
+    protocol = config.evaluation
+    per_task = protocol.classes_per_task
+    learned = sorted({min(tasks * per_task, protocol.learned[-1]) for tasks in (1, 2)})
+    protocol = _capped(protocol, _PROTOCOL_LIMITS).model_copy(update={"learned": learned})
+    online = _capped(config.online, _ONLINE_LIMITS)
+    return config.model_copy(
+        update={"pretrain": method, "online": online, "evaluation": protocol, "smoke": True}
+    )
+
+
+def _capped(section: S, limits: dict[str, int]) -> S:
+    update: dict[str, Any] = {}
+    for name, value in section:
+        if name in limits:
+            update[name] = min(value, limits[name])
+        elif name == "lr_candidates":
+            # The smallest rates are the least likely to diverge on an untrained network.
+            update[name] = sorted(value)[:_CANDIDATES]
+        elif name.endswith("_candidates"):
+            update[name] = value[:1]
+    return section.model_copy(update=update)

@@ -1,0 +1,99 @@
+"""Step a training or an evaluation to its end, with progress, checkpoints and resumption."""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+import torch
+
+from oml_runner.atomic import discard_partials
+from oml_runner.errors import DamagedFileError
+from oml_runner.status import Status
+from oml_runner.worker import checkpoints
+from oml_runner.worker.stopping import Stopped, StopRequest
+
+log = logging.getLogger("oml_runner")
+
+_REPORT_SECONDS = 1.0
+_LOG_SECONDS = 30.0
+
+
+class Work(Protocol):
+    @property
+    def finished(self) -> bool: ...
+    def step(self) -> None: ...
+    def progress(self) -> tuple[int, int, float | None]:
+        """Steps done, steps in all, and the latest loss."""
+
+    def state_dict(self) -> dict[str, Any]: ...
+    def load_state_dict(self, state: dict[str, Any]) -> None: ...
+
+
+@dataclass
+class Driver:
+    work: Work
+    checkpoint: Path
+    checkpoint_seconds: float
+    stop: StopRequest
+    report: Callable[[Status], None]
+    on_checkpoint: Callable[[], None] = lambda: None
+    _earlier_seconds: float = 0.0
+    _started: float = field(default_factory=time.monotonic)
+
+    @property
+    def seconds(self) -> float:
+        """Time spent on the work, over all its attempts."""
+        return self._earlier_seconds + time.monotonic() - self._started
+
+    def run(self) -> None:
+        self._resume()
+        first_step = self.work.progress()[0]
+        began = saved = reported = time.monotonic()
+        logged = -math.inf
+        self.report(Status("running", *self.work.progress()))
+        while not self.work.finished:
+            if self.stop:
+                self._save()
+                self.report(status := Status("stopped", *self.work.progress()))
+                log.info("stopped at %s", status.progress())
+                raise Stopped
+            self.work.step()
+            now = time.monotonic()
+            if now - saved >= self.checkpoint_seconds:
+                self._save()
+                saved = time.monotonic()
+            if now - reported >= _REPORT_SECONDS:
+                step, steps, loss = self.work.progress()
+                left = (now - began) / max(step - first_step, 1) * (steps - step)
+                self.report(status := Status("running", step, steps, loss, left))
+                reported = now
+                if now - logged >= _LOG_SECONDS:
+                    log.info(status.progress())
+                    logged = now
+
+    def _save(self) -> None:
+        state = self.work.state_dict()
+        checkpoints.save(
+            self.checkpoint,
+            {"state": state, "seconds": self.seconds, "threads": torch.get_num_threads()},
+        )
+        self.on_checkpoint()
+
+    def _resume(self) -> None:
+        discard_partials(self.checkpoint)
+        try:
+            saved = checkpoints.load(self.checkpoint)
+        except FileNotFoundError:
+            return
+        except DamagedFileError as error:
+            log.warning("%s Starting again from the beginning.", error)
+            return
+        # The thread count decides how sums are rounded, so the run keeps the one it began with.
+        torch.set_num_threads(saved["threads"])
+        self.work.load_state_dict(saved["state"])
+        self._earlier_seconds = saved["seconds"]
+        log.info("resumed at step %d", self.work.progress()[0])

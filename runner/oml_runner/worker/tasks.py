@@ -1,0 +1,221 @@
+"""Make sure that a task's representation exists, then its evaluations."""
+
+import functools
+import json
+import logging
+import platform
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import filelock
+import torch
+
+from oml_runner import data, provenance
+from oml_runner.atomic import discard_partials, write_json
+from oml_runner.errors import DamagedFileError, OmlError
+from oml_runner.learning import devices
+from oml_runner.learning.evaluation import OnlineEvaluation
+from oml_runner.learning.networks import build_network
+from oml_runner.learning.problems import Problem, build_problem
+from oml_runner.learning.representation import Representation
+from oml_runner.learning.training import Training
+from oml_runner.results import Result, has_result, write_result
+from oml_runner.spec.datasets import Sine
+from oml_runner.spec.pretraining import Scratch
+from oml_runner.status import Status, clear_status, write_status
+from oml_runner.store import History, Store
+from oml_runner.task import STOPPED_STATUS, EvaluationRun, PretrainingRun, Settings, Task
+from oml_runner.worker import checkpoints
+from oml_runner.worker.driver import Driver, Work, log
+from oml_runner.worker.stopping import Stopped, StopRequest
+
+
+class Worker:
+    def __init__(self, task: Task, settings: Settings, stop: StopRequest) -> None:
+        self._task = task
+        self._pretraining = task.pretraining
+        self._settings = settings
+        self._stop = stop
+        self._store = Store(settings.results)
+
+    def run(self) -> int:
+        """Carry out the task and return the exit status. Each failure is recorded with its run."""
+        try:
+            if not self._attempt(self._pretraining, self._ensure_weights):
+                return 1
+            succeeded = [
+                self._attempt(run, functools.partial(self._ensure_result, run))
+                for run in self._task.evaluations
+            ]
+        except Stopped:
+            return STOPPED_STATUS
+        return 0 if all(succeeded) else 1
+
+    def _attempt(self, run: PretrainingRun | EvaluationRun, ensure: Callable[[], None]) -> bool:
+        with _logging_to(self._store.log(run.id)):
+            try:
+                torch.set_num_threads(self._settings.threads)
+                with self._owning(run.id):
+                    ensure()
+                    clear_status(self._store, run.id)
+            except Exception as error:
+                log.exception("%s failed", run.label)
+                write_status(self._store, run.id, Status("failed", cause=_cause(error)))
+                return False
+        return True
+
+    @contextmanager
+    def _owning(self, run_id: str) -> Iterator[None]:
+        """Hold the run's lock, waiting for any process that is making the same run."""
+        lock = filelock.FileLock(self._store.lock(run_id))
+        waited = False
+        while not lock.is_locked:
+            if self._stop:
+                raise Stopped
+            try:
+                lock.acquire(timeout=1)
+            except filelock.Timeout:
+                if not waited:
+                    log.info("waiting for the process that is already making this run")
+                waited = True
+        try:
+            yield
+        finally:
+            lock.release()
+
+    @functools.cached_property
+    def _device(self) -> torch.device:
+        return devices.prepare(self._settings.device)
+
+    @functools.cached_property
+    def _problem(self) -> Problem:
+        config, decoded = self._pretraining.config, self._pretraining.decoded
+        images = None
+        if not isinstance(config.dataset, Sine):
+            assert decoded is not None
+            images = data.load(config.dataset, decoded)
+        return build_problem(config.dataset, images, config.seed, self._device)
+
+    @functools.cached_property
+    def _weights(self) -> dict[str, Any]:
+        return checkpoints.load(self._store.weights(self._pretraining.id))
+
+    @functools.cached_property
+    def _representation(self) -> Representation:
+        network = build_network(self._pretraining.config, self._problem)
+        network.load_state_dict(self._weights["network"])
+        return Representation(network, self._problem)
+
+    def _ensure_weights(self) -> None:
+        run, store = self._pretraining, self._store
+        try:
+            with suppress(FileNotFoundError):
+                _ = self._weights
+                return
+        except DamagedFileError as error:
+            log.warning("%s Training it again.", error)
+            store.weights(run.id).unlink()
+        log.info("pretraining %s on %s", run.label, devices.name(self._device))
+        config = run.config
+        write_json(store.pretraining_config(run.id), config.model_dump(mode="json"))
+        network = build_network(config, self._problem)
+        seconds, samples_seen = 0.0, 0
+        if not isinstance(config.pretrain, Scratch):
+            training = Training(network, self._problem, config.pretrain, config.seed)
+
+            def write_history() -> None:
+                history: History = training.history
+                write_json(store.history(run.id), history, durable=False)
+
+            driver = self._driver(run.id, training, store.pretraining_checkpoint(run.id))
+            driver.on_checkpoint = write_history
+            try:
+                driver.run()
+            finally:
+                with suppress(OSError):
+                    write_history()
+            seconds, samples_seen = driver.seconds, training.samples_seen
+        discard_partials(store.weights(run.id))
+        checkpoints.save(
+            store.weights(run.id),
+            {
+                "network": {name: value.cpu() for name, value in network.state_dict().items()},
+                "config": config.model_dump_json(),
+                "seconds": seconds,
+                "samples_seen": samples_seen,
+            },
+        )
+        store.pretraining_checkpoint(run.id).unlink(missing_ok=True)
+        log.info("done in %.1f s", seconds)
+
+    def _ensure_result(self, run: EvaluationRun) -> None:
+        try:
+            if has_result(self._store, run.id):
+                return
+        except DamagedFileError as error:
+            log.warning("%s Evaluating it again.", error)
+        log.info("evaluating %s on %s", run.label, devices.name(self._device))
+        config = run.config
+        evaluation = OnlineEvaluation(
+            self._representation, config.online, config.evaluation, config.seed
+        )
+        checkpoint = self._store.evaluation_checkpoint(run.id)
+        driver = self._driver(run.id, evaluation, checkpoint)
+        driver.run()
+        statistics = self._representation.statistics(config.evaluation.representation_samples)
+        result = Result(evaluation.arrays() | statistics, self._attributes(run, driver.seconds))
+        discard_partials(self._store.result(run.id))
+        write_result(self._store, run.id, result)
+        checkpoint.unlink(missing_ok=True)
+        log.info("done in %.1f s", driver.seconds)
+
+    def _driver(self, run_id: str, work: Work, checkpoint: Path) -> Driver:
+        report = functools.partial(write_status, self._store, run_id)
+        return Driver(work, checkpoint, self._settings.checkpoint_seconds, self._stop, report)
+
+    def _attributes(self, run: EvaluationRun, seconds: float) -> dict[str, str | int | float]:
+        tuned_on = run.config.evaluation.tune_on
+        return {
+            "id": run.id,
+            "pretraining_id": self._pretraining.id,
+            "config": run.config.model_dump_json(),
+            "metric": self._problem.metric,
+            "tuned_on": tuned_on,
+            "used_test_images": int(tuned_on == "test_images"),
+            "data_fingerprint": self._pretraining.fingerprint,
+            "images_seen": self._weights["samples_seen"],
+            "pretraining_seconds": self._weights["seconds"],
+            "wall_seconds": seconds,
+            "device": devices.name(self._device),
+            "threads": torch.get_num_threads(),
+            "platform": platform.platform(),
+            "versions": json.dumps(provenance.versions()),
+            "commit": self._settings.commit,
+            "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        }
+
+
+@contextmanager
+def _logging_to(path: Path) -> Iterator[None]:
+    handler = logging.FileHandler(path, encoding="utf-8", delay=True)
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        with suppress(OSError):
+            handler.close()
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, OmlError):
+        return str(error)
+    line = traceback.format_exception_only(error)[-1].strip().splitlines()[0]
+    exhausted = isinstance(error, MemoryError | torch.cuda.OutOfMemoryError)
+    return f"out of memory: {line}" if exhausted or "allocate memory" in line else line
