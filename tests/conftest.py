@@ -1,0 +1,33 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from support.needs import need
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=40)
+settings.load_profile("seeded")
+
+_REAL_DATA = Path(os.environ.get("OML_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _isolated(tmp_path_factory):
+    """No test reads the user's folders or reaches the real download address."""
+    home = tmp_path_factory.mktemp("user")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("OML_DATA", raising=False)
+        patch.setenv("OML_CACHE", str(home / "cache"))
+        patch.setenv("XDG_CONFIG_HOME", str(home / "config"))
+        patch.setenv("OML_OMNIGLOT_URL", (home / "no-mirror").as_uri())
+        patch.setenv("OMP_NUM_THREADS", "1")
+        yield
+
+
+@pytest.fixture(scope="session")
+def real_omniglot():
+    """The folder that holds the real Omniglot archives."""
+    folder = _REAL_DATA / "omniglot"
+    need(folder.is_dir(), "real Omniglot: set OML_TEST_DATA to the parent of an omniglot folder")
+    return folder
