@@ -1,0 +1,71 @@
+"""Name, count and fingerprint a data set's classes, once for each state of its files."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from oml_runner.atomic import write_json
+from oml_runner.data.files import ImageFile, read_all, unreadable, walk
+from oml_runner.data.folders import cache_folder
+
+# Raise this when the same files come to be listed differently.
+_REVISION = 1
+
+Classes = dict[str, list[ImageFile]]
+"""Each class's images by its name. The order gives the class numbers."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """A data set that has been found, but not yet read."""
+
+    kind: str
+    paths: list[Path]
+    """The files and folders that it consists of."""
+    list_classes: Callable[[], Classes]
+
+
+@dataclass(frozen=True)
+class Catalog:
+    fingerprint: str
+    names: list[str]
+    sizes: list[int]
+
+
+def catalog_of(source: Source) -> Catalog:
+    saved = cache_folder() / "catalogs" / f"{_signature(source)}.json"
+    with suppress(OSError, ValueError, TypeError):
+        return Catalog(**json.loads(saved.read_bytes()))
+    classes = source.list_classes()
+    catalog = Catalog(_fingerprint(classes), list(classes), list(map(len, classes.values())))
+    with suppress(OSError):
+        write_json(saved, asdict(catalog), durable=False)
+    return catalog
+
+
+def contents(classes: Classes) -> Iterator[tuple[ImageFile, bytes]]:
+    return read_all(file for files in classes.values() for file in files)
+
+
+def _fingerprint(classes: Classes) -> str:
+    digest = hashlib.sha256(json.dumps([(n, len(files)) for n, files in classes.items()]).encode())
+    for _, content in contents(classes):
+        digest.update(hashlib.sha256(content).digest())
+    return digest.hexdigest()[:16]
+
+
+def _signature(source: Source) -> str:
+    """A hash that changes when any file is added, removed, renamed or written to."""
+    digest = hashlib.sha256(f"{_REVISION} {source.kind}".encode())
+    for root in source.paths:
+        digest.update(ascii(str(root)).encode())
+        for name in walk(root) if root.is_dir() else [""]:
+            try:
+                stat = (root / name).stat()
+            except OSError as error:
+                raise unreadable(root / name, error) from error
+            digest.update(ascii((name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)).encode())
+    return digest.hexdigest()[:32]

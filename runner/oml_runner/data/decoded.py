@@ -1,0 +1,115 @@
+"""The decoded images: a .npy array, followed in the same file by its classes as JSON.
+
+NumPy ignores what follows an array. One file means one rename, so the two can never disagree.
+"""
+
+import errno
+import json
+import math
+import os
+import shutil
+import zlib
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import filelock
+import numpy as np
+from numpy.typing import NDArray
+
+from oml_runner.atomic import discard_partials, replacing
+from oml_runner.data.catalog import Classes, Source, contents
+from oml_runner.data.pixels import to_pixels
+from oml_runner.data.reporting import note, progress
+from oml_runner.errors import DamagedFileError, InputError
+from oml_runner.spec.datasets import ImageDataset, Omniglot
+
+_CHUNK_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Index:
+    names: list[str]
+    sizes: list[int]
+    checksum: int
+    """CRC-32 of the array's header and pixels, the names and the sizes."""
+
+
+def ensure_decoded(path: Path, source: Source, dataset: ImageDataset) -> None:
+    if _is_sound(path):
+        return
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(path.with_suffix(".lock")):
+            # Another process may have held the lock to do the same.
+            if _is_sound(path):
+                return
+            if path.exists():
+                note(f"{path} is damaged, so it is decoded again.")
+                path.unlink()
+            discard_partials(path)
+            _write(path, source.list_classes(), dataset)
+    except OSError as error:
+        raise InputError(
+            f"{path.parent}: can't hold the decoded images: {error.strerror or error}. "
+            "Set OML_CACHE to another folder."
+        ) from error
+
+
+def read_decoded(path: Path) -> tuple[NDArray[np.uint8], Index]:
+    """Map the images into memory, copy-on-write. Processes on one host share the pages."""
+    try:
+        images, index, _ = _read(path)
+    except (ValueError, TypeError) as error:
+        raise DamagedFileError(f"{path}: is damaged. Run the study again to repair it.") from error
+    return images, index
+
+
+def _read(path: Path) -> tuple[NDArray[np.uint8], Index, int]:
+    """The images, their index, and the number of bytes before the index."""
+    with path.open("rb") as file:
+        np.lib.format.read_magic(file)
+        shape, _, _ = np.lib.format.read_array_header_1_0(file)
+        images = np.memmap(file, np.uint8, mode="c", offset=file.tell(), shape=shape)
+        end = file.seek(images.offset + images.size, os.SEEK_SET)
+        return images, Index(**json.load(file)), end
+
+
+def _is_sound(path: Path) -> bool:
+    try:
+        _, index, end = _read(path)
+        checksum = _checksum_of(index.names, index.sizes)
+        with path.open("rb") as file:
+            while chunk := file.read(min(_CHUNK_BYTES, end - file.tell())):
+                checksum = zlib.crc32(chunk, checksum)
+    except (OSError, ValueError, TypeError):
+        return False
+    return checksum == index.checksum
+
+
+def _checksum_of(names: list[str], sizes: list[int]) -> int:
+    return zlib.crc32(json.dumps([names, sizes]).encode())
+
+
+def _write(path: Path, classes: Classes, dataset: ImageDataset) -> None:
+    names, sizes = list(classes), [len(files) for files in classes.values()]
+    count, side = sum(sizes), dataset.image_size
+    shape = (count, *dataset.input_shape)
+    if (needed := math.prod(shape)) > (free := shutil.disk_usage(path.parent).free):
+        raise OSError(errno.ENOSPC, f"they need {needed:,} bytes, and {free:,} are free")
+    with (
+        progress(f"Decoding {count:,} images at {side} px", count) as advance,
+        replacing(path) as temporary,
+        temporary.open("w+b") as file,
+    ):
+        header = {"descr": "|u1", "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(file, header)
+        file.seek(0)
+        checksum = zlib.crc32(file.read(), _checksum_of(names, sizes))
+        for image, content in contents(classes):
+            pixels = to_pixels(image, content, dataset.channels, side)
+            # Omniglot's files have black ink on white paper.
+            row = (255 - pixels if isinstance(dataset, Omniglot) else pixels).tobytes()
+            file.write(row)
+            checksum = zlib.crc32(row, checksum)
+            advance(1)
+        file.write(json.dumps(asdict(Index(names, sizes, checksum))).encode())

@@ -1,0 +1,26 @@
+"""The folders that data sets and their decoded copies are kept in."""
+
+import os
+from pathlib import Path
+
+import platformdirs
+
+from oml_runner.data.model import Places
+from oml_runner.errors import InputError
+
+
+def cache_folder() -> Path:
+    folder = os.environ.get("OML_CACHE") or platformdirs.user_cache_dir("oml-runner")
+    return Path(folder).expanduser().absolute()
+
+
+def data_folder(places: Places) -> Path:
+    return places.data.expanduser().absolute() if places.data else cache_folder()
+
+
+def check_data_folder(places: Places) -> None:
+    """Refuse a mistyped `--data`, which would otherwise pass for a folder without the data."""
+    folder = data_folder(places)
+    if places.data and not folder.is_dir():
+        problem = "isn't a folder" if folder.exists() else "doesn't exist"
+        raise InputError(f"--data {folder}: {problem}. Name the data set's folder, or its parent.")
