@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from oml_runner.data import omniglot
+from oml_runner.data import image_folder, mini_imagenet, omniglot
 from oml_runner.data.catalog import Source, catalog_of
-from oml_runner.data.folders import cache_folder
+from oml_runner.data.folders import cache_folder, check_data_folder
 from oml_runner.data.model import ImageSet, Places, Survey
+from oml_runner.data.reporting import note_once
 from oml_runner.errors import OmlError
-from oml_runner.spec.datasets import ImageDataset, Omniglot
+from oml_runner.spec.datasets import ImageDataset, ImageFolder, MiniImageNet, Omniglot
 
 # Raise this when the same files come to give other pixels.
 _DECODING_REVISION = 1
@@ -20,8 +21,9 @@ def survey(dataset: ImageDataset, places: Places, *, download: bool) -> Survey |
     if source is None:
         return None
     catalog = catalog_of(source)
-    if isinstance(dataset, Omniglot):
-        omniglot.note_stand_in(source, len(catalog.names))
+    if (published := source.published) and (images := sum(catalog.sizes)) != published.images:
+        found = f"it has {images:,} images instead of {published.images:,}"
+        note_once(f"Note: {source.paths[0].parent} isn't the complete {published.name}: {found}.")
     class_sizes = {
         split: [catalog.sizes[number] for number in numbers]
         for split, numbers in _split(dataset, catalog.names).items()
@@ -67,10 +69,23 @@ def _decoded_path(dataset: ImageDataset, fingerprint: str) -> Path:
 
 
 def _find(dataset: ImageDataset, places: Places, *, download: bool) -> Source | None:
-    assert isinstance(dataset, Omniglot)
-    return omniglot.find(places, download=download)
+    if download:
+        check_data_folder(places)
+    match dataset:
+        case Omniglot():
+            return omniglot.find(places, download=download)
+        case ImageFolder():
+            return image_folder.find(dataset, places)
+        case MiniImageNet():
+            return mini_imagenet.find(places, required=download)
 
 
 def _split(dataset: ImageDataset, names: Sequence[str]) -> dict[str, list[int]]:
-    assert isinstance(dataset, Omniglot)
-    return omniglot.split(dataset, names)
+    """The class numbers of each split. They follow from the names, so all splits share a cache."""
+    match dataset:
+        case Omniglot():
+            return omniglot.split(dataset, names)
+        case ImageFolder():
+            return image_folder.split(dataset, names)
+        case MiniImageNet():
+            return mini_imagenet.split(names)

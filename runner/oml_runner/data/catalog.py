@@ -19,6 +19,14 @@ Classes = dict[str, list[ImageFile]]
 
 
 @dataclass(frozen=True)
+class Published:
+    """What the complete copy of a public data set is called, and how large it is."""
+
+    name: str
+    images: int
+
+
+@dataclass(frozen=True)
 class Source:
     """A data set that has been found, but not yet read."""
 
@@ -26,6 +34,7 @@ class Source:
     paths: list[Path]
     """The files and folders that it consists of."""
     list_classes: Callable[[], Classes]
+    published: Published | None = None
 
 
 @dataclass(frozen=True)

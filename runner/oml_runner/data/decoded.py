@@ -8,6 +8,7 @@ import json
 import math
 import os
 import shutil
+import tokenize
 import zlib
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -24,6 +25,8 @@ from oml_runner.errors import DamagedFileError, InputError
 from oml_runner.spec.datasets import ImageDataset, Omniglot
 
 _CHUNK_BYTES = 1 << 20
+# NumPy parses a header as Python source, so it can fail in all the ways that this does.
+_DAMAGE = (ValueError, TypeError, OverflowError, SyntaxError, tokenize.TokenError)
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,7 @@ def read_decoded(path: Path) -> tuple[NDArray[np.uint8], Index]:
     """Map the images into memory, copy-on-write. Processes on one host share the pages."""
     try:
         images, index, _ = _read(path)
-    except (ValueError, TypeError) as error:
+    except _DAMAGE as error:
         raise DamagedFileError(f"{path}: is damaged. Run the study again to repair it.") from error
     return images, index
 
@@ -81,7 +84,7 @@ def _is_sound(path: Path) -> bool:
         with path.open("rb") as file:
             while chunk := file.read(min(_CHUNK_BYTES, end - file.tell())):
                 checksum = zlib.crc32(chunk, checksum)
-    except (OSError, ValueError, TypeError):
+    except (OSError, *_DAMAGE):
         return False
     return checksum == index.checksum
 

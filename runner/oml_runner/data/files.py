@@ -16,9 +16,11 @@ MAX_ARCHIVE_MEMBERS = 200_000
 MAX_UNPACKED_BYTES = 1_000_000_000
 MAX_IMAGE_BYTES = 200_000_000
 
-_READABLE = (".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff")
-# The last three can't be decoded. Listing them gets them refused by name, not silently left out.
-_IMAGE_SUFFIXES = (*_READABLE, ".webp", ".avif", ".heic", ".heif")
+_IMAGE_SUFFIXES = (
+    *(".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"),
+    # These can't be decoded. Listing them gets them refused by name, not silently left out.
+    *(".avif", ".heic", ".heif"),
+)
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
 _MEMBER_MARK = b"PK\x01\x02"
 # zipfile raises RuntimeError for a password or an unknown compression.

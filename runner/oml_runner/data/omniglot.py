@@ -1,16 +1,14 @@
 """Split-Omniglot. A class is named as in `background/Greek/character01`."""
 
-import functools
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from oml_runner.data.catalog import Classes, Source
+from oml_runner.data.catalog import Classes, Published, Source
 from oml_runner.data.download import download_all
 from oml_runner.data.files import child, list_images
-from oml_runner.data.folders import cache_folder, check_data_folder, data_folder
+from oml_runner.data.folders import cache_folder, data_folder
 from oml_runner.data.model import Places
-from oml_runner.data.reporting import note
 from oml_runner.errors import InputError
 from oml_runner.spec.datasets import Omniglot
 
@@ -24,14 +22,13 @@ DRAWERS = 20
 MAX_STAND_IN_ALPHABETS = 10
 """A half with more alphabets than this is meant to be the real one, and must be complete."""
 
+_PUBLISHED = Published("Omniglot", images=DRAWERS * sum(CLASSES.values()))
 # Ours, torchvision's, and those of the official repository.
 _FOLDERS = ("omniglot", "omniglot-py", "omniglot-master", "python")
 _FIX = "Copy Omniglot again, or remove both halves to have it downloaded."
 
 
 def find(places: Places, *, download: bool) -> Source | None:
-    if download:
-        check_data_folder(places)
     data = data_folder(places)
     target = _download_folder(data)
     found = _search(data, depth=2) or _search(target, depth=0)
@@ -59,16 +56,6 @@ def split(dataset: Omniglot, names: Sequence[str]) -> dict[str, list[int]]:
     return splits
 
 
-def note_stand_in(source: Source, classes: int) -> None:
-    if classes != (complete := sum(CLASSES.values())):
-        found = f"it has {classes:,} of {complete:,} classes"
-        _note_once(f"Note: {source.paths[0].parent} isn't the complete Omniglot: {found}.")
-
-
-# A study surveys its data once for each variant of `[dataset]`.
-_note_once = functools.cache(note)
-
-
 def _download_folder(data: Path) -> Path:
     folder = data if data.name.lower() in _FOLDERS else data / "omniglot"
     writable = os.access(folder if folder.exists() else data, os.W_OK)
@@ -80,10 +67,11 @@ def _search(folder: Path, depth: int) -> Source | None:
     found = {half: child(folder, f"images_{half}.zip", f"images_{half}") for half in CLASSES}
     halves = {half: path for half, path in found.items() if path}
     if halves:
-        for half in found.keys() - halves.keys():
+        if len(halves) == 1:
+            (half,) = found.keys() - halves.keys()
             missing = f"images_{half}.zip, or the folder images_{half}, is missing"
             raise InputError(f"{folder}: holds only half of Omniglot: {missing}. {_FIX}")
-        return Source("omniglot", list(halves.values()), lambda: _list_classes(halves))
+        return Source("omniglot", list(halves.values()), lambda: _list_classes(halves), _PUBLISHED)
     for name in _FOLDERS if depth else ():
         if (inner := child(folder, name)) and (source := _search(inner, depth - 1)):
             return source

@@ -1,5 +1,6 @@
 """Tell the user about slow work: a bar on a terminal, a plain line anywhere else."""
 
+import functools
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,6 +11,12 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 def note(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
+
+
+@functools.cache
+def note_once(message: str) -> None:
+    """For what would otherwise be repeated for each variant of a study's `[dataset]`."""
+    note(message)
 
 
 @contextmanager

@@ -1,0 +1,93 @@
+"""Split-mini-ImageNet in either usual layout. A class is named as in `train/n01532829`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from oml_runner.data.catalog import Classes, Published, Source
+from oml_runner.data.files import child, list_images
+from oml_runner.data.folders import data_folder
+from oml_runner.data.image_folder import list_class_folders
+from oml_runner.data.model import SPLITS, Places
+from oml_runner.data.split_table import read_rows
+from oml_runner.errors import InputError
+
+_PUBLISHED = Published("mini-ImageNet", images=60_000)
+_FOLDERS = ("mini_imagenet", "mini-imagenet", "miniimagenet")
+# Each layout's parts, with the names that they go by.
+_TABLES = [("train.csv",), ("val.csv", "validation.csv"), ("test.csv",), ("images",)]
+_SPLIT_FOLDERS = [("train",), ("val", "validation"), ("test",)]
+_LAYOUTS = "images/ with train.csv, val.csv and test.csv, or the folders train/, val/ and test/"
+
+
+def find(places: Places, *, required: bool) -> Source | None:
+    data = data_folder(places)
+    source = _search(data, depth=2)
+    if source is None and required:
+        raise InputError(
+            f"mini-ImageNet isn't in {data}, nor in a folder there called {' or '.join(_FOLDERS)}. "
+            f"It can't be downloaded: give --data a folder that holds {_LAYOUTS}."
+        )
+    return source
+
+
+def split(names: Sequence[str]) -> dict[str, list[int]]:
+    return {s: [n for n, name in enumerate(names) if name.startswith(f"{s}/")] for s in SPLITS}
+
+
+def _search(folder: Path, depth: int) -> Source | None:
+    inner = child(folder, *_FOLDERS) if depth else None
+    if inner and (source := _search(inner, depth - 1)):
+        return source
+    tables, missing_tables = _parts(folder, _TABLES)
+    if not missing_tables:
+        return Source("mini_imagenet", tables, lambda: _from_tables(tables), _PUBLISHED)
+    folders, missing_folders = _parts(folder, _SPLIT_FOLDERS)
+    if not missing_folders:
+        return Source("mini_imagenet", folders, lambda: _from_folders(folders), _PUBLISHED)
+    # One part alone, such as a folder called "test", may be there by chance.
+    if len(tables) > 1 or len(folders) > 1:
+        missing = " and ".join(missing_tables if len(tables) > 1 else missing_folders)
+        raise InputError(f"{folder}: lacks {missing}. mini-ImageNet needs {_LAYOUTS}.")
+    return None
+
+
+def _parts(folder: Path, layout: Sequence[tuple[str, ...]]) -> tuple[list[Path], list[str]]:
+    """The parts that are there, and the names of those that aren't."""
+    found = {names[0]: child(folder, *names) for names in layout}
+    return [path for path in found.values() if path], [n for n, path in found.items() if not path]
+
+
+def _from_folders(folders: list[Path]) -> Classes:
+    return _joined({folder: list_class_folders(folder) for folder in folders})
+
+
+def _from_tables(paths: list[Path]) -> Classes:
+    *tables, folder = paths
+    # Rows only pick from this listing, so that no row can lead outside the folder.
+    images = {"/".join(file.parts): file for file in list_images(folder)}
+    listed: dict[str, str] = {}
+    splits: dict[Path, Classes] = {table: {} for table in tables}
+    for table, classes in splits.items():
+        for line, filename, label in sorted(read_rows(table), key=lambda row: row.filename):
+            where = f"{table}: line {line}: {filename!r}"
+            if filename not in images:
+                raise InputError(f"{where} isn't an image in {folder}.")
+            if filename in listed:
+                raise InputError(f"{where} is already on {listed[filename]}. Remove one of them.")
+            listed[filename] = f"line {line} of {table.name}"
+            classes.setdefault(label, []).append(images[filename])
+        if not classes:
+            raise InputError(f"{table}: lists no images.")
+    return _joined(splits)
+
+
+def _joined(splits: dict[Path, Classes]) -> Classes:
+    joined: Classes = {}
+    origins: dict[str, Path] = {}
+    for key, (origin, classes) in zip(SPLITS, splits.items(), strict=True):
+        for label in sorted(classes):
+            if origins.setdefault(label, origin) != origin:
+                problem = f"the class {label!r} is also in {origins[label]}"
+                raise InputError(f"{origin}: {problem}. Keep each class in one split.")
+            joined[f"{key}/{label}"] = classes[label]
+    return joined

@@ -1,0 +1,81 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import ExifTags, Image
+
+from oml_runner.data import pixels
+from oml_runner.data.files import ImageFile
+from oml_runner.errors import InputError
+from support.images import encode
+
+FILE = ImageFile(Path("pets"), "cat/1.png")
+ORANGE = Image.new("RGB", (9, 7), (255, 102, 0))
+NOISE = Image.fromarray(np.random.default_rng(0).integers(256, size=(32, 32), dtype=np.uint8))
+
+
+def decode(content, channels=3, side=4):
+    return pixels.to_pixels(FILE, content, channels, side)
+
+
+@pytest.mark.parametrize(
+    ("content", "colour"),
+    [
+        *((encode(ORANGE, f), (255, 102, 0)) for f in ("PNG", "JPEG", "BMP", "GIF", "TIFF", "PPM")),
+        (encode(ORANGE, "WEBP", lossless=True), (255, 102, 0)),
+        (encode(ORANGE.convert("CMYK"), "JPEG"), (255, 102, 0)),
+        (encode(ORANGE.convert("P")), (255, 102, 0)),
+        (encode(Image.new("1", (2, 2), 1)), (255, 255, 255)),
+        (encode(Image.new("L", (5, 5), 70)), (70, 70, 70)),
+        (encode(Image.fromarray(np.full((5, 5), 70 * 257, np.uint16))), (70, 70, 70)),
+        (encode(Image.new("RGBA", (5, 5), (255, 0, 0, 128))), (255, 127, 127)),
+        (encode(Image.new("LA", (5, 5), (0, 0))), (255, 255, 255)),
+        (encode(Image.new("P", (5, 5), 0), transparency=0), (255, 255, 255)),
+    ],
+    ids=lambda value: "" if isinstance(value, bytes) else str(value),
+)
+def test_every_format_and_mode_keeps_its_colour(content, colour):
+    expected = np.broadcast_to(np.reshape(colour, (3, 1, 1)), (3, 4, 4))
+    np.testing.assert_allclose(decode(content).astype(int), expected, atol=2)
+
+
+def test_grey_is_luminance():
+    assert decode(encode(ORANGE), channels=1, side=1).tolist() == [[[136]]]
+
+
+@pytest.mark.parametrize("turns", [0, 1])
+def test_an_oblong_is_cropped_to_its_centre(turns):
+    values = np.rot90(np.arange(32, dtype=np.uint8).reshape(4, 8), turns)
+    centre = np.rot90(np.arange(32).reshape(4, 8)[:, 2:6], turns)
+    np.testing.assert_array_equal(decode(encode(Image.fromarray(values)), 1)[0], centre)
+
+
+def test_a_photo_is_turned_upright():
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    sideways = encode(NOISE.transpose(Image.Transpose.ROTATE_90), exif=exif)
+    np.testing.assert_array_equal(decode(sideways), decode(encode(NOISE)))
+
+
+def test_fine_detail_is_averaged_rather_than_sampled():
+    stripes = Image.fromarray(np.tile([True, False], (64, 32)))
+    np.testing.assert_allclose(decode(encode(stripes)).astype(int), 128, atol=8)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "is damaged, or in none of the formats"),
+        (encode(NOISE)[:500], "truncated"),
+        (encode(NOISE, "JPEG")[:700], "truncated"),
+        (encode(NOISE.convert("F"), "TIFF"), "floating-point"),
+        (encode(Image.new("I", (2, 2), 70_000), "TIFF"), "more than 16 bits"),
+        # Headers alone: reading the pixels would fail in another way.
+        (b"P5 12000 12000 255 ", "limit of 100,000,000 pixels"),
+        (b"P5 90000 90000 255 ", "limit of 100,000,000 pixels"),
+    ],
+    ids=["empty", "cut png", "cut jpeg", "float", "32 bits", "large", "huge"],
+)
+def test_an_unusable_image_is_named(content, cause):
+    with pytest.raises(InputError, match=rf"pets/cat/1\.png: .*{cause}"):
+        decode(content)

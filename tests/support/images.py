@@ -1,0 +1,99 @@
+"""Small generated data sets, as `{relative name: content}` to write as a folder or an archive."""
+
+import io
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from oml_runner import data
+
+
+def encode(image, format="PNG", **options):
+    buffer = io.BytesIO()
+    image.save(buffer, format, **options)
+    return buffer.getvalue()
+
+
+def write_files(folder, files):
+    for name, content in files.items():
+        path = Path(folder) / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    return Path(folder)
+
+
+def write_zip(path, files):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return path
+
+
+def _noisy_copies(name, count, shape):
+    """Arrays in [0, 1] that resemble each other, so that the class can be learned."""
+    random = np.random.default_rng(zlib.crc32(name.encode()))
+    return 0.8 * random.random(shape) + 0.2 * random.random((count, *shape))
+
+
+def omniglot_half(half, alphabets, characters):
+    """One-bit drawings of 8 px, black on white, 20 to a class."""
+    files = {}
+    for alphabet in range(alphabets):
+        for character in range(1, characters + 1):
+            folder = f"images_{half}/Alphabet_{alphabet:02}/character{character:02}"
+            number = alphabet * characters + character
+            for drawer, values in enumerate(_noisy_copies(folder, 20, (8, 8)), 1):
+                drawing = Image.fromarray(values > 0.3)
+                files[f"{folder}/{number:04}_{drawer:02}.png"] = encode(drawing)
+    return files
+
+
+def write_omniglot(folder, *, background=6, evaluation=2, characters=3, zipped=True):
+    """A stand-in for Omniglot, with up to 10 alphabets in each half."""
+    for half, alphabets in {"background": background, "evaluation": evaluation}.items():
+        files = omniglot_half(half, alphabets, characters)
+        if zipped:
+            write_zip(Path(folder) / f"images_{half}.zip", files)
+        else:
+            write_files(folder, files)
+    return Path(folder)
+
+
+def class_folders(names, images=4, format="PNG"):
+    """Colour images of 8 px, as `<class>/<class>_<number>.<format>`."""
+    return {
+        f"{name}/{name}_{number:03}.{format.lower()}": encode(
+            Image.fromarray((255 * values).astype(np.uint8)), format
+        )
+        for name in names
+        for number, values in enumerate(_noisy_copies(name, images, (8, 8, 3)))
+    }
+
+
+def write_image_folder(folder, names, images=4):
+    return write_files(folder, class_folders(names, images))
+
+
+def write_mini_imagenet(folder, *, layout="tables", classes=(4, 2, 3), images=4):
+    """`layout` is "tables" or "folders". Labels are n000, n001... to train, then n100 and n200."""
+    for position, (split, count) in enumerate(zip(("train", "val", "test"), classes, strict=True)):
+        files = class_folders([f"n{position}{n:02}" for n in range(count)], images, "JPEG")
+        if layout == "folders":
+            write_files(Path(folder) / split, files)
+            continue
+        write_files(Path(folder) / "images", {Path(n).name: image for n, image in files.items()})
+        rows = ["filename,label", *(f"{Path(name).name},{Path(name).parent}" for name in files)]
+        write_files(folder, {f"{split}.csv": "\n".join([*rows, ""]).encode()})
+    return Path(folder)
+
+
+def prepared(dataset, folder=None):
+    """Survey, decode and load a data set as a study does, and return its survey and images."""
+    places = data.Places(folder)
+    survey = data.survey(dataset, places, download=True)
+    data.decode(dataset, places)
+    return survey, data.load(dataset, survey.decoded)
