@@ -5,10 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from oml_runner.spec import online, pretraining
 from oml_runner.spec.base import Section
 from oml_runner.spec.configs import RunConfig
-from oml_runner.spec.datasets import Images, Sine
+from oml_runner.spec.datasets import SYMMETRIES, Images, Sine
 from oml_runner.spec.mistakes import Mistake
-
-SYMMETRIES = 8
 
 _IMAGES_ONLY = {
     "model": ["outputs"],
@@ -53,6 +51,8 @@ def _method(config: RunConfig) -> Iterator[Mistake]:
             yield _mistake("pretrain.kind", "ANML needs model.gate, the gating network's layers")
         if any(layer.norm in ("batch", "standardise") for layer in config.model.encoder):
             yield _mistake("model.encoder", "ANML's inner loop can't use batch normalisation")
+        if method.precision == "bf16" or method.compile:
+            yield _mistake("pretrain.kind", "ANML's inner loop supports neither bf16 nor compile")
     if isinstance(method, pretraining.Oml | pretraining.Anml) and (
         method.shots % method.inner_batch_size
     ):
@@ -106,14 +106,15 @@ def check_against_data(
     """`class_sizes` gives, for each split, the number of images in each class."""
     assert isinstance(config.dataset, Images)
     protocol, method = config.evaluation, config.pretrain
-    streams = [("evaluation", "test", protocol.learned[-1], protocol.train_samples)]
+    needs = (protocol.learned[-1], protocol.train_samples + protocol.test_samples)
+    streams = [("evaluation", "test", *needs)]
     if protocol.tune_on == "validation":
-        streams.append(("evaluation", "validation", protocol.learned[-1], protocol.train_samples))
+        streams.append(("evaluation", "validation", *needs))
     if isinstance(method, pretraining.Trained) and (probe := method.validation).every:
-        streams.append(("pretrain.validation", "validation", probe.learned, probe.train_samples))
-    for table, split, classes, train_samples in streams:
+        needs = (probe.learned, probe.train_samples + probe.test_samples)
+        streams.append(("pretrain.validation", "validation", *needs))
+    for table, split, classes, images in streams:
         sizes = class_sizes[split]
-        images = train_samples + (protocol.test_samples if table == "evaluation" else 1)
         if not sizes:
             fix = "Hold some out in [dataset], or set evaluation.tune_on"
             yield _mistake("dataset", f"has no {split} classes. {fix}")

@@ -6,6 +6,9 @@ from pydantic import Field
 
 from oml_runner.spec.base import Choices, Count, Natural, NonNegative, Positive, Section, Unhashed
 
+SYMMETRIES = 8
+"""A square's quarter turns and their mirror images."""
+
 ImageSize = Annotated[int, Field(ge=1, le=1024)]
 
 

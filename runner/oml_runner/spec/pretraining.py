@@ -27,6 +27,8 @@ class Validation(Section):
     """Validation streams."""
     train_samples: Count = 15
     """Samples learned of each class or function."""
+    test_samples: Count = 5
+    """Other samples of each, for the score."""
     batch_size: Count = 1
     """Samples in each online step."""
     optimizer: Literal["sgd", "adam"] = "sgd"

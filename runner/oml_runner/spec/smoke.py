@@ -11,7 +11,13 @@ S = TypeVar("S", bound=Section)
 _METHOD_LIMITS = {"steps": 2, "warmup_steps": 1, "batch_size": 16, "tasks": 10, "remember": 8}
 _VALIDATION_LIMITS = {"every": 2, "learned": 2, "streams": 1}
 _ONLINE_LIMITS = {"passes": 2, "replayed": 2, "batches": 2}
-_PROTOCOL_LIMITS = {"streams": 2, "tuning_streams": 1, "representation_samples": 16}
+_PROTOCOL_LIMITS = {
+    "streams": 2,
+    "tuning_streams": 1,
+    "test_samples": 5,
+    "representation_samples": 16,
+}
+_STEPS_PER_CLASS = 3
 _CANDIDATES = 2
 
 
@@ -23,7 +29,8 @@ def rehearsal(config: RunConfig) -> RunConfig:
     protocol = config.evaluation
     per_task = protocol.classes_per_task
     learned = sorted({min(tasks * per_task, protocol.learned[-1]) for tasks in (1, 2)})
-    protocol = _capped(protocol, _PROTOCOL_LIMITS).model_copy(update={"learned": learned})
+    limits = _PROTOCOL_LIMITS | {"train_samples": _STEPS_PER_CLASS * protocol.batch_size}
+    protocol = _capped(protocol, limits).model_copy(update={"learned": learned})
     online = _capped(config.online, _ONLINE_LIMITS)
     return config.model_copy(
         update={"pretrain": method, "online": online, "evaluation": protocol, "smoke": True}

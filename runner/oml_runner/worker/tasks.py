@@ -18,16 +18,15 @@ from oml_runner import data, provenance
 from oml_runner.atomic import discard_partials, write_json
 from oml_runner.errors import DamagedFileError, OmlError
 from oml_runner.learning import devices
-from oml_runner.learning.evaluation import OnlineEvaluation
-from oml_runner.learning.networks import build_network
+from oml_runner.learning.online.evaluation import OnlineEvaluation
+from oml_runner.learning.online.representation import Representation
+from oml_runner.learning.pretrain.training import Training, starting_network
 from oml_runner.learning.problems import Problem, build_problem
-from oml_runner.learning.representation import Representation
-from oml_runner.learning.training import Training
 from oml_runner.results import Result, has_result, write_result
 from oml_runner.spec.datasets import Sine
 from oml_runner.spec.pretraining import Scratch
 from oml_runner.status import Status, clear_status, write_status
-from oml_runner.store import History, Store
+from oml_runner.store import Store
 from oml_runner.task import STOPPED_STATUS, EvaluationRun, PretrainingRun, Settings, Task
 from oml_runner.worker import checkpoints
 from oml_runner.worker.driver import Driver, Work, log
@@ -106,7 +105,7 @@ class Worker:
 
     @functools.cached_property
     def _representation(self) -> Representation:
-        network = build_network(self._pretraining.config, self._problem)
+        network = starting_network(self._pretraining.config, self._problem)
         network.load_state_dict(self._weights["network"])
         return Representation(network, self._problem)
 
@@ -122,14 +121,13 @@ class Worker:
         log.info("pretraining %s on %s", run.label, devices.name(self._device))
         config = run.config
         write_json(store.pretraining_config(run.id), config.model_dump(mode="json"))
-        network = build_network(config, self._problem)
+        network = starting_network(config, self._problem)
         seconds, samples_seen = 0.0, 0
         if not isinstance(config.pretrain, Scratch):
             training = Training(network, self._problem, config.pretrain, config.seed)
 
             def write_history() -> None:
-                history: History = training.history
-                write_json(store.history(run.id), history, durable=False)
+                write_json(store.history(run.id), training.history, durable=False)
 
             driver = self._driver(run.id, training, store.pretraining_checkpoint(run.id))
             driver.on_checkpoint = write_history
@@ -183,7 +181,7 @@ class Worker:
             "id": run.id,
             "pretraining_id": self._pretraining.id,
             "config": run.config.model_dump_json(),
-            "metric": self._problem.metric,
+            "metric": self._problem.loss.metric,
             "tuned_on": tuned_on,
             "used_test_images": int(tuned_on == "test_images"),
             "data_fingerprint": self._pretraining.fingerprint,

@@ -1,0 +1,46 @@
+"""Adam on plain tensors, through torch's fused kernel.
+
+`torch.optim` would add its per-call overhead to every online step, and can't update slices of a
+tensor at different rates.
+"""
+
+import torch
+from torch import Tensor
+
+
+class Adam:
+    def __init__(self, weights: list[Tensor], weight_decay: float = 0.0) -> None:
+        self._weights = weights
+        self._weight_decay = weight_decay
+        self._means = [torch.zeros_like(weight) for weight in weights]
+        self._squares = [torch.zeros_like(weight) for weight in weights]
+        self._steps = torch.zeros((), dtype=torch.float32, device=weights[0].device)
+
+    @property
+    def state(self) -> list[Tensor]:
+        return [*self._means, *self._squares, self._steps]
+
+    def step(self, gradients: list[Tensor], lr: float) -> None:
+        """Update the weights in place. Each gradient must be laid out in memory as its weight."""
+        self._steps += 1
+        torch._fused_adamw_(
+            self._weights,
+            gradients,
+            self._means,
+            self._squares,
+            [],
+            [self._steps] * len(gradients),
+            lr=lr,
+            beta1=0.9,
+            beta2=0.999,
+            weight_decay=self._weight_decay,
+            eps=1e-8,
+            amsgrad=False,
+            maximize=False,
+        )
+
+
+def restore(state: list[Tensor], saved: list[Tensor]) -> None:
+    """Copy saved tensors in place, which keeps each one's device, layout and views."""
+    for tensor, value in zip(state, saved, strict=True):
+        tensor.copy_(value)

@@ -1,0 +1,1 @@
+"""Make a representation: the objectives of the methods, and the loop that they share."""

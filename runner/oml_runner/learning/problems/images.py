@@ -1,0 +1,202 @@
+"""Class-incremental image classification.
+
+A variant is a class under one symmetry, numbered `class * 8 + symmetry`. A stream's key is a pair
+of a variant and the position of an image within its class.
+"""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from oml_runner.data import ImageSet
+from oml_runner.learning.losses import CrossEntropy, Loss
+from oml_runner.learning.problems import transforms
+from oml_runner.learning.problems.interface import (
+    Batch,
+    Encode,
+    Episode,
+    Features,
+    Split,
+    Stream,
+    unseen_queries,
+)
+from oml_runner.spec.architecture import Model
+from oml_runner.spec.datasets import SYMMETRIES, Images, Jitter
+from oml_runner.spec.evaluation import Evaluation
+from oml_runner.spec.pretraining import Episodic
+
+_CACHE_BYTES = 1024**3
+
+
+class ImageProblem:
+    def __init__(self, dataset: Images, data: ImageSet, device: torch.device) -> None:
+        self.dataset = dataset
+        self.data = data
+        self.device = device
+        self.loss: Loss = CrossEntropy()
+        self.input_shape = tuple(data.images.shape[1:])
+        self._images = torch.from_numpy(data.images).to(device)
+        self._starts = torch.tensor(data.starts, device=device)
+        self._symmetry_table = transforms.symmetry_table(self.input_shape[-1]).to(device)
+        self._jittered = dataset.jitter != Jitter()
+
+        classes = data.splits["train"]
+        sizes = data.sizes[classes]
+        if isinstance(dataset.images_per_class, int):
+            sizes = sizes.clip(max=dataset.images_per_class)
+        self._largest_class = int(sizes.max(initial=0))
+        # A training label is a position in these two. A class's variants are neighbours, so the
+        # halves of the labels share no real class.
+        variants = classes[:, None] * SYMMETRIES + np.arange(dataset.symmetries)
+        self._label_variants = torch.tensor(variants.ravel(), device=device)
+        self._label_sizes = torch.tensor(sizes.repeat(dataset.symmetries), device=device)
+
+    def pretraining_outputs(self, model: Model, *, supervised: bool) -> int:
+        return len(self._label_variants) if model.outputs == "classes" else model.outputs
+
+    def stream_outputs(self, protocol: Evaluation, length: int) -> int:
+        return length if protocol.outputs == "classes" else protocol.outputs
+
+    def batch(self, size: int, generator: torch.Generator) -> Batch:
+        count = len(self._label_variants)
+        labels = torch.randint(count, (size,), generator=generator, device=self.device)
+        positions = self._any_image(labels, generator)
+        return Batch(self._training_images(labels, positions, generator), labels)
+
+    def episode(self, method: Episodic, generator: torch.Generator) -> Episode:
+        learn, remember = self._episode_labels(method, generator)
+        shots, queries = method.shots, unseen_queries(method)
+        positions = self._distinct_images(learn, shots + queries, generator)
+        labels = torch.cat([_repeated(learn, shots), remember, _repeated(learn, queries)])
+        positions = torch.cat(
+            [
+                positions[:, :shots].flatten(),
+                self._any_image(remember, generator),
+                positions[:, shots:].flatten(),
+            ]
+        )
+        inputs = self._training_images(labels, positions, generator)
+        if method.reset == "zero":
+            own = torch.arange(method.tasks, device=self.device)
+            labels = torch.cat([_repeated(own, shots), _repeated(own, queries)])
+        return Episode(inputs, labels)
+
+    def stream(
+        self, split: Split, length: int, protocol: Evaluation, rng: np.random.Generator
+    ) -> Stream:
+        """Each class's first images are learned, in a random order, and the next ones test it."""
+        classes = self.data.splits[split]
+        # Turned and mirrored classes only make up for a shortage of real ones.
+        symmetries = np.arange(math.ceil(length / len(classes)))
+        pool = (classes * SYMMETRIES + symmetries[:, None]).ravel()
+        chosen = rng.choice(len(pool), length, replace=protocol.replacement)
+        variants = pool[np.sort(chosen) if protocol.class_order == "index" else chosen]
+        train, test = np.split(
+            np.tile(np.arange(protocol.train_samples + protocol.test_samples), (length, 1)),
+            [protocol.train_samples],
+            axis=1,
+        )
+
+        def keyed(positions: np.ndarray) -> tuple[Tensor, Tensor]:
+            keys = np.stack(np.broadcast_arrays(variants[:, None], positions), -1)
+            return torch.tensor(keys), torch.arange(length)[:, None].expand(positions.shape)
+
+        return Stream(*keyed(rng.permuted(train, axis=1)), *keyed(test))
+
+    def features(self, encode: Encode, samples: int) -> Features:
+        return _ClassFeatures(self, encode, samples)
+
+    def training_inputs(self, count: int) -> Tensor:
+        classes = self.data.splits["train"]
+        starts, sizes = self.data.starts[classes], self.data.sizes[classes]
+        images = np.concatenate(list(map(np.arange, starts, starts + sizes)))
+        spread = images[np.linspace(0, len(images) - 1, min(count, len(images)), dtype=int)]
+        return self._scaled(self._images[torch.tensor(spread, device=self.device)])
+
+    def inputs(self, variants: Tensor, positions: Tensor) -> Tensor:
+        return self._scaled(self._pixels(variants, positions, turned=True))
+
+    def _episode_labels(
+        self, method: Episodic, generator: torch.Generator
+    ) -> tuple[Tensor, Tensor]:
+        def shuffled(count: int) -> Tensor:
+            return torch.randperm(count, generator=generator, device=self.device)
+
+        count = len(self._label_variants)
+        if method.halves:
+            half = len(self.data.splits["train"]) // 2 * self.dataset.symmetries
+            return shuffled(half)[: method.tasks], half + shuffled(count - half)[: method.remember]
+        labels = shuffled(count)
+        return labels[: method.tasks], labels[method.tasks : method.tasks + method.remember]
+
+    def _any_image(self, labels: Tensor, generator: torch.Generator) -> Tensor:
+        draws = torch.randint(2**62, labels.shape, generator=generator, device=self.device)
+        return draws % self._label_sizes[labels]
+
+    def _distinct_images(self, labels: Tensor, count: int, generator: torch.Generator) -> Tensor:
+        """[label, count]: positions drawn without replacement."""
+        shape = (len(labels), self._largest_class)
+        draws = torch.rand(shape, generator=generator, device=self.device)
+        beyond = torch.arange(shape[1], device=self.device) >= self._label_sizes[labels, None]
+        return draws.masked_fill_(beyond, -1).topk(count).indices
+
+    def _training_images(
+        self, labels: Tensor, positions: Tensor, generator: torch.Generator
+    ) -> Tensor:
+        turned = self.dataset.symmetries > 1
+        images = self._scaled(self._pixels(self._label_variants[labels], positions, turned=turned))
+        return (
+            transforms.jitter(images, self.dataset.jitter, generator) if self._jittered else images
+        )
+
+    def _pixels(self, variants: Tensor, positions: Tensor, *, turned: bool) -> Tensor:
+        pixels = self._images.index_select(0, self._starts[variants // SYMMETRIES] + positions)
+        if not turned:
+            return pixels
+        return transforms.apply_symmetries(pixels, variants % SYMMETRIES, self._symmetry_table)
+
+    def _scaled(self, pixels: Tensor) -> Tensor:
+        return (255 - pixels if self.dataset.invert else pixels) * (self.dataset.pixel_scale / 255)
+
+
+def _repeated(labels: Tensor, times: int) -> Tensor:
+    return labels[:, None].expand(-1, times).flatten()
+
+
+class _ClassFeatures:
+    """Encodes each variant once, when a stream first needs it, if all their features fit in memory.
+
+    A variant's images always form one batch, so its features don't depend on what ran before.
+    """
+
+    def __init__(self, problem: ImageProblem, encode: Encode, samples: int) -> None:
+        self._problem, self._encode = problem, encode
+        self._positions = torch.arange(samples, device=problem.device)
+        self._known: dict[int, int] = {}
+        self._slots = self._positions.new_zeros(len(problem.data.starts) * SYMMETRIES)
+        one = encode(problem.training_inputs(1))[0]
+        splits = problem.data.splits
+        variants = len(splits["test"]) + SYMMETRIES * len(splits["validation"])
+        fits = variants * samples * one.numel() * one.element_size() <= _CACHE_BYTES
+        self._table = one.new_empty(variants, samples, *one.shape) if fits else None
+
+    def prepare(self, keys: Tensor) -> None:
+        if self._table is None:
+            return
+        for variant in keys[..., 0].unique().tolist():  # type: ignore[no-untyped-call]
+            if variant not in self._known:
+                slot = self._known[variant] = len(self._known)
+                variants = torch.full_like(self._positions, variant)
+                self._table[slot] = self._encode(self._problem.inputs(variants, self._positions))
+                self._slots[variant].fill_(slot)
+
+    def __call__(self, keys: Tensor) -> Tensor:
+        variants, positions = keys.reshape(-1, 2).unbind(1)
+        if self._table is None:
+            features = self._encode(self._problem.inputs(variants, positions))
+        else:
+            rows = self._slots[variants] * len(self._positions) + positions
+            features = self._table.flatten(0, 1).index_select(0, rows)
+        return features.reshape(*keys.shape[:-1], *features.shape[1:])

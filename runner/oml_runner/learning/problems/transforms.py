@@ -1,0 +1,41 @@
+"""Turn, mirror and jitter whole batches of images [image, channel, row, column]."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from oml_runner.spec.datasets import Jitter
+
+
+def symmetry_table(side: int) -> Tensor:
+    """[symmetry, pixel]: where each pixel comes from. Four quarter turns, then their mirrors."""
+    pixels = torch.arange(side * side).view(side, side)
+    turns = [pixels.rot90(quarter) for quarter in range(4)]
+    return torch.stack([*turns, *(turn.flip(1) for turn in turns)]).flatten(1)
+
+
+def apply_symmetries(images: Tensor, symmetries: Tensor, table: Tensor) -> Tensor:
+    flat = images.flatten(2)
+    return flat.gather(2, table[symmetries, None].expand_as(flat)).view_as(images)
+
+
+def jitter(images: Tensor, limits: Jitter, generator: torch.Generator) -> Tensor:
+    """Resample each image through its own random rotation, stretch, shear and shift."""
+    draws = images.new_empty(6, len(images)).uniform_(-1, 1, generator=generator)
+    angle = draws[0] * math.radians(limits.degrees)
+    cos, sin = angle.cos(), angle.sin()
+    stretch_x, stretch_y = 1 + draws[1:3] * limits.scale
+    shear = draws[3] * limits.shear
+    # The sampling grid spans -1 to 1, which is twice the image's side.
+    shift_x, shift_y = draws[4:] * (2 * limits.shift)
+    maps = torch.stack(
+        [
+            *(cos * stretch_x, (cos * shear - sin) * stretch_y, shift_x),
+            *(sin * stretch_x, (sin * shear + cos) * stretch_y, shift_y),
+        ],
+        dim=1,
+    )
+    grid = F.affine_grid(maps.view(-1, 2, 3), list(images.shape), align_corners=False)
+    return F.grid_sample(images, grid, padding_mode="border", align_corners=False)
