@@ -1,0 +1,71 @@
+"""Figure 3: the features of single inputs, and their mean."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from oml_analysis.bootstrap import Floats
+from oml_analysis.figures import panels
+from oml_analysis.figures.render import Drawing
+from oml_analysis.points import Point, grouped
+
+_SAMPLES = 3
+_ASPECT = 72 / 32
+
+
+def activations(selected: Sequence[Point]) -> Iterator[Drawing]:
+    stored = [p for p in selected if p.has("sample_activation") and p.has("mean_activation")]
+    points = [of_arm[0] for of_arm in grouped(stored, lambda point: point.pretrain).values()]
+    if not points:
+        return
+    columns = _SAMPLES + 1
+    figure, axes = panels.panel_grid(len(points) * columns, columns, size=(1.9, 1.0))
+    figure.set_figheight(figure.get_figheight() + 0.2)
+    for panel in axes:
+        panel.set(xticks=[], yticks=[])
+        panel.spines[:].set(visible=True, color="0.6")
+    for row, point in enumerate(points):
+        *of_samples, of_mean = axes[row * columns : (row + 1) * columns]
+        arrays = point.runs[0].arrays
+        for panel, features in zip(of_samples, arrays["sample_activation"], strict=False):
+            _draw_features(panel, features)
+        _draw_features(of_mean, arrays["mean_activation"])
+        label = panels.wrapped(point.pretrain, 1.3)
+        of_samples[0].set_ylabel(label, rotation=0, ha="right", va="center")
+    titles = [*(f"Sample {number + 1}" for number in range(_SAMPLES)), "Mean activation"]
+    for panel, title in zip(axes, titles, strict=False):
+        panel.set_title(title)
+    figure.colorbar(
+        axes[-1].images[0],
+        ax=axes,
+        label="Relative activation",
+        ticks=[0, 0.5, 1],
+        pad=0.02,
+        shrink=min(0.8, 2 / len(points)),
+    )
+    yield Drawing(
+        "figure3_representations",
+        "Figure 3. Learned representations",
+        "Each cell is a feature, relative to the largest in its panel. White ones are at or below "
+        "zero. A row shows the first seed of the grid point selected for the first online arm.",
+        figure,
+    )
+
+
+def sheet_shape(features: int) -> tuple[int, int]:
+    """Rows and columns near the report's 32×72: an exact fit if one is near, or else padded."""
+    ideal = math.sqrt(features / _ASPECT)
+    near = range(math.ceil(ideal / 1.3), math.floor(ideal * 1.3) + 1)
+    exact = [rows for rows in near if features % rows == 0]
+    rows = min(exact, key=lambda rows: abs(rows - ideal), default=max(1, round(ideal)))
+    return rows, math.ceil(features / rows)
+
+
+def _draw_features(panel: Axes, features: Floats) -> None:
+    shape = sheet_shape(len(features))
+    active = np.isfinite(features) & (features > 0)
+    cells = np.full(math.prod(shape), np.nan)
+    cells[: len(features)][active] = features[active] / features[active].max(initial=0)
+    panel.imshow(cells.reshape(shape), cmap="viridis_r", vmin=0, vmax=1, interpolation="none")
