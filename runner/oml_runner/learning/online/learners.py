@@ -118,8 +118,8 @@ class Mer(SgdLearner):
     def learn(self, inputs: Tensor, targets: Tensor) -> None:
         for step in _each(inputs, targets, merged=2):
             before = self.weights
-            batches = (part.reshape(len(part), *self._layout, -1, *part.shape[2:]) for part in step)
-            for batch in _each(*batches):
+            xs, ys = (part.reshape(len(part), *self._layout, -1, *part.shape[2:]) for part in step)
+            for batch in _each(xs, ys):
                 descended = self.copies.descend(self.weights, *batch, self.lr)
                 self.weights = _reptile(self.weights, descended, self._within)
             self.weights = _reptile(before, self.weights, self._across)

@@ -1,0 +1,130 @@
+"""Each online update rule against a torch.optim loop on an ordinary module."""
+
+import copy
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
+from torch.testing import assert_close
+
+from oml_runner.learning.losses import CrossEntropy, SquaredError
+from oml_runner.learning.online.copies import DenseCopies, ModuleCopies
+from oml_runner.learning.online.learners import build_learner
+from support.problems import make_config, seeded
+
+pytestmark = pytest.mark.usefixtures("float64")
+
+STREAMS, TASKS, STEPS, BATCH = 2, 3, 4, 2
+OPTIMIZERS = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam}
+LEARNERS = {
+    "sgd": {"kind": "sgd"},
+    "adam": {"kind": "adam"},
+    "replay with adam": {"kind": "replay", "optimizer": "adam"},
+    "ewc": {"kind": "ewc", "strength_candidates": [0.5, 2.0]},
+    "ewc with adam": {"kind": "ewc", "optimizer": "adam", "strength_candidates": [2.0]},
+    "mer": {
+        "kind": "mer",
+        "batches": 2,
+        "replayed": 2,
+        "within_candidates": [0.3],
+        "across_candidates": [0.6, 1.0],
+    },
+}
+
+
+def plain_loss(module, inputs, targets):
+    if targets.is_floating_point():
+        return F.mse_loss(module(inputs)[:, 0], targets)
+    return F.cross_entropy(module(inputs), targets)
+
+
+def optimiser_loop(module, inputs, targets, spec, settings):
+    """With one separate penalty for each finished task, if the learner is EWC."""
+    rule = OPTIMIZERS[getattr(spec, "optimizer", spec.kind)]
+    optimizer, penalties = rule(module.parameters(), settings["lr"]), []
+    for task_inputs, task_targets in zip(inputs, targets, strict=True):
+        for batch in zip(task_inputs, task_targets, strict=True):
+            loss, weights = plain_loss(module, *batch), parameters_to_vector(module.parameters())
+            for fisher, anchor in penalties:
+                loss = loss + settings["strength"] / 2 * (fisher * (weights - anchor) ** 2).sum()
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+        if spec.kind == "ewc":
+            samples = zip(task_inputs.flatten(0, 1), task_targets.flatten(), strict=True)
+            losses = [plain_loss(module, x[None], y[None]) for x, y in samples]
+            slopes = [torch.autograd.grad(loss, module.parameters()) for loss in losses]
+            fisher = torch.stack([parameters_to_vector(s) ** 2 for s in slopes]).mean(0)
+            penalties.append((fisher, parameters_to_vector(module.parameters()).detach()))
+
+
+def mer_loop(module, inputs, targets, spec, settings):
+    def now():
+        return parameters_to_vector(module.parameters()).detach()
+
+    optimizer = torch.optim.SGD(module.parameters(), settings["lr"])
+    for step_inputs, step_targets in zip(inputs.flatten(0, 1), targets.flatten(0, 1), strict=True):
+        before = now()
+        for xs, ys in zip(step_inputs.chunk(2), step_targets.chunk(2), strict=True):
+            start = now()
+            for batch in zip(xs.split(BATCH), ys.split(BATCH), strict=True):
+                optimizer.zero_grad()
+                plain_loss(module, *batch).backward()
+                optimizer.step()
+            vector_to_parameters(start + settings["within"] * (now() - start), module.parameters())
+        vector_to_parameters(before + settings["across"] * (now() - before), module.parameters())
+
+
+@pytest.mark.parametrize("learner", LEARNERS)
+@pytest.mark.parametrize("classes", [3, None])
+@pytest.mark.parametrize("layers", ["linear", "mlp", "conv"])
+def test_update_rules(learner, classes, layers):
+    torch.manual_seed(0)
+    spec = make_config("images", online=LEARNERS[learner] | {"lr_candidates": [0.03, 0.01]}).online
+    loss, outputs = (CrossEntropy(), classes) if classes else (SquaredError(), 1)
+    first = {
+        "linear": [nn.Flatten()],
+        "mlp": [nn.Flatten(), nn.Linear(16, 16), nn.ReLU()],
+        "conv": [nn.Conv2d(1, 4, 3), nn.ReLU(), nn.Flatten()],
+    }[layers]
+    module = nn.Sequential(*first, nn.Linear(16, outputs))
+    names = [name for name, _ in module.named_parameters()]
+    copies = ModuleCopies(loss, module, names) if layers == "conv" else DenseCopies(loss)
+
+    shape = (STREAMS, TASKS, STEPS, BATCH * (6 if spec.kind == "mer" else 1))
+    inputs, queries = torch.randn(*shape, 1, 4, 4), torch.randn(5, 1, 4, 4)
+    targets = torch.randint(classes, shape) if classes else torch.randn(shape)
+    candidates = spec.candidates()
+    count = len(candidates) * STREAMS
+    weights = [torch.stack([weight.detach()] * count) for weight in module.parameters()]
+    batched = build_learner(spec, copies, weights, candidates)
+    for piece in (slice(1), slice(1, None)):
+        batched.learn(
+            *(torch.cat([part[:, piece]] * len(candidates)) for part in (inputs, targets))
+        )
+    found = batched.predict(torch.stack([queries] * count)).view(-1, STREAMS, 5, outputs)
+
+    for settings, of_candidate in zip(candidates, found, strict=True):
+        for stream, predicted in enumerate(of_candidate):
+            own = copy.deepcopy(module)
+            loop = mer_loop if spec.kind == "mer" else optimiser_loop
+            loop(own, inputs[stream], targets[stream], spec, settings)
+            assert_close(predicted, own(queries), rtol=1e-7, atol=1e-9)
+
+
+@pytest.mark.parametrize("distance", ["euclidean", "cosine"])
+def test_prototypes_pick_the_nearest_mean_of_the_classes_seen(distance):
+    spec = make_config("images", online={"kind": "prototypes", "distance": distance}).online
+    inputs = torch.randn(1, 4, 5, 1, 6, generator=seeded())
+    queries = torch.randn(1, 200, 6, generator=seeded(1))
+    head = [torch.zeros(1, 9, 6), torch.zeros(1, 9)]
+    learner = build_learner(spec, DenseCopies(CrossEntropy()), head, spec.candidates())
+    learner.learn(inputs, torch.arange(4).view(1, 4, 1, 1).expand(1, 4, 5, 1))
+    means = inputs[0].mean((1, 2))
+    if distance == "cosine":
+        nearest = F.cosine_similarity(queries[0, :, None], means, dim=2).argmax(1)
+    else:
+        nearest = torch.cdist(queries[0], means).argmin(1)
+    assert torch.equal(learner.predict(queries)[0].argmax(1), nearest)

@@ -1,0 +1,207 @@
+"""What the samplers return, traced back to the data."""
+
+import math
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+from oml_runner.learning.problems import transforms
+from oml_runner.spec.datasets import Jitter
+from support.problems import CLASS_SIZES, SPLITS, image_set, make_config, make_problem, seeded
+
+
+def catalogue():
+    """(class, position, symmetry) by pixels, with the symmetries made independently by numpy."""
+    data, found = image_set(), {}
+    for label, (start, size) in enumerate(zip(data.starts, data.sizes, strict=True)):
+        for position in range(size):
+            for symmetry in range(8):
+                turned = np.rot90(data.images[start + position, 0], symmetry % 4)
+                pixels = np.fliplr(turned) if symmetry >= 4 else turned
+                found[pixels.tobytes()] = (label, position, symmetry)
+    return found
+
+
+CATALOGUE = catalogue()
+
+
+def identify(inputs):
+    return [CATALOGUE[(x * 255).round().byte().numpy().tobytes()] for x in inputs.flatten(0, -3)]
+
+
+def image_episodes(dataset=None, **method):
+    method = {"tasks": 3, "shots": 4, "queries": 2, "remember": 2} | method
+    config = make_config("images", pretrain=method, dataset=dataset or {})
+    problem = make_problem(config)
+    for seed in range(60):
+        inputs, targets = problem.episode(config.pretrain, seeded(seed))
+        yield identify(inputs), targets.tolist()
+
+
+def test_an_episode_is_a_correlated_trajectory_then_other_classes_then_unseen_images():
+    seen = set()
+    for images, targets in image_episodes():
+        classes = [label for label, _, _ in images]
+        assert classes == targets
+        learned = classes[:12:4]
+        assert classes[:12] == np.repeat(learned, 4).tolist()
+        assert classes[14:] == np.repeat(learned, 2).tolist()
+        assert len({*learned, *classes[12:14]}) == 5
+        assert len(set(images)) == 20
+        seen.update(images)
+    assert seen == {(c, p, 0) for c in SPLITS["train"] for p in range(CLASS_SIZES[c])}
+
+
+@pytest.mark.parametrize("symmetries", [1, 4, 8])
+def test_halves_share_no_real_class_and_each_variant_has_one_label(symmetries):
+    learn, remember, labelled = set(), set(), set()
+    for images, targets in image_episodes({"symmetries": symmetries}, halves=True):
+        learn.update(label for label, _, _ in images[:12])
+        remember.update(label for label, _, _ in images[12:14])
+        labelled.update((c, s, t) for (c, _, s), t in zip(images, targets, strict=True))
+    assert (learn, remember) == (set(range(6)), set(range(6, 12)))
+    assert {s for _, s, _ in labelled} == set(range(symmetries))
+    assert len(labelled) == len({t for *_, t in labelled}) == len({v[:2] for v in labelled})
+
+
+def test_a_zero_head_gets_labels_within_the_episode():
+    images, targets = next(image_episodes(reset="zero", remember=0))
+    assert targets == [0] * 4 + [1] * 4 + [2] * 4 + [0, 0, 1, 1, 2, 2]
+    assert len({(image[0], target) for image, target in zip(images, targets, strict=True)}) == 3
+
+
+def test_images_per_class_binds_episodes_and_batches_alike():
+    dataset = {"images_per_class": 6}
+    allowed = {(c, p, 0) for c in SPLITS["train"] for p in range(6)}
+    assert {image for images, _ in image_episodes(dataset) for image in images} == allowed
+    batch = make_problem(make_config("images", dataset=dataset)).batch(2000, seeded())
+    assert set(identify(batch.inputs)) == allowed
+    assert [label for label, _, _ in identify(batch.inputs)] == batch.targets.tolist()
+
+
+def image_stream(split, length, seed=0, **protocol):
+    config = make_config("images", evaluation=protocol)
+    problem = make_problem(config)
+    stream = problem.stream(split, length, config.evaluation, np.random.default_rng(seed))
+    features = problem.features(lambda images: images, samples=7)
+    features.prepare(stream.test_keys)
+    train, test = (
+        np.array(identify(features(keys))).reshape(length, -1, 3)
+        for keys in (stream.train_keys, stream.test_keys)
+    )
+    return train, test, stream
+
+
+def test_a_stream_holds_distinct_test_classes_and_keeps_test_images_apart():
+    train, test, stream = image_stream("test", 9)
+    assert sorted(train[:, 0, 0]) == list(SPLITS["test"]) != train[:, 0, 0].tolist()
+    assert (train[..., 0] == test[:, :1, 0]).all()
+    assert (np.sort(train[..., 1]) == [0, 1, 2, 3]).all()
+    assert (test[..., 1] == [4, 5, 6]).all()
+    assert not train[..., 2].any()
+    assert stream.train_targets.tolist() == [[label] * 4 for label in range(9)]
+    assert stream.test_targets.tolist() == [[label] * 3 for label in range(9)]
+
+
+@pytest.mark.parametrize(("length", "symmetries"), [(3, 1), (6, 2), (24, 8)])
+def test_validation_streams_add_symmetries_only_as_needed(length, symmetries):
+    train, _, _ = image_stream("validation", length)
+    variants = {(c, s) for c in SPLITS["validation"] for s in range(symmetries)}
+    assert {(label, symmetry) for label, _, symmetry in train[:, 0]} == variants
+
+
+def test_class_order_and_replacement():
+    by_index = image_stream("test", 5, class_order="index")[0][:, 0, 0].tolist()
+    assert by_index == sorted(image_stream("test", 5)[0][:, 0, 0])
+    assert max(Counter(image_stream("test", 9, replacement=True)[0][:, 0, 0]).values()) > 1
+
+
+def test_pixel_scale_and_inversion():
+    plain = make_problem(make_config("images")).training_inputs(5)
+    raw = make_config("images", dataset={"pixel_scale": 255.0, "invert": True})
+    assert_close(make_problem(raw).training_inputs(5), (255 - 255 * plain).round())
+
+
+def test_jitter_moves_each_image_within_its_limits():
+    images = torch.zeros(300, 1, 41, 41)
+    images[..., 19:22, 29:32] = 1  # 10 pixels right of the centre.
+
+    def centres(**limits):
+        moved = transforms.jitter(images, Jitter(**limits), seeded())[:, 0]
+        offsets = torch.arange(41.0) - 20
+        return [moved.sum(axis) @ offsets / moved.sum((1, 2)) for axis in (1, 2)]
+
+    x, y = centres(shift=0.1)
+    for shift in (x - 10, y):
+        assert (shift.min().item(), shift.max().item()) == pytest.approx((-4.1, 4.1), abs=0.2)
+    x, y = centres(degrees=30.0)
+    assert_close(torch.hypot(x, y), torch.full((300,), 10.0), atol=0.1, rtol=0)
+    assert torch.atan2(y, x).abs().max().item() == pytest.approx(math.radians(30), abs=0.02)
+    x, _ = centres(scale=0.2)
+    assert (x.min().item(), x.max().item()) == pytest.approx((10 / 1.2, 10 / 0.8), abs=0.2)
+
+
+def fitted_function(inputs, targets):
+    """The amplitude and phase that explain the points exactly."""
+    z = inputs[:, 0].double().numpy()
+    basis = np.stack([np.sin(z), np.cos(z)], 1)
+    (a, b), residual, *_ = np.linalg.lstsq(basis, targets.double().numpy(), rcond=None)
+    assert residual < 1e-9
+    return math.hypot(a, b), math.atan2(b, a)
+
+
+def function_number(problem, split, inputs, targets):
+    distance = (problem.functions[split] - torch.tensor(fitted_function(inputs, targets))).norm(
+        dim=1
+    )
+    assert distance.min() < 1e-4
+    return distance.argmin().item()
+
+
+@pytest.mark.parametrize("id_order", ["stream", "shuffled", "constant"])
+def test_each_sine_function_of_an_episode_has_its_own_id(id_order):
+    dataset = {"id_order": id_order, "id_scale": 3.0}
+    config = make_config("sine", dataset=dataset, pretrain={"tasks": 10, "shots": 6, "queries": 2})
+    problem = make_problem(config)
+    inputs, targets = problem.episode(config.pretrain, seeded())
+    ids, functions = [], set()
+    for task in range(10):
+        rows = [*range(6 * task, 6 * task + 6), 60 + 2 * task, 61 + 2 * task]
+        functions.add(function_number(problem, "train", inputs[rows], targets[rows]))
+        (one_hot,) = inputs[rows, 1:].unique(dim=0)
+        assert sorted(one_hot.tolist()) == [0] * 9 + [3]
+        ids.append(one_hot.argmax().item())
+    assert len(functions) == 10
+    assert len(inputs[:, 0].unique()) == 80
+    assert sorted(ids) == ([0] * 10 if id_order == "constant" else list(range(10)))
+    assert (ids == sorted(ids)) == (id_order != "shuffled")
+
+
+@pytest.mark.parametrize("split", ["validation", "test"])
+def test_a_sine_stream_tests_its_own_functions_on_fresh_points(split):
+    config = make_config("sine")
+    problem = make_problem(config)
+    stream = problem.stream(split, 10, config.evaluation, np.random.default_rng(0))
+    inputs, targets = torch.cat(stream[::2], 1), torch.cat(stream[1::2], 1)
+    assert (
+        len({function_number(problem, split, *p) for p in zip(inputs, targets, strict=True)}) == 10
+    )
+    assert torch.equal(inputs[..., 1:], torch.eye(10)[:, None].expand(10, 11, 10))
+    assert len(inputs[..., 0].unique()) == 110
+
+
+def test_sine_splits_are_disjoint_and_cover_their_ranges():
+    dataset = {"train_functions": 400, "test_functions": 500}
+    problem = make_problem(make_config("sine", dataset=dataset))
+    functions = torch.cat(list(problem.functions.values()))
+    assert len(functions.unique(dim=0)) == 1400
+    assert functions.amin(0).tolist() == pytest.approx([0.1, 0], abs=0.02)
+    assert functions.amax(0).tolist() == pytest.approx([5, math.pi], abs=0.02)
+    batch = problem.batch(20_000, seeded())
+    assert batch.inputs[:, 0].aminmax() == pytest.approx((-5, 5), abs=0.01)
+    own = batch.output == 17
+    assert function_number(problem, "train", batch.inputs[own], batch.targets[own]) == 17
+    assert batch.inputs[own, 1:].argmax(1).unique().tolist() == [7]

@@ -1,0 +1,121 @@
+"""The outer loop: its optimiser, validation, divergence and resumption."""
+
+import copy
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from oml_runner.errors import DivergedError
+from oml_runner.learning.pretrain.supervised import supervised_loss
+from oml_runner.learning.pretrain.training import learning_rate
+from oml_runner.learning.pretrain.validation import validation_score
+from oml_runner.learning.randomness import torch_generator
+from support.problems import GATE, finish, make_config, make_training, through_a_file
+
+VALIDATION = {"every": 2, "learned": 3, "streams": 2, "train_samples": 4, "test_samples": 3}
+
+
+@pytest.mark.usefixtures("float64")
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"weight_decay": 0.1},
+        {"clip_norm": 0.1},
+        {"clip_value": 0.01},
+        {"rebuild_optimizer": True},
+    ],
+    ids=str,
+)
+def test_the_outer_loop_is_torch_adamw(settings):
+    method = {"kind": "pretraining", "steps": 4, "lr": 0.01, "batch_size": 8, **settings}
+    encoder = [{"kind": "conv", "channels": 3}, {"kind": "conv", "channels": 4}]
+    training = make_training(make_config("images", pretrain=method, model={"encoder": encoder}))
+    problem, network, losses = training.problem, copy.deepcopy(training.network), []
+    for step in range(4):
+        if step == 0 or settings.get("rebuild_optimizer"):
+            decay = settings.get("weight_decay", 0)
+            optimizer = torch.optim.AdamW(network.parameters(), 0.01, weight_decay=decay)
+        optimizer.zero_grad()
+        batch = problem.batch(8, torch_generator(0, "training", step))
+        loss = supervised_loss(network, network.encoder, batch, training.method, problem.loss)
+        loss.backward()
+        torch.nn.utils.clip_grad_value_(network.parameters(), settings.get("clip_value", 1e9))
+        torch.nn.utils.clip_grad_norm_(network.parameters(), settings.get("clip_norm", 1e9))
+        optimizer.step()
+        losses.append(loss.item())
+    assert_close(finish(training).network.state_dict(), network.state_dict())
+    assert training.history["loss"] == pytest.approx(losses)
+    assert training.samples_seen == 32
+
+
+def test_warmup_and_cosine_decay():
+    method = {"steps": 100, "lr": 2.0, "schedule": "cosine", "warmup_steps": 4}
+    rates = [learning_rate(make_config("sine", pretrain=method).pretrain, s) for s in (0, 50, 75)]
+    assert rates == pytest.approx([0.5, 1.0, 1 - 0.5**0.5])
+
+
+@pytest.mark.parametrize("base", ["images", "sine"])
+@pytest.mark.parametrize("kind", ["pretraining", "srnn", "oml", "maml_rep", "anml"])
+def test_a_resumed_training_ends_exactly_as_an_undisturbed_one(base, kind):
+    method = {"kind": kind, "steps": 6, "lr": 0.01, "validation": VALIDATION | {"keep_best": True}}
+    tables = {"model": {"gate": GATE[base]} if kind == "anml" else {}}
+    if kind in ("oml", "maml_rep", "anml"):
+        method |= {"shots": 3, "queries": 2, "reset": "output_layer"}
+    if base == "images":
+        tables["dataset"] = {"jitter": {"shift": 0.1}, "symmetries": 4}
+    if base == "images" and kind != "anml":
+        tables["model"] = {"encoder": [{"kind": "conv", "channels": 3, "norm": "batch"}]}
+    config = make_config(base, pretrain=method, **tables)
+    first, second = make_training(config), make_training(config)
+    for _ in range(3):
+        first.step()
+    second.load_state_dict(through_a_file(first.state_dict()))
+    undisturbed = finish(make_training(config))
+    resumed = finish(second)
+    assert_close(resumed.network.state_dict(), undisturbed.network.state_dict(), rtol=0, atol=0)
+    assert resumed.history == undisturbed.history
+
+
+def test_validation_keeps_the_best_weights_without_disturbing_training():
+    def trained(**validation):
+        method = {"steps": 10, "lr": 0.5, "inner_lr": 0.001, "validation": validation}
+        return finish(make_training(make_config("sine", pretrain=method)))
+
+    plain, watched = trained(), trained(**VALIDATION)
+    assert_close(watched.network.state_dict(), plain.network.state_dict(), rtol=0, atol=0)
+    best = trained(**VALIDATION, keep_best=True)
+    scores = best.history["validation_score"]
+    assert best.history["validation_step"] == [2, 4, 6, 8, 10]
+    assert min(scores) < scores[-1]
+    assert validation_score(best.network, best.problem, best.method.validation, 0) == min(scores)
+
+
+def test_divergence_is_an_error():
+    with pytest.raises(DivergedError, match="diverged"):
+        finish(make_training(make_config("sine", pretrain={"steps": 3, "inner_lr": 1e6})))
+
+
+def test_meta_training_lowers_the_query_loss():
+    method = {"steps": 150, "lr": 0.01, "shots": 2, "queries": 2, "inner_lr": 0.1, "reset": "zero"}
+    losses = finish(make_training(make_config("images", pretrain=method))).history["loss"]
+    assert sum(losses[-20:]) < 0.5 * sum(losses[:20])
+
+
+def test_arms_with_different_heads_start_from_one_encoder_and_seeds_differ():
+    def encoder(**tables):
+        return make_training(make_config("images", **tables)).network.encoder.layers[1].map.weight
+
+    assert torch.equal(encoder(), encoder(model={"head_widths": [7]}))
+    assert not torch.equal(encoder(), encoder(seed=1))
+
+
+def test_bf16_changes_the_loss_by_rounding_only():
+    def first_loss(precision):
+        method = {"steps": 1, "shots": 3, "precision": precision}
+        return finish(make_training(make_config("images", pretrain=method))).history["loss"][0]
+
+    assert first_loss("bf16") != first_loss("fp32")
+    assert first_loss("bf16") == pytest.approx(first_loss("fp32"), rel=0.02)
+    assert first_loss("tf32") == first_loss("fp32")

@@ -1,0 +1,83 @@
+"""Tiny problems and networks for the numerical tests."""
+
+import io
+
+import numpy as np
+import torch
+
+from oml_runner.data import ImageSet
+from oml_runner.learning.pretrain.training import Training, starting_network
+from oml_runner.learning.problems import build_problem
+from oml_runner.spec.checks import check_config
+from oml_runner.spec.configs import RunConfig
+from oml_runner.spec.grid import merge
+
+SIDE = 6
+CLASS_SIZES = [8, 9] * 12
+SPLITS = {"train": range(12), "validation": range(12, 15), "test": range(15, 24)}
+
+BASES = {
+    "images": {
+        "dataset": {"kind": "omniglot", "image_size": SIDE},
+        "model": {
+            "encoder": [{"kind": "conv", "channels": 3}, {"kind": "linear", "width": 10}],
+        },
+        "evaluation": {"learned": [2, 4], "train_samples": 4, "test_samples": 3},
+    },
+    "sine": {
+        "dataset": {"kind": "sine", "train_functions": 20, "test_functions": 20},
+        "model": {
+            "encoder": [{"kind": "linear", "width": 8}, {"kind": "linear", "width": 10}],
+            "init": "torch",
+        },
+        "evaluation": {"learned": [2, 4], "train_samples": 6, "batch_size": 2, "test_samples": 5},
+    },
+}
+GATE = {"images": [{"kind": "conv", "channels": 2}], "sine": [{"kind": "linear", "width": 4}]}
+
+
+def image_set():
+    """Each class is a random pattern, and each image that pattern under its own noise."""
+    rng = np.random.default_rng(0)
+    sizes = np.array(CLASS_SIZES)
+    patterns = rng.integers(0, 2, (len(sizes), 1, SIDE, SIDE)).repeat(sizes, axis=0)
+    images = (patterns * 180 + rng.integers(0, 76, patterns.shape)).astype(np.uint8)
+    splits = {name: np.array(classes) for name, classes in SPLITS.items()}
+    return ImageSet(images, np.cumsum(sizes) - sizes, sizes, splits)
+
+
+def make_config(base, **tables):
+    defaults = {
+        "pretrain": {"kind": "oml"},
+        "online": {"kind": "sgd"},
+        "evaluation": {"streams": 3, "tuning_streams": 2},
+    }
+    config = RunConfig.model_validate(merge(merge(BASES[base], defaults), tables))
+    assert not list(check_config(config))
+    return config
+
+
+def make_problem(config, device="cpu"):
+    images = None if config.dataset.kind == "sine" else image_set()
+    return build_problem(config.dataset, images, config.seed, torch.device(device))
+
+
+def make_training(config, device="cpu"):
+    problem = make_problem(config, device)
+    return Training(starting_network(config, problem), problem, config.pretrain, config.seed)
+
+
+def finish(work):
+    while not work.finished:
+        work.step()
+    return work
+
+
+def seeded(seed=0):
+    return torch.Generator().manual_seed(seed)
+
+
+def through_a_file(state):
+    buffer = io.BytesIO()
+    torch.save(state, buffer)
+    return torch.load(io.BytesIO(buffer.getvalue()), weights_only=True)
