@@ -57,7 +57,7 @@ def display(cell: Cell) -> str:
         case float() if math.isinf(cell):
             return "∞"
         case float():
-            return f"{cell:.1f}" if 1 <= abs(cell) < 1000 else f"{cell:.3g}"
+            return f"{cell:#.3g}".removesuffix(".") if cell else "0"
         case _:
             return str(cell)
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from oml_analysis import published
 from oml_analysis.figures import panels
@@ -52,7 +51,7 @@ def _curves(points: Sequence[Point], styles: Styles) -> tuple[str, Figure]:
         panels.set_title(panel, title)
         panel.set_xlabel("Functions learned" if regression else "Classes learned")
         panel.set_ylabel(METRIC_NAMES[metric])
-        panel.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1, steps=[1, 2, 5]))
+        panels.whole_ticks(panel.xaxis)
     panels.score_axes(axes, regression=regression)
     theirs = [entries[label] for label in sorted(entries)]
     panels.add_legend(figure, [*panels.arm_entries(points, styles), *theirs], points)
@@ -69,7 +68,8 @@ def _draw_published(
     panel: Axes, points: Sequence[Point], metric: str, styles: Styles
 ) -> Iterator[tuple[published.Source, panels.LegendEntry]]:
     drawn = set()
-    for point in points:
+    # Of several arms of one method, the one named after it lends its colour.
+    for point in sorted(points, key=lambda point: point.pretrain != point.method):
         for series in published.matching_series(point, metric):
             label = f"{published.METHOD_NAMES[series.method]}, {series.source.name}"
             if label in drawn:

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator, PercentFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter
 from numpy.typing import ArrayLike
 
 from oml_analysis.bootstrap import Band, Floats
@@ -66,6 +66,10 @@ def set_title(panel: Axes, text: str) -> None:
     panel.set_title(wrapped(text, 0.75 * figure_inches / grid_shape(panel)[1]))
 
 
+def whole_ticks(axis: Axis) -> None:
+    axis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1, steps=[1, 2, 5]))
+
+
 def plain_log_ticks(axis: Axis, span: float) -> None:
     """Label a logarithmic axis whose ends differ by the factor `span` with plain numbers."""
     steps = (1.0,) if span > 300 else (1.0, 3.0) if span > 20 else (1.0, 2.0, 5.0)
@@ -79,8 +83,11 @@ def on_scale(scores: ArrayLike) -> Floats:
     return np.minimum(np.asarray(scores, dtype=np.float64), ERROR_CEILING)
 
 
-def score_axes(panels: Sequence[Axes], *, regression: bool) -> None:
-    """Give panels that are already drawn one scale: percent, or errors on a logarithmic one."""
+def score_axes(panels: Sequence[Axes], *, regression: bool, zoom: bool = False) -> None:
+    """Give panels that are already drawn one scale: percent, or errors on a logarithmic one.
+
+    Accuracies run from 0 to 100%, unless `zoom` fits the scale to them.
+    """
     low = max(min(panel.dataLim.ymin for panel in panels), ERROR_FLOOR)
     high = max(*(panel.dataLim.ymax for panel in panels), low)
     for panel in panels:
@@ -90,7 +97,9 @@ def score_axes(panels: Sequence[Axes], *, regression: bool) -> None:
             panel.set_yscale("log")
             plain_log_ticks(panel.yaxis, high / low)
         else:
-            panel.set_ylim(-0.02, 1.02)
+            bottom, top = (max(low - 0.03, 0), min(high + 0.03, 1)) if zoom else (0, 1)
+            panel.set_ylim(bottom - 0.02, top + 0.02)
+            panel.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5]))
             panel.yaxis.set_major_formatter(PercentFormatter(1.0, decimals=0))
 
 

@@ -16,6 +16,8 @@ _PNG_BYTES = 150_000
 _SCREEN_DPI = 125
 _STYLE: dict[Any, Any] = {
     "figure.dpi": 180,
+    "figure.constrained_layout.w_pad": 0.06,
+    "figure.constrained_layout.h_pad": 0.06,
     "font.size": 8,
     "axes.titlesize": 8.5,
     "xtick.labelsize": 7,

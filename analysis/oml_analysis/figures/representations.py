@@ -21,8 +21,8 @@ def activations(selected: Sequence[Point]) -> Iterator[Drawing]:
     if not points:
         return
     columns = _SAMPLES + 1
-    figure, axes = panels.panel_grid(len(points) * columns, columns, size=(1.9, 1.0))
-    figure.set_figheight(figure.get_figheight() + 0.2)
+    figure, axes = panels.panel_grid(len(points) * columns, columns, size=(1.9, 0.9))
+    figure.set_figheight(figure.get_figheight() + 0.3)
     for panel in axes:
         panel.set(xticks=[], yticks=[])
         panel.spines[:].set(visible=True, color="0.6")

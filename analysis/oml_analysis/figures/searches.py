@@ -117,7 +117,7 @@ def learning_rates(selected: Sequence[Point], styles: Styles) -> Iterator[Drawin
 def _score_axes(axes: Sequence[Axes], contents: Sequence[Sequence[Point]]) -> None:
     kinds = grouped(zip(axes, contents, strict=True), lambda pair: pair[1][0].is_regression)
     for regression, pairs in kinds.items():
-        panels.score_axes([panel for panel, _ in pairs], regression=regression)
+        panels.score_axes([panel for panel, _ in pairs], regression=regression, zoom=True)
 
 
 def _ring_marker(x: ArrayLike, y: ArrayLike) -> Line2D:

@@ -30,7 +30,7 @@ def error_per_function(selected: Sequence[Point], styles: Styles) -> Iterator[Dr
         panel.vlines(functions, low, high, color="0.15", linewidth=0.9)
         panels.mark_off_scale(panel, functions, band.mean, "black")
         panel.grid(axis="y")
-        panel.yaxis.set_major_locator(MaxNLocator(4))
+        panel.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5]))
         panel.yaxis.set_major_formatter("{x:g}")
     _label_edges(axes, "Function, in the order learned", METRIC_NAMES["test_mse"])
     panels.add_legend(figure, [], points)
@@ -86,10 +86,11 @@ def _panel_per_pair(points: Sequence[Point]) -> tuple[Figure, list[Axes]]:
     learners = len({point.online for point in points})
     is_full = learners * len({point.pretrain for point in points}) == len(points)
     columns = learners if is_full and 1 < learners <= 4 else None
-    figure, axes = panels.panel_grid(len(points), columns, (2.2, 1.6) if len(points) > 9 else None)
+    size = (2.2, 1.6) if len(points) > 9 else (2.6, 1.9) if len(points) > 4 else None
+    figure, axes = panels.panel_grid(len(points), columns, size)
     for panel, point in zip(axes, points, strict=True):
         panels.set_title(panel, panels.marked(f"{point.pretrain} / {point.online}", [point]))
-        panel.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1, steps=[1, 2, 5]))
+        panels.whole_ticks(panel.xaxis)
     return figure, axes
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import EngFormatter, MaxNLocator
+from matplotlib.ticker import EngFormatter
 
 from oml_analysis.figures import panels
 from oml_analysis.figures.render import Drawing
@@ -44,6 +44,8 @@ def training_curves(study: Study, selected: Sequence[Point], styles: Styles) -> 
             "A line for each seed of the selected grid points, or of an arm without results yet. "
             "Each panel has its own scale."
         )
+        if curves is validations:
+            caption += " The score is an accuracy, or on sine a mean squared error."
         yield Drawing(name, f"{quantity} during pretraining", caption, figure)
 
 
@@ -69,5 +71,5 @@ def _draw_curves(panel: Axes, curves: Sequence[Curve], colour: str) -> None:
     else:
         panel.yaxis.set_major_formatter("{x:g}")
     panel.grid(axis="y")
-    panel.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+    panels.whole_ticks(panel.xaxis)
     panel.xaxis.set_major_formatter(EngFormatter(sep=""))

@@ -1,0 +1,160 @@
+import csv
+import io
+
+import numpy as np
+import pytest
+
+from oml_analysis.bootstrap import Estimate
+from oml_analysis.cautions import cautions
+from oml_analysis.selection import select
+from oml_analysis.study import read_study
+from oml_analysis.summary import summary_csv
+from oml_analysis.table import Table, to_csv, to_latex
+from oml_analysis.tables import make_tables
+from support.studies import FakePoint, write_study
+
+THAWED = {"frozen_layers": 0}
+
+
+@pytest.fixture
+def analysed(tmp_path):
+    def analyse(points, seeds=(0,)):
+        study = read_study(write_study(tmp_path, points, seeds), "study")
+        return study, select(study)
+
+    return analyse
+
+
+def summary(study, selection):
+    return list(csv.DictReader(io.StringIO(summary_csv(selection, study.axes))))
+
+
+def table_rows(selection, name):
+    return next((table.rows for table in make_tables(selection) if table.name == name), [])
+
+
+def scoring(accuracy, *labels, learned=(50,), **options):
+    arrays = {"test_accuracy": np.full((len(learned), 6), accuracy)}
+    return FakePoint(*labels, learned=learned, arrays=arrays, **options)
+
+
+def test_the_summary_matches_a_hand_computation(analysed):
+    errors = np.array([[[1, 3], [1, np.inf]], [[5, 7], [2, 2]]])
+    arrays = {"test_mse": errors.__getitem__, "diverged": lambda s: np.isinf(errors[s]).view("i1")}
+    axes = {"model.head_widths": [8, 8], "first_order": True, "inner_lr": 3e-5}
+    point = FakePoint(axes=axes, dataset="sine", learned=(1, 2), streams=2, arrays=arrays)
+    study, selection = analysed([point], seeds=(0, 1))
+    assert summary_csv(selection, study.axes).splitlines() == [
+        "pretrain,online,model.head_widths,first_order,inner_lr,selected,metric,learned,"
+        "mean,ci_low,ci_high,seeds,streams,diverged,ci_over,tuned_on,provisional",
+        'oml,sgd,"[8, 8]",True,3e-05,True,test_mse,1,4.0,2.0,6.0,2,4,0,seeds,validation,False',
+        'oml,sgd,"[8, 8]",True,3e-05,True,test_mse,2,inf,2.0,inf,2,4,1,seeds,validation,False',
+    ]
+
+
+def test_the_summary_keeps_unselected_points_and_arms_without_the_axis(analysed):
+    grid = [FakePoint(axes={"beta": skill}, skill=skill) for skill in (0.2, 0.9)]
+    rows = summary(*analysed([*grid, FakePoint("scratch")]))
+    assert len(rows) == 3 * 2 * 3
+    assert {(row["beta"], row["selected"], row["ci_over"]) for row in rows} == {
+        ("0.2", "False", "streams"),
+        ("0.9", "True", "streams"),
+        ("", "True", "streams"),
+    }
+
+
+def test_table_2_is_built_from_the_configs(analysed):
+    fives = {"learner": "replay", "learned": (100,), "evaluation": {"classes_per_task": 5}}
+    _, selection = analysed(
+        [
+            scoring(0.25, "a", "x", method="pretraining", learner="sgd", evaluation=THAWED),
+            scoring(0.5, "b", "x", method="oml", learner="sgd"),
+            scoring(0.75, "c", "x", method="pretraining", learner="sgd"),
+            scoring(1.0, "b", "y", method="oml", **fives),
+        ]
+    )
+    exactly = [Estimate(*[pytest.approx(percent)] * 3) for percent in (25, 50, 75, 100)]
+    assert table_rows(selection, "table2_learners") == [
+        ["50×1", "Online SGD", "this study", *exactly[:3], "validation"],
+        ["50×1", "Online SGD", "Javed & White", 4.64, 64.72, 21.16, None],
+        ["20×5", "ER-Reservoir", "this study", None, exactly[3], None, "validation"],
+        ["20×5", "ER-Reservoir", "Javed & White", None, 60.92, None, None],
+    ]
+
+
+def test_two_arms_of_one_learner_get_a_row_each(analysed):
+    arms = {"small": "replay", "large": "replay", "plain": "sgd"}
+    _, selection = analysed([FakePoint("oml", arm, learner=kind) for arm, kind in arms.items()])
+    learners = [row[1] for row in table_rows(selection, "table2_learners")]
+    assert learners == ["ER-Reservoir (small)", "ER-Reservoir (large)", "Online SGD"]
+
+
+def test_published_scores_stand_beside_ours_at_the_last_shared_count(analysed):
+    _, selection = analysed([scoring(0.5, "srnn", learned=(10, 100, 150))])
+    assert [(row[2], *row[-3:]) for row in table_rows(selection, "published")] == [
+        (100, pytest.approx(44), "SR-NN, Javed & White", True),
+        (100, pytest.approx(31.8), "SR-NN, Stoycheva et al.", False),
+    ]
+
+
+@pytest.mark.parametrize(
+    "difference",
+    [
+        {"smoke": True},
+        {"dataset": "mini_imagenet"},
+        {"online": "replay"},
+        {"method": "scratch"},
+        {"evaluation": {"train_samples": 5}},
+        {"evaluation": {"classes_per_task": 5}},
+        {"evaluation": {"frozen_layers": 1}},
+    ],
+    ids=str,
+)
+def test_another_protocol_is_not_compared_with_published_scores(analysed, difference):
+    _, selection = analysed([FakePoint("same", method="oml"), FakePoint(**difference)])
+    assert {row[0] for row in table_rows(selection, "published")} == {"same"}
+
+
+def test_sparsity_has_one_row_for_each_representation(analysed):
+    arrays = {"active_fraction": lambda seed: 0.25 * (1 + seed), "dead_fraction": 0.125}
+    points = [FakePoint(online=learner, arrays=arrays) for learner in ("sgd", "adam")]
+    _, selection = analysed(points, seeds=(0, 1))
+    assert table_rows(selection, "sparsity") == [["oml", (37.5, 25, 50), (12.5,) * 3, 3.8, 0]]
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"arrays": {"chosen": [0, 0, 0]}}, "best lr is 0.1, the largest tried"),
+        ({"arrays": {"chosen": [2, 2, 4]}}, "best lr at 200 learned is 0.001, the smallest tried"),
+        ({"arrays": {"candidate_strength": [3.0, 2, 1, 2, 3]}}, "Widen strength_candidates"),
+        ({"arrays": {"diverged": np.eye(3, 6, dtype="i1")}}, "up to 1 of 6 streams diverged"),
+        ({"evaluation": {"tune_on": "test_images"}}, "Test images chose the settings"),
+        ({"smoke": True}, "smoke run"),
+    ],
+)
+def test_each_weakness_gets_one_caution(analysed, options, expected):
+    sound = [FakePoint("srnn"), FakePoint("srnn", "prototypes")]
+    [caution] = cautions(*analysed([FakePoint(**options), *sound]))
+    assert expected in caution
+
+
+def test_csv_cells_stay_text_and_numbers_stay_numbers():
+    rows = [["=1+1", -1.5, Estimate(2.0, 1.0, 3.0)], ['a,"b"', np.nan, None], ["@x", 1, 4.0]]
+    assert list(csv.reader(io.StringIO(to_csv(["-label", "n", "score"], rows)))) == [
+        ["'-label", "n", "score", "score ci_low", "score ci_high"],
+        ["'=1+1", "-1.5", "2.0", "1.0", "3.0"],
+        ['a,"b"', "", "", "", ""],
+        ["'@x", "1", "4.0", "", ""],
+    ]
+
+
+def test_latex_cells_stay_text():
+    rows = [[r"[\input{x}] $_&%#~^<", Estimate(np.inf, 1.5, np.inf)]]
+    lines = to_latex(Table("name", "100%", "a_b", ["x&y", "z"], rows)).splitlines()
+    assert r"\caption{100\%. a\_b}" in lines
+    assert r"x\&y & z \\" in lines
+    assert (
+        r"{[}\textbackslash{}input\{x\}] \$\_\&\%\#\textasciitilde{}\textasciicircum{}\textless{}"
+        r" & $\infty$ {[}1.50, $\infty$] \\"
+    ) in lines
