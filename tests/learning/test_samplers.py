@@ -67,6 +67,16 @@ def test_halves_share_no_real_class_and_each_variant_has_one_label(symmetries):
     assert len(labelled) == len({t for *_, t in labelled}) == len({v[:2] for v in labelled})
 
 
+def test_neighbours_are_consecutive_classes_under_one_symmetry():
+    seen = set()
+    for images, _ in image_episodes({"symmetries": 4}, tasks=10, neighbours=5, remember=0):
+        places = {symmetry * 12 + label for label, _, symmetry in images}
+        assert len(places) == 10
+        assert sum((place + 1) % 48 not in places for place in places) <= 2
+        seen |= places
+    assert seen == set(range(48))
+
+
 def test_a_zero_head_gets_labels_within_the_episode():
     images, targets = next(image_episodes(reset="zero", remember=0))
     assert targets == [0] * 4 + [1] * 4 + [2] * 4 + [0, 0, 1, 1, 2, 2]

@@ -10,7 +10,7 @@ from oml_runner.spec.mistakes import Mistake
 
 _IMAGES_ONLY = {
     "model": ["outputs"],
-    "pretrain": ["remember", "halves", "logit_scale", "cosine_head"],
+    "pretrain": ["remember", "halves", "neighbours", "logit_scale", "cosine_head"],
     "evaluation": ["classes_per_task", "class_order", "replacement", "outputs"],
 }
 
@@ -60,6 +60,10 @@ def _method(config: RunConfig) -> Iterator[Mistake]:
     if isinstance(method, pretraining.Episodic):
         if method.query_from == "trajectory" and method.queries > method.shots:
             yield _mistake("pretrain.queries", f"the trajectory has only {method.shots} shots")
+        if method.tasks % method.neighbours:
+            yield _mistake("pretrain.neighbours", f"must divide tasks, which is {method.tasks}")
+        if method.neighbours > 1 and (method.halves or method.remember):
+            yield _mistake("pretrain.neighbours", "must be 1 with halves or remember")
         if method.reset == "zero" and method.remember:
             yield _mistake("pretrain.remember", 'must be 0 with reset = "zero"')
 

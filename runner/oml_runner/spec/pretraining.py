@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from oml_runner.spec.base import Choices, Count, Natural, NonNegative, Positive, Section
+from oml_runner.spec.base import Added, Choices, Count, Natural, NonNegative, Positive, Section
 
 
 class Scratch(Section):
@@ -107,6 +107,9 @@ class Episodic(Trained):
     """Further query images, one each of classes outside the trajectory."""
     halves: bool = False
     """Draw trajectories from the first half of the classes, and `remember` from the second."""
+    neighbours: Annotated[Count, Added(1)] = 1
+    """Draw a trajectory's classes in runs of so many consecutive ones. In Omniglot those mostly
+    share an alphabet, and so are hard to tell apart."""
     inner_lr: Positive = 0.03
     """SGD's rate in the inner loop."""
     first_order: bool = False

@@ -128,6 +128,15 @@ class ImageProblem:
         if method.halves:
             half = len(self.data.splits["train"]) // 2 * self.dataset.symmetries
             return shuffled(half)[: method.tasks], half + shuffled(count - half)[: method.remember]
+        if method.neighbours > 1:
+            # Cut the classes, symmetry after symmetry, into runs that start at a random place.
+            runs = shuffled(count // method.neighbours)[: method.tasks // method.neighbours]
+            start = torch.randint(count, (1,), generator=generator, device=self.device)
+            within = torch.arange(method.neighbours, device=self.device)
+            places = (start + runs[:, None] * method.neighbours + within).flatten() % count
+            classes = len(self.data.splits["train"])
+            labels = places % classes * self.dataset.symmetries + places // classes
+            return labels[shuffled(method.tasks)], labels[:0]
         labels = shuffled(count)
         return labels[: method.tasks], labels[method.tasks : method.tasks + method.remember]
 
