@@ -80,8 +80,9 @@ def _encode(result: Result) -> bytes:
                 for dimension, size in zip(dimensions, array.shape, strict=True):
                     if dimension not in file.dimensions:
                         file.createDimension(dimension, size)
+                # Small arrays are compressed too: a zeroed block would pass Fletcher's checksum.
                 variable = file.createVariable(
-                    name, array.dtype, dimensions, zlib=array.size > 1000, fletcher32=True
+                    name, array.dtype, dimensions, zlib=True, fletcher32=True
                 )
                 variable.setncatts({"long_name": long_name, "units": units})
                 variable[...] = array
@@ -107,6 +108,10 @@ def read_result(path: Path) -> Result:
         raise DamagedFileError(f"{path} is damaged: it can't be read as netCDF.") from error
     if "config" not in attributes or attributes.get("metric") not in arrays:
         raise DamagedFileError(f"{path} is damaged: its scores or its config are missing.")
+    for name, array in arrays.items():
+        # HDF5 has no checksum on its index of chunks, and fills in a chunk that it can't find.
+        if (array == netCDF4.default_fillvals.get(array.dtype.str[1:])).any():
+            raise DamagedFileError(f"{path} is damaged: part of {name} is lost.")
     return Result(arrays, attributes)
 
 

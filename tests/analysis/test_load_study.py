@@ -1,4 +1,5 @@
 import json
+import struct
 import tempfile
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from oml_analysis import load_study
-from oml_runner.errors import InputError
+from oml_runner.errors import DamagedFileError, InputError
 from oml_runner.results import VARIABLES, Result, read_result, write_result
 from oml_runner.store import Store
 from support.studies import FakePoint, write_study
@@ -91,7 +92,8 @@ def results(draw):
     for name in ["test_mse", *draw(st.lists(st.sampled_from(list(VARIABLES)), unique=True))]:
         whole = name in ("learned", "chosen", "diverged")
         dtype = draw(st.sampled_from(["int8", "int64"] if whole else ["float32", "float64"]))
-        stored[name] = draw(arrays(dtype, [sizes[d] for d in VARIABLES[name].dimensions]))
+        shape = [sizes[dimension] for dimension in VARIABLES[name].dimensions]
+        stored[name] = draw(arrays(dtype, shape, elements={"min_value": 0} if whole else None))
     attributes = {
         "metric": "test_mse",
         "config": json.dumps({"folder": draw(st.text())}, ensure_ascii=False),
@@ -113,3 +115,19 @@ def test_a_result_survives_the_round_trip(result):
         np.testing.assert_array_equal(read.arrays[name], array, strict=True)
         np.testing.assert_array_equal(opened[name].values, array, strict=True)
         assert opened[name].dims == VARIABLES[name].dimensions
+
+
+@pytest.mark.parametrize("part", ["index", "data"])
+def test_a_lost_chunk_is_damage_and_never_a_score(tmp_path, part):
+    store, scores = Store(tmp_path), np.full((2, 3), 0.5)
+    write_result(store, "run", Result({"test_mse": scores}, {"metric": "test_mse", "config": "{}"}))
+    content = bytearray(store.result("run").read_bytes())
+    # A node of HDF5's chunk index holds its count of entries, then the first's size and place.
+    node = content.index(b"TREE")
+    (size,) = struct.unpack_from("<I", content, node + 24)
+    (place,) = struct.unpack_from("<Q", content, node + 56)
+    start, length = (node + 6, 2) if part == "index" else (place, size)
+    content[start : start + length] = bytes(length)
+    store.result("run").write_bytes(content)
+    with pytest.raises(DamagedFileError):
+        read_result(store.result("run"))
