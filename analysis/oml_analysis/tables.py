@@ -80,14 +80,14 @@ def _continual(selected: Sequence[Point]) -> Table:
     if len({point.learner for point in points}) > 1:
         for protocol, of_protocol in grouped(points, _protocol).items():
             rows += [[protocol, *row] for row in _learner_rows(of_protocol, arms)]
-    return Table(
-        "table2_learners",
-        "Online learners on each representation",
+    caption = (
         "Test accuracy (%) at the end of a stream of tasks × classes per task, "
-        f"with {describe_intervals(points)}.",
-        ["Stream", "Learner", "Source", *arms, "Tuned on"],
-        rows,
+        f"with {describe_intervals(points)}."
     )
+    if any(map(published.table_2_percent, points)):
+        caption += f" Published rows are from Table 2 of {published.PAPER.citation}."
+    columns = ["Stream", "Learner", "Source", *arms, "Tuned on"]
+    return Table("table2_learners", "Learners on each representation", caption, columns, rows)
 
 
 def _protocol(point: Point) -> str:

@@ -50,7 +50,7 @@ def test_curves_show_the_selected_point_with_its_band(analysed):
     assert {y for x, y in outline.round(6) if x == 50} == {0.4, 0.6}
     assert list(paper.get_xydata()[-1]) == [200, 0.6]
     assert "OML, Javed & White (read off a plot)" in legend(drawing)
-    assert "across seeds" in drawing.caption
+    assert "95% interval across seeds" in legend(drawing)
 
 
 def test_huge_errors_are_marked_at_the_top_of_a_readable_scale(analysed):

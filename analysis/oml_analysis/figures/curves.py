@@ -52,9 +52,11 @@ def _curves(points: Sequence[Point], styles: Styles) -> tuple[str, Figure]:
         panel.set_xlabel("Functions learned" if regression else "Classes learned")
         panel.set_ylabel(METRIC_NAMES[metric])
         panels.whole_ticks(panel.xaxis)
+        panel.set_xlim(0, 1.04 * max(point.learned[-1] for point in of_arm))
     panels.score_axes(axes, regression=regression)
     theirs = [entries[label] for label in sorted(entries)]
-    panels.add_legend(figure, [*panels.arm_entries(points, styles), *theirs], points)
+    ours = [*panels.arm_entries(points, styles), panels.interval_entry(points)]
+    panels.add_legend(figure, [*ours, *theirs], points)
     caption = f"A panel for each online arm. Bands are {describe_intervals(points)}."
     if cited:
         caption += (

@@ -6,8 +6,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.colors import Colormap
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter
@@ -16,6 +18,7 @@ from numpy.typing import ArrayLike
 from oml_analysis.bootstrap import Band, Floats
 from oml_analysis.figures.styles import Style, Styles
 from oml_analysis.points import Point, grouped
+from oml_analysis.summary import interval_unit
 
 # Predicting zero on sine scores 4.25. Far above that, an error's size says nothing more.
 ERROR_CEILING = 100.0
@@ -64,6 +67,11 @@ def grid_shape(panel: Axes) -> tuple[int, int]:
 def set_title(panel: Axes, text: str) -> None:
     figure_inches = panel.figure.bbox.width / panel.figure.dpi
     panel.set_title(wrapped(text, 0.75 * figure_inches / grid_shape(panel)[1]))
+
+
+def colour_map(name: str) -> Colormap:
+    """NaN cells are white. Left transparent, they get grey fringes in PDF viewers."""
+    return colormaps[name].with_extremes(bad="white")
 
 
 def whole_ticks(axis: Axis) -> None:
@@ -129,6 +137,14 @@ def mark_off_scale(panel: Axes, x: ArrayLike, scores: Floats, colour: str) -> No
 def arm_entries(points: Sequence[Point], styles: Styles) -> list[LegendEntry]:
     arms = grouped(points, lambda point: point.pretrain)
     return [(marked(arm, of_arm), Line2D([], [], **styles[arm])) for arm, of_arm in arms.items()]
+
+
+def interval_entry(points: Sequence[Point], *, band: bool = True) -> LegendEntry:
+    """Says what the intervals cover, also where the figure is shown without its caption."""
+    units = " or ".join(sorted(set(map(interval_unit, points))))
+    shaded = Line2D([], [], color="0.87", linewidth=6, solid_capstyle="butt")
+    whisker = Line2D([], [], color="0.15", linestyle="", marker="|", markersize=8)
+    return f"95% interval across {units}", shaded if band else whisker
 
 
 def add_legend(figure: Figure, entries: Sequence[LegendEntry], points: Sequence[Point]) -> None:

@@ -68,4 +68,5 @@ def _draw_features(panel: Axes, features: Floats) -> None:
     active = np.isfinite(features) & (features > 0)
     cells = np.full(math.prod(shape), np.nan)
     cells[: len(features)][active] = features[active] / features[active].max(initial=0)
-    panel.imshow(cells.reshape(shape), cmap="viridis_r", vmin=0, vmax=1, interpolation="none")
+    colours = panels.colour_map("viridis_r")
+    panel.imshow(cells.reshape(shape), cmap=colours, vmin=0, vmax=1, interpolation="none")

@@ -66,7 +66,8 @@ def _grid_axis(
         panel.set(xlabel=axis, ylabel=METRIC_NAMES[of_panel[0].metric])
     _score_axes(axes, list(arms.values()))
     marks = [("Tuning score", Line2D([], [], color="black", ls=":", lw=1)), _ring_entry("Selected")]
-    panels.add_legend(figure, [*panels.arm_entries(points, styles), *marks], points)
+    entries = [*panels.arm_entries(points, styles), panels.interval_entry(points), *marks]
+    panels.add_legend(figure, entries, points)
     return figure
 
 

@@ -33,7 +33,7 @@ def error_per_function(selected: Sequence[Point], styles: Styles) -> Iterator[Dr
         panel.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5]))
         panel.yaxis.set_major_formatter("{x:g}")
     _label_edges(axes, "Function, in the order learned", METRIC_NAMES["test_mse"])
-    panels.add_legend(figure, [], points)
+    panels.add_legend(figure, [panels.interval_entry(points, band=False)], points)
     yield Drawing(
         "figure1bc_error_per_function",
         "Figures 1b and 1c. Error on each function at the end of the stream",
@@ -57,7 +57,7 @@ def forgetting_maps(selected: Sequence[Point]) -> Iterator[Drawing]:
             counts, tasks = scores.shape
             image = panel.imshow(
                 scores,
-                cmap="viridis_r" if regression else "viridis",
+                cmap=panels.colour_map("viridis_r" if regression else "viridis"),
                 norm=norm,
                 aspect="auto",
                 interpolation="none",
@@ -83,9 +83,11 @@ def forgetting_maps(selected: Sequence[Point]) -> Iterator[Drawing]:
 
 
 def _panel_per_pair(points: Sequence[Point]) -> tuple[Figure, list[Axes]]:
+    """A panel for each point. If every pair of arms is there, each pretraining arm starts a row."""
     learners = len({point.online for point in points})
     is_full = learners * len({point.pretrain for point in points}) == len(points)
-    columns = learners if is_full and 1 < learners <= 4 else None
+    fitting = [columns for columns in (5, 4, 3, 2) if learners % columns == 0]
+    columns = fitting[0] if is_full and fitting else None
     size = (2.2, 1.6) if len(points) > 9 else (2.6, 1.9) if len(points) > 4 else None
     figure, axes = panels.panel_grid(len(points), columns, size)
     for panel, point in zip(axes, points, strict=True):
