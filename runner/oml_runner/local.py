@@ -11,10 +11,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from oml_runner.errors import OmlError
 from oml_runner.hardware import Slot
-from oml_runner.results import has_result
-from oml_runner.status import Status, clear_status, read_status, write_status
+from oml_runner.status import KILLED, Status, clear_status, is_done, read_status, write_status
 from oml_runner.store import Store
 from oml_runner.task import STOP_SIGNALS, STOPPED_STATUS, Assignment, Settings, Task
 
@@ -117,7 +115,7 @@ class _Pool:
         """Record the failures of a worker that has ended, and queue again what it didn't reach."""
         unreached = []
         for run in task.runs:
-            if is_done(self.store, task, run.id):
+            if is_done(self.store, run.id):
                 continue
             status = read_status(self.store, run.id)
             if status and status.state == "failed":
@@ -137,15 +135,6 @@ class _Pool:
             self.waiting.appendleft(task.with_evaluations(rest))
 
 
-def is_done(store: Store, task: Task, run_id: str) -> bool:
-    if run_id == task.pretraining.id:
-        return store.has_weights(run_id)
-    try:
-        return has_result(store, run_id)
-    except OmlError:
-        return False
-
-
 def _worker_environment(slot: Slot) -> dict[str, str]:
     environment = os.environ | {"OMP_NUM_THREADS": str(slot.threads)}
     # The worker must run this very code, also when it is a job's snapshot.
@@ -161,7 +150,7 @@ def _worker_environment(slot: Slot) -> dict[str, str]:
 
 def _crash_cause(exit_status: int) -> str:
     if exit_status == -signal.SIGKILL:
-        return "killed (SIGKILL), most often for being out of memory"
+        return KILLED
     if exit_status < 0:
         return f"killed by {signal.Signals(-exit_status).name}"
     if exit_status == STOPPED_STATUS:

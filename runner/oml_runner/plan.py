@@ -1,7 +1,11 @@
 """Give a study's runs their ids, and find which of them are missing."""
 
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from oml_runner import data, identity
@@ -9,9 +13,9 @@ from oml_runner.errors import DamagedFileError, InputError, NewerFormatError, su
 from oml_runner.results import has_result
 from oml_runner.spec.checks import check_against_data
 from oml_runner.spec.datasets import ImageDataset, Sine
-from oml_runner.spec.mistakes import refuse
+from oml_runner.spec.mistakes import Mistake
 from oml_runner.spec.study import Point, Study
-from oml_runner.store import FORMAT_VERSION, Manifest, ManifestRun, Store
+from oml_runner.store import FORMAT_VERSION, Manifest, ManifestRun, Store, check_archive
 from oml_runner.task import EvaluationRun, PretrainingRun, Task
 
 GENERATED = "generated"
@@ -39,6 +43,9 @@ class Plan:
             if any(run.id not in covered for run in task.runs)
         ]
 
+    def unfinished(self) -> set[str]:
+        return {run.id for task in self.tasks for run in task.runs} - self.done
+
     def state(self, run_id: str, queued: Collection[str] = ()) -> str:
         return "done" if run_id in self.done else "queued" if run_id in queued else "new"
 
@@ -59,25 +66,39 @@ def make_plan(
     *,
     prepare: bool = False,
 ) -> Plan:
-    """Plan a study. With `prepare`, its images are also downloaded and decoded where needed."""
+    """Plan a study. Nothing is downloaded or written without `prepare`.
+
+    With it, the images are downloaded and decoded where needed, and the results folder is made.
+    """
     labels = {point.pretrain for point in study.points}
     for label in only:
         if label not in labels:
             raise InputError(f"--only {label}: no such pretraining arm. {suggest(label, labels)}")
-    datasets = {
-        repr(point.config.dataset): point.config.dataset
-        for point in study.points
-        if not isinstance(point.config.dataset, Sine)
-    }
-    surveys = {key: data.survey(d, places, download=prepare) for key, d in datasets.items()}
+    if prepare:
+        store.check_writable()
+    users = {repr(p.config.dataset): p for p in study.points}
+    datasets = {k: d for k, p in users.items() if not isinstance(d := p.config.dataset, Sine)}
+    surveys = {key: _survey(study, users[key], places, download=prepare) for key in datasets}
     _check_data(study, surveys)
     if prepare:
         for dataset in datasets.values():
             data.decode(dataset, places)
+        store.create()
     plan = _identify(study, store, surveys, only or labels)
     plan.notes += _absent([datasets[key] for key, found in surveys.items() if found is None])
     _find_done(plan)
     return plan
+
+
+def _survey(study: Study, point: Point, places: data.Places, download: bool) -> data.Survey | None:
+    assert not isinstance(point.config.dataset, Sine)
+    try:
+        return data.survey(point.config.dataset, places, download=download)
+    except InputError as error:
+        # The data package knows the key, and only the study knows which file and arm wrote it.
+        if named := re.fullmatch(r"dataset\.(\w+): (.*)", str(error), re.DOTALL):
+            study.refuse([(point, Mistake(("dataset", named[1]), named[2]))])
+        raise
 
 
 def _absent(datasets: list[ImageDataset]) -> list[str]:
@@ -86,8 +107,8 @@ def _absent(datasets: list[ImageDataset]) -> list[str]:
 
 
 def _check_data(study: Study, surveys: dict[str, data.Survey | None]) -> None:
-    refuse(
-        study.describe(point, mistake)
+    study.refuse(
+        (point, mistake)
         for point in study.points
         if (survey := surveys.get(repr(point.config.dataset)))
         for mistake in check_against_data(point.config, survey.class_sizes)
@@ -154,17 +175,48 @@ def run_label(run: ManifestRun, *, pretraining: bool = False) -> str:
 
 
 def _find_done(plan: Plan) -> None:
+    store = plan.store
     for task in plan.tasks:
-        if plan.store.has_weights(task.pretraining.id):
-            plan.done.add(task.pretraining.id)
-        elif (weights := plan.store.weights(task.pretraining.id)).exists():
-            plan.notes.append(f"{weights} is damaged. It counts as new.")
         for run in task.evaluations:
-            try:
-                if has_result(plan.store, run.id):
-                    plan.done.add(run.id)
-            except DamagedFileError as error:
-                plan.notes.append(f"{error} It counts as new.")
-            except NewerFormatError as error:
-                plan.done.add(run.id)
-                plan.notes.append(f"{error} It is left as it is.")
+            finished = partial(has_result, store, run.id)
+            _inspect(plan, run.id, finished, store.evaluation_checkpoint(run.id))
+        parent = task.pretraining.id
+        finished = partial(_has_weights, plan, task)
+        _inspect(plan, parent, finished, store.pretraining_checkpoint(parent))
+
+
+def _inspect(plan: Plan, run_id: str, finished: Callable[[], bool], checkpoint: Path) -> None:
+    """Count a run as done or not, and note each of its files that can't be used."""
+    try:
+        if finished():
+            plan.done.add(run_id)
+            return
+    except DamagedFileError as error:
+        plan.notes.append(f"{error} It counts as new.")
+    except NewerFormatError as error:
+        plan.done.add(run_id)
+        plan.notes.append(f"{error} It is left as it is.")
+        return
+    try:
+        with suppress(FileNotFoundError):
+            check_archive(checkpoint)
+    except DamagedFileError as error:
+        plan.notes.append(f"{error} Its run starts again from the beginning.")
+    except NewerFormatError as error:
+        plan.notes.append(f"{error} It is left as it is, so its run can't go on.")
+
+
+def _has_weights(plan: Plan, task: Task) -> bool:
+    weights = plan.store.weights(task.pretraining.id)
+    try:
+        changed = weights.stat().st_mtime_ns
+        # Reading all of a big study's weights takes minutes. Results made since vouch for them.
+        vouched_for = all(
+            run.id in plan.done and plan.store.result(run.id).stat().st_mtime_ns > changed
+            for run in task.evaluations
+        )
+        if not (vouched_for and plan.store.has_weights(task.pretraining.id)):
+            check_archive(weights)
+    except FileNotFoundError:
+        return False
+    return True

@@ -7,8 +7,7 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
 
-from oml_runner.local import is_done
-from oml_runner.status import Status, read_status
+from oml_runner.status import Status, is_done, read_status
 from oml_runner.store import Store
 from oml_runner.task import Task
 
@@ -57,7 +56,7 @@ class StudyProgress:
                 if run.id not in self._pending:
                     continue
                 status = read_status(self._store, run.id)
-                if is_done(self._store, task, run.id):
+                if is_done(self._store, run.id):
                     self._finish(run.id, f"{run.label}: done")
                 elif status and status.state == "failed":
                     self._finish(run.id, f"{run.label}: failed: {status.cause}")

@@ -9,10 +9,14 @@ from dataclasses import asdict, dataclass, field, fields
 from typing import Literal
 
 from oml_runner.atomic import write_json
+from oml_runner.errors import DamagedFileError, NewerFormatError
+from oml_runner.results import has_result
 from oml_runner.store import Store
 
+KILLED = "killed (SIGKILL), most often for being out of memory"
 
-def _slurm_job() -> str | None:
+
+def slurm_job() -> str | None:
     """This process's job, spelt as `squeue -r` does."""
     if "SLURM_ARRAY_TASK_ID" in os.environ:
         return f"{os.environ.get('SLURM_ARRAY_JOB_ID')}_{os.environ['SLURM_ARRAY_TASK_ID']}"
@@ -30,7 +34,7 @@ class Status:
     """Why the run failed, in one line."""
     host: str = field(default_factory=socket.gethostname)
     pid: int = field(default_factory=os.getpid)
-    slurm_job: str | None = field(default_factory=_slurm_job)
+    slurm_job: str | None = field(default_factory=slurm_job)
     updated: float = field(default_factory=time.time)
 
     def progress(self) -> str:
@@ -47,6 +51,16 @@ def duration(seconds: float) -> str:
         if seconds >= 2 * length:
             return f"{seconds / length:.1f} {unit}"
     return f"{seconds:.0f} s"
+
+
+def is_done(store: Store, run_id: str) -> bool:
+    """Whether a pretraining has its weights, or an evaluation its result."""
+    try:
+        return has_result(store, run_id) or store.has_weights(run_id)
+    except DamagedFileError:
+        return False
+    except NewerFormatError:
+        return True
 
 
 def write_status(store: Store, run_id: str, status: Status) -> None:

@@ -1,8 +1,11 @@
 """The results folder: where each file lies, and the small JSON files in it."""
 
 import json
+import pickletools
 import tempfile
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypedDict
@@ -11,6 +14,7 @@ from oml_runner.atomic import write_json
 from oml_runner.errors import DamagedFileError, InputError, NewerFormatError
 
 FORMAT_VERSION = 1
+_FOLDERS = ("pretrain", "runs", "state", "logs", "studies")
 
 
 class ManifestRun(TypedDict):
@@ -48,6 +52,31 @@ def require_known_format(version: object, path: Path) -> None:
             f"{path} has format {version}, and this release reads up to {FORMAT_VERSION}. "
             "Upgrade oml-runner."
         )
+
+
+def check_archive(path: Path) -> None:
+    """Verify weights or a checkpoint without torch, which ignores its own archives' checksums.
+
+    Raises `DamagedFileError` or `NewerFormatError`.
+    """
+    with path.open("rb") as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                if archive.testzip() is not None:
+                    raise zipfile.BadZipFile
+                index = next(name for name in archive.namelist() if name.endswith("/data.pkl"))
+                version = _pickled_version(archive.read(index))
+        except MemoryError:
+            raise
+        except Exception as error:  # zipfile has a different error for each damaged field.
+            raise DamagedFileError(f"{path} is damaged.") from error
+    require_known_format(version, path)
+
+
+def _pickled_version(pickled: bytes) -> object:
+    """The value after the key `format_version`, found by reading the pickle, not by running it."""
+    values = (value for code, value, _ in pickletools.genops(pickled) if "PUT" not in code.name)
+    return next(values) if "format_version" in values else None
 
 
 @dataclass(frozen=True)
@@ -90,13 +119,30 @@ class Store:
     def manifest(self, study: str) -> Path:
         return self.root / "studies" / f"{study}.json"
 
+    def jobs(self) -> Path:
+        return self.root / "jobs"
+
+    def code(self) -> Path:
+        return self.root / "code"
+
+    def check_writable(self) -> None:
+        """Refuse a folder that can't be written, without making it."""
+        with self._refusing():
+            for folder in (self.root.absolute() / name for name in _FOLDERS):
+                nearest = next(place for place in (folder, *folder.parents) if place.exists())
+                tempfile.TemporaryFile(dir=nearest).close()
+
     def create(self) -> None:
         """Make the folders, and refuse at once if they can't be written."""
-        try:
-            for name in ("pretrain", "runs", "state", "logs", "studies"):
+        self.check_writable()
+        with self._refusing():
+            for name in _FOLDERS:
                 (self.root / name).mkdir(parents=True, exist_ok=True)
-                with tempfile.TemporaryFile(dir=self.root / name):
-                    pass
+
+    @contextmanager
+    def _refusing(self) -> Iterator[None]:
+        try:
+            yield
         except OSError as error:
             raise InputError(
                 f"Can't write results to {self.root}: {error.strerror}. "
@@ -111,16 +157,23 @@ class Store:
         return sorted(path.stem for path in (self.root / "studies").glob("*.json"))
 
     def write_manifest(self, manifest: Manifest) -> None:
+        """Replace the study's manifest, unless a later release wrote it."""
+        with suppress(FileNotFoundError, DamagedFileError):
+            self.read_manifest(manifest["name"])
         write_json(self.manifest(manifest["name"]), manifest)
 
     def read_manifest(self, study: str) -> Manifest:
         path = self.manifest(study)
         try:
             manifest: Manifest = json.loads(path.read_bytes())
-            version = manifest["format_version"]
-        except (ValueError, KeyError, TypeError) as error:
-            raise DamagedFileError(f"{path} is damaged. Run its spec again.") from error
-        require_known_format(version, path)
+            require_known_format(manifest["format_version"], path)
+            complete = manifest.keys() >= Manifest.__required_keys__ and all(
+                run.keys() >= ManifestRun.__required_keys__ for run in manifest["runs"]
+            )
+        except (ValueError, KeyError, TypeError, AttributeError):
+            complete = False
+        if not complete:
+            raise DamagedFileError(f"{path} is damaged. Run its spec again.")
         return manifest
 
     def read_history(self, pretraining_id: str) -> History | None:

@@ -55,6 +55,8 @@ class Settings(Section):
     results: Path
     device: str = "auto"
     checkpoint_seconds: float = 60.0
+    report_seconds: float = 1.0
+    """Time between updates of a run's status file."""
     threads: int = 1
     commit: str = "unknown"
     """The code's commit when the work was planned."""

@@ -12,6 +12,9 @@ import typer
 from oml_runner import hardware, provenance
 from oml_runner.cli.common import INTERRUPTED_STATUS, say
 from oml_runner.data import Places
+from oml_runner.jobs.ledger import Ledger, Order
+from oml_runner.jobs.queue import Queue
+from oml_runner.jobs.report import table
 from oml_runner.local import run_pool
 from oml_runner.plan import Plan, make_plan
 from oml_runner.progress import StudyProgress
@@ -32,14 +35,17 @@ class Request:
     device: str
     as_json: bool
 
+    @property
+    def store(self) -> Store:
+        return Store(self.results.expanduser().absolute())
+
     def plan(self, *, prepare: bool) -> Plan:
         hardware.check_device_name(self.device)
         study = expand(self.spec, self.overrides, smoke=self.smoke)
-        store = Store(self.results.expanduser().absolute())
         if prepare:
-            store.create()
+            self.store.create()
         places = Places(self.data and self.data.expanduser(), study.document.path.parent)
-        plan = make_plan(study, store, places, self.only, prepare=prepare)
+        plan = make_plan(study, self.store, places, self.only, prepare=prepare)
         for note in plan.notes:
             say(note)
         return plan
@@ -52,17 +58,35 @@ class Request:
             commit=provenance.commit(),
         )
 
+    def jobs_command(self, *arguments: str) -> str:
+        folder = [] if self.results == Path("results") else ["--results", str(self.results)]
+        return shlex.join(["oml-jobs", *arguments, *folder])
+
+    @property
+    def analysis_hint(self) -> str:
+        return f"Draw the figures with: oml-analyze {shlex.quote(str(self.results))}"
+
 
 def preview(request: Request) -> int:
     plan = request.plan(prepare=False)
-    if request.as_json:
-        typer.echo(json.dumps({"study": plan.study.name, **plan.counts()}))
-    else:
-        typer.echo(_plan_table(plan))
+    queued = find_queued(plan)
+    typer.echo(plan_json(plan, queued) if request.as_json else plan_table(plan, queued))
     return 0
 
 
-def _plan_table(plan: Plan, queued: Collection[str] = ()) -> str:
+def find_queued(plan: Plan) -> set[str]:
+    unfinished = plan.unfinished()
+    queue = Queue(plan.store, unfinished)
+    for doubt in queue.doubts:
+        say(doubt)
+    return queue.covering(unfinished)
+
+
+def plan_json(plan: Plan, queued: Collection[str] = (), **more: object) -> str:
+    return json.dumps({"study": plan.study.name, **plan.counts(queued), **more})
+
+
+def plan_table(plan: Plan, queued: Collection[str]) -> str:
     selected = {run.id for task in plan.tasks for run in task.evaluations}
     rows: dict[str, set[str]] = {}
     for run in plan.manifest["runs"]:
@@ -71,13 +95,7 @@ def _plan_table(plan: Plan, queued: Collection[str] = ()) -> str:
             rows.setdefault(f"{run['pretrain']}/{run['online']}", set()).add(run["id"])
     counts = {name: Counter(plan.state(i, queued) for i in ids) for name, ids in rows.items()}
     counts |= {f"All {kind}": Counter(of_kind) for kind, of_kind in plan.counts(queued).items()}
-    width = max(map(len, [plan.study.name, *counts]))
-    states = ("new", "queued", "done")
-    lines = [plan.study.name.ljust(width) + "".join(f"{state:>8}" for state in states)]
-    lines += [
-        name.ljust(width) + "".join(f"{c[s]:>8}" for s in states) for name, c in counts.items()
-    ]
-    return "\n".join(lines)
+    return table(plan.study.name, ("new", "queued", "done"), counts)
 
 
 def run_here(request: Request) -> int:
@@ -85,23 +103,26 @@ def run_here(request: Request) -> int:
     slots = hardware.share_out(request.device, request.jobs, len(plan.tasks))
     plan.store.write_manifest(plan.manifest)
     if request.as_json:
-        typer.echo(json.dumps({"study": plan.study.name, **plan.counts()}))
+        typer.echo(plan_json(plan))
     tasks = plan.missing()
     labels = {run.id: run.label for task in tasks for run in task.runs if run.id not in plan.done}
-    analyze = f"Draw the figures with: oml-analyze {shlex.quote(str(request.results))}"
     if not tasks:
-        say(f"{plan.study.name}: nothing to do, every run is done. {analyze}")
+        say(f"{plan.study.name}: nothing to do, every run is done. {request.analysis_hint}")
         return 0
     say(
         f"{plan.study.name}: {len(labels)} runs to do, {len(slots)} at a time on {slots[0].device}."
     )
-    with StudyProgress(plan.store, set(labels)) as progress:
-        outcome = run_pool(tasks, request.settings(plan), slots, progress)
+    order = Order(tasks=tasks, settings=request.settings(plan))
+    with (
+        Ledger(plan.store).running_here(plan.study.name, order),
+        StudyProgress(plan.store, set(labels)) as progress,
+    ):
+        outcome = run_pool(tasks, order.settings, slots, progress)
     for run_id, cause in outcome.failed.items():
         say(f"Failed: {labels.get(run_id, run_id)}: {cause}\n  Log: {plan.store.log(run_id)}")
     if outcome.stopped_by:
         say("Stopped. The same command resumes from the checkpoints.")
         return INTERRUPTED_STATUS
     if not outcome.failed:
-        say(f"{plan.study.name}: done. {analyze}")
+        say(f"{plan.study.name}: done. {request.analysis_hint}")
     return 1 if outcome.failed else 0

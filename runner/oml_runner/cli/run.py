@@ -35,6 +35,9 @@ def run(
         int | None, Option(min=1, metavar="N", help="Local workers [default: one per GPU or core].")
     ] = None,
     device: Annotated[str, Option(metavar="D", help="auto, cpu, cuda or cuda:N.")] = "auto",
+    wait: Annotated[
+        bool, Option("--wait", help="Follow the cluster's jobs, and exit with their outcome.")
+    ] = False,
 ) -> None:
     """Run whatever is missing of a study. The same command resumes it."""
     with reporting_errors():
@@ -43,4 +46,11 @@ def run(
         request = launch.Request(
             spec, results, data, overrides or [], only or [], smoke, jobs, device, as_json
         )
-        raise typer.Exit(launch.preview(request) if dry_run else launch.run_here(request))
+        if cluster == "local":
+            raise typer.Exit(launch.preview(request) if dry_run else launch.run_here(request))
+
+        from oml_runner.cli import launch_on_cluster
+
+        if dry_run:
+            raise typer.Exit(launch_on_cluster.preview(request, cluster))
+        raise typer.Exit(launch_on_cluster.run(request, cluster, wait=wait))

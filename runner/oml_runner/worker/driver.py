@@ -18,7 +18,6 @@ from oml_runner.worker.stopping import Stopped, StopRequest
 
 log = logging.getLogger("oml_runner")
 
-_REPORT_SECONDS = 1.0
 _LOG_SECONDS = 30.0
 
 
@@ -40,6 +39,7 @@ class Driver:
     checkpoint_seconds: float
     stop: StopRequest
     report: Callable[[Status], None]
+    report_seconds: float = 1.0
     on_checkpoint: Callable[[], None] = lambda: None
     _earlier_seconds: float = 0.0
     _started: float = field(default_factory=time.monotonic)
@@ -66,7 +66,7 @@ class Driver:
             if now - saved >= self.checkpoint_seconds:
                 self._save()
                 saved = time.monotonic()
-            if now - reported >= _REPORT_SECONDS:
+            if now - reported >= self.report_seconds:
                 step, steps, loss = self.work.progress()
                 left = (now - began) / max(step - first_step, 1) * (steps - step)
                 self.report(status := Status("running", step, steps, loss, left))
@@ -86,7 +86,7 @@ class Driver:
     def _resume(self) -> None:
         discard_partials(self.checkpoint)
         try:
-            saved = checkpoints.load(self.checkpoint)
+            saved = checkpoints.load(self.checkpoint, ("state", "seconds", "threads"))
         except FileNotFoundError:
             return
         except DamagedFileError as error:

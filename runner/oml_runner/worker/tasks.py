@@ -4,7 +4,6 @@ import functools
 import json
 import logging
 import platform
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
@@ -16,7 +15,7 @@ import torch
 
 from oml_runner import data, provenance
 from oml_runner.atomic import discard_partials, write_json
-from oml_runner.errors import DamagedFileError, OmlError
+from oml_runner.errors import DamagedFileError, NewerFormatError
 from oml_runner.learning import devices
 from oml_runner.learning.online.evaluation import OnlineEvaluation
 from oml_runner.learning.online.representation import Representation
@@ -30,6 +29,7 @@ from oml_runner.store import Store
 from oml_runner.task import STOPPED_STATUS, EvaluationRun, PretrainingRun, Settings, Task
 from oml_runner.worker import checkpoints
 from oml_runner.worker.driver import Driver, Work, log
+from oml_runner.worker.failures import cause
 from oml_runner.worker.stopping import Stopped, StopRequest
 
 
@@ -62,8 +62,9 @@ class Worker:
                     ensure()
                     clear_status(self._store, run.id)
             except Exception as error:
-                log.exception("%s failed", run.label)
-                write_status(self._store, run.id, Status("failed", cause=_cause(error)))
+                write_status(self._store, run.id, Status("failed", cause=cause(error)))
+                with suppress(OSError):  # On a full disk the log may not even open.
+                    log.exception("%s failed", run.label)
                 return False
         return True
 
@@ -101,7 +102,8 @@ class Worker:
 
     @functools.cached_property
     def _weights(self) -> dict[str, Any]:
-        return checkpoints.load(self._store.weights(self._pretraining.id))
+        path = self._store.weights(self._pretraining.id)
+        return checkpoints.load(path, ("network", "seconds", "samples_seen"))
 
     @functools.cached_property
     def _representation(self) -> Representation:
@@ -118,6 +120,8 @@ class Worker:
         except DamagedFileError as error:
             log.warning("%s Training it again.", error)
             store.weights(run.id).unlink()
+        except NewerFormatError:
+            return  # They are left alone, and each evaluation that needs them fails with this.
         log.info("pretraining %s on %s", run.label, devices.name(self._device))
         config = run.config
         write_json(store.pretraining_config(run.id), config.model_dump(mode="json"))
@@ -127,7 +131,8 @@ class Worker:
             training = Training(network, self._problem, config.pretrain, config.seed)
 
             def write_history() -> None:
-                write_json(store.history(run.id), training.history, durable=False)
+                if training.completed:  # Or else a failure to resume would erase the history.
+                    write_json(store.history(run.id), training.history, durable=False)
 
             driver = self._driver(run.id, training, store.pretraining_checkpoint(run.id))
             driver.on_checkpoint = write_history
@@ -156,6 +161,8 @@ class Worker:
                 return
         except DamagedFileError as error:
             log.warning("%s Evaluating it again.", error)
+        except NewerFormatError:
+            return
         log.info("evaluating %s on %s", run.label, devices.name(self._device))
         config = run.config
         evaluation = OnlineEvaluation(
@@ -173,7 +180,8 @@ class Worker:
 
     def _driver(self, run_id: str, work: Work, checkpoint: Path) -> Driver:
         report = functools.partial(write_status, self._store, run_id)
-        return Driver(work, checkpoint, self._settings.checkpoint_seconds, self._stop, report)
+        save_every, report_every = self._settings.checkpoint_seconds, self._settings.report_seconds
+        return Driver(work, checkpoint, save_every, self._stop, report, report_every)
 
     def _attributes(self, run: EvaluationRun, seconds: float) -> dict[str, str | int | float]:
         tuned_on = run.config.evaluation.tune_on
@@ -209,11 +217,3 @@ def _logging_to(path: Path) -> Iterator[None]:
         log.removeHandler(handler)
         with suppress(OSError):
             handler.close()
-
-
-def _cause(error: Exception) -> str:
-    if isinstance(error, OmlError):
-        return str(error)
-    line = traceback.format_exception_only(error)[-1].strip().splitlines()[0]
-    exhausted = isinstance(error, MemoryError | torch.cuda.OutOfMemoryError)
-    return f"out of memory: {line}" if exhausted or "allocate memory" in line else line

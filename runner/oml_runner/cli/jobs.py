@@ -1,0 +1,160 @@
+"""`oml-jobs`."""
+
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from oml_runner.cli.common import INTERRUPTED_STATUS, make_app, reporting_errors, say
+from oml_runner.errors import DamagedFileError, NewerFormatError, OmlError
+from oml_runner.store import Store
+
+if TYPE_CHECKING:
+    from oml_runner.jobs.states import Run
+
+app = make_app()
+
+Results = Annotated[Path, Option(metavar="DIR", help="The results folder.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+RunName = Annotated[
+    str, Argument(metavar="RUN", help="The start of an id, or a label such as 'oml/sgd seed=0'.")
+]
+InStudy = Annotated[str | None, Option(metavar="NAME", help="Look in this study only.")]
+
+_RESULTS = Path("results")
+_CLEAR_SCREEN = "\033[H\033[2J"
+
+
+@app.callback()
+def main() -> None:
+    """Follow, read and stop the runs in a results folder, on SLURM or on this machine."""
+
+
+@app.command()
+def status(
+    study: Annotated[str | None, Argument(metavar="[STUDY]", help="Left out: all.")] = None,
+    results: Results = _RESULTS,
+    as_json: AsJson = False,
+    watch: Annotated[bool, Option("--watch", help="Repeat until no run is left to end.")] = False,
+    every_run: Annotated[bool, Option("--all", help="Don't shorten the lists of runs.")] = False,
+) -> None:
+    """Show what is done, running, queued and failed, and why."""
+    with reporting_errors():
+        from oml_runner.jobs import report
+        from oml_runner.jobs.follow import follow
+        from oml_runner.jobs.states import Observer
+
+        store = _store(results)
+        observer = Observer(store)
+        for states in follow(observer, lambda: _readable_runs(store, study)):
+            if as_json:
+                typer.echo(json.dumps({"studies": report.as_json(states)}))
+            else:
+                clear = _CLEAR_SCREEN if watch and sys.stdout.isatty() else ""
+                typer.echo(clear + report.as_text(states, every_run=every_run))
+            for doubt in observer.doubts:
+                say(doubt)
+            if not watch:
+                break
+
+
+@app.command()
+def logs(
+    run: RunName, study: InStudy = None, results: Results = _RESULTS, as_json: AsJson = False
+) -> None:
+    """Show a run's log, and its job's if the run isn't done."""
+    with reporting_errors():
+        from oml_runner.jobs.one_run import find_run, logs_of
+        from oml_runner.jobs.states import Observer
+
+        store = _store(results)
+        found = find_run(_readable_runs(store, study), run)
+        (state,) = Observer(store).look([found])
+        texts = {str(p): p.read_text("utf-8", errors="replace") for p in logs_of(store, state)}
+        if as_json:
+            entry = {"id": found.id, "label": found.label, "state": state.phase, "logs": texts}
+            typer.echo(json.dumps(entry))
+            return
+        say(": ".join(filter(None, [f"{found.id} {found.label}", state.phase, state.detail])))
+        for path, text in texts.items():
+            say(f"==> {path}")
+            typer.echo(text, nl=False)
+        if not texts:
+            say("It has no log yet.")
+
+
+@app.command()
+def cancel(
+    study: Annotated[str, Argument(metavar="STUDY", help="The name that `status` shows.")],
+    results: Results = _RESULTS,
+    as_json: AsJson = False,
+) -> None:
+    """Stop one study's jobs. They checkpoint, so oml-run resumes them."""
+    with reporting_errors():
+        from oml_runner.jobs.cancel import cancel as cancel_study
+        from oml_runner.jobs.states import study_names
+
+        store = _store(results)
+        study_names(store, study)
+        outcome = cancel_study(store, study, say_waiting)
+        if as_json:
+            stopped = [job.id or job.title for job in outcome.stopped]
+            kept = {job.id or job.title: studies for job, studies in outcome.kept.items()}
+            typer.echo(json.dumps({"study": study, "cancelled": stopped, "kept": kept}))
+        say(f"{study}: cancelled {len(outcome.stopped)} job(s).")
+        if others := sorted({name for studies in outcome.kept.values() for name in studies}):
+            say(
+                f"Kept {len(outcome.kept)} job(s) for {', '.join(others)}. "
+                "They stop when every study that needs them is cancelled."
+            )
+        if outcome.out_of_reach:
+            titles = ", ".join(job.title for job in outcome.out_of_reach)
+            raise OmlError(f"Can't stop {titles} from here. Run this command on that machine.")
+
+
+@app.command()
+def rerun(
+    run: RunName,
+    study: InStudy = None,
+    results: Results = _RESULTS,
+    device: Annotated[str, Option(metavar="D", help="auto, cpu, cuda or cuda:N.")] = "auto",
+) -> None:
+    """Repeat one failed run in this process, with its log on the terminal."""
+    with reporting_errors():
+        from oml_runner.jobs import one_run
+        from oml_runner.status import is_done
+        from oml_runner.task import STOPPED_STATUS
+
+        store = _store(results)
+        found = one_run.find_run(_readable_runs(store, study), run)
+        if is_done(store, found.id):
+            say(f"{found.label} is done already.")
+            return
+        exit_status = one_run.rerun(store, found, device)
+        raise typer.Exit(INTERRUPTED_STATUS if exit_status == STOPPED_STATUS else exit_status)
+
+
+def say_waiting() -> None:
+    say("Waiting for another command that is submitting or cancelling in this results folder.")
+
+
+def _store(results: Path) -> Store:
+    return Store(results.expanduser().absolute())
+
+
+def _readable_runs(store: Store, study: str | None) -> list["Run"]:
+    """One unreadable study doesn't hide the others."""
+    from oml_runner.jobs.states import runs_of, study_names
+
+    runs, names = [], study_names(store, study)
+    for name in names:
+        try:
+            runs += runs_of(store.read_manifest(name))
+        except (DamagedFileError, NewerFormatError) as error:
+            if len(names) == 1:
+                raise
+            say(str(error))
+    return runs

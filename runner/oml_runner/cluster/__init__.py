@@ -1,0 +1,1 @@
+"""The SLURM back end: site profiles, submitting, and the inside of a job."""
