@@ -164,14 +164,16 @@ def test_shuffling_cures_forgetting():
 
 @pytest.mark.parametrize(("base", "worst"), [("sine", math.inf), ("images", 0.0)])
 def test_a_diverged_stream_is_counted_with_the_worst_score_and_loses_the_tuning(base, worst):
+    torch.set_default_dtype(torch.float32)
+
     def arrays(rates):
         tables = {"online": {"lr_candidates": rates}, "model": {"head_widths": [6]}}
         return evaluate(make_config(base, evaluation={"frozen_layers": 0}, **tables))
 
-    diverged = arrays([1e300])
+    diverged = arrays([1e30])
     assert diverged["diverged"][-1].all()
     assert (diverged["test_mse" if base == "sine" else "test_accuracy"][-1] == worst).all()
-    assert arrays([1e300, 0.01])["chosen"][-1] == 1
+    assert arrays([1e30, 0.01])["chosen"][-1] == 1
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Each online update rule against a torch.optim loop on an ordinary module."""
 
 import copy
+from itertools import product
 
 import pytest
 import torch
@@ -112,6 +113,23 @@ def test_update_rules(learner, classes, layers):
             loop = mer_loop if spec.kind == "mer" else optimiser_loop
             loop(own, inputs[stream], targets[stream], spec, settings)
             assert_close(predicted, own(queries), rtol=1e-7, atol=1e-9)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-10), (torch.float32, 1e-4)])
+def test_the_compiled_adam_loop_is_torch_adam(dtype, tolerance):
+    torch.manual_seed(0)
+    spec = make_config("images", online={"kind": "adam", "lr_candidates": [0.03, 0.001]}).online
+    module = nn.Linear(37, 5, dtype=dtype)
+    inputs = torch.randn(STREAMS, 10, 7, 1, 37, dtype=dtype).relu()
+    targets = torch.randint(5, inputs.shape[:-1])
+    weights = [torch.stack([weight.detach()] * 2 * STREAMS) for weight in module.parameters()]
+    learner = build_learner(spec, DenseCopies(CrossEntropy()), weights, spec.candidates())
+    for piece in (slice(3), slice(3, None)):
+        learner.learn(*(torch.cat([part[:, piece]] * 2) for part in (inputs, targets)))
+    for index, (settings, stream) in enumerate(product(spec.candidates(), range(STREAMS))):
+        own = copy.deepcopy(module)
+        optimiser_loop(own, inputs[stream], targets[stream], spec, settings)
+        assert_close([w[index] for w in weights], [own.weight, own.bias], rtol=0, atol=tolerance)
 
 
 @pytest.mark.parametrize("distance", ["euclidean", "cosine"])

@@ -7,34 +7,37 @@ tensor at different rates.
 import torch
 from torch import Tensor
 
+BETAS = (0.9, 0.999)
+EPSILON = 1e-8
+
 
 class Adam:
     def __init__(self, weights: list[Tensor], weight_decay: float = 0.0) -> None:
-        self._weights = weights
+        self.weights = weights
         self._weight_decay = weight_decay
-        self._means = [torch.zeros_like(weight) for weight in weights]
-        self._squares = [torch.zeros_like(weight) for weight in weights]
-        self._steps = torch.zeros((), dtype=torch.float32, device=weights[0].device)
+        self.means = [torch.zeros_like(weight) for weight in weights]
+        self.squares = [torch.zeros_like(weight) for weight in weights]
+        self.steps = torch.zeros((), dtype=torch.float32, device=weights[0].device)
 
     @property
     def state(self) -> list[Tensor]:
-        return [*self._means, *self._squares, self._steps]
+        return [*self.means, *self.squares, self.steps]
 
     def step(self, gradients: list[Tensor], lr: float) -> None:
         """Update the weights in place. Each gradient must be laid out in memory as its weight."""
-        self._steps += 1
+        self.steps += 1
         torch._fused_adamw_(
-            self._weights,
+            self.weights,
             gradients,
-            self._means,
-            self._squares,
+            self.means,
+            self.squares,
             [],
-            [self._steps] * len(gradients),
+            [self.steps] * len(gradients),
             lr=lr,
-            beta1=0.9,
-            beta2=0.999,
+            beta1=BETAS[0],
+            beta2=BETAS[1],
             weight_decay=self._weight_decay,
-            eps=1e-8,
+            eps=EPSILON,
             amsgrad=False,
             maximize=False,
         )

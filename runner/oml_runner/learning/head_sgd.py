@@ -10,12 +10,12 @@ are [copy, step, batch], and `lr` is a number or [copy].
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from oml_runner.learning.losses import Loss, SquaredError
+from oml_runner.learning.recurrences import least_mean_squares, softmaxes
 
 Weights = Sequence[Tensor]
 Factors = tuple[Tensor, Tensor]
@@ -42,6 +42,11 @@ def descend(
 ) -> list[Tensor]:
     """The weights after one SGD step on the mean loss of each batch."""
     rate = _per_sample(lr, inputs)
+    if len(weights) == 2 and isinstance(loss, SquaredError):
+        # With one output the weights are a single row, and cheaper to update than any factors.
+        start = torch.cat([weights[0], weights[1][..., None]], 2)
+        end = least_mean_squares(start, inputs, targets, 2 * rate)
+        return [end[..., :-1], end[..., -1]]
     for chunk in _chunks(inputs, targets):
         weights = _after_chunk(weights, *chunk, rate, loss)
     return list(weights)
@@ -50,8 +55,8 @@ def descend(
 def predict_after(
     weights: Weights, inputs: Tensor, targets: Tensor, queries: Tensor, lr: float, loss: Loss
 ) -> Tensor:
-    """`predict(descend(...), queries)`. A linear head's last weights are never formed."""
-    if len(weights) > 2:
+    """`predict(descend(...), queries)`. A linear classifier's last weights are never formed."""
+    if len(weights) > 2 or isinstance(loss, SquaredError):
         return predict(descend(weights, inputs, targets, lr, loss), queries)
     rate = _per_sample(lr, inputs)
     *earlier, (last_inputs, last_targets) = _chunks(inputs, targets)
@@ -61,12 +66,13 @@ def predict_after(
     rows, sizes = torch.cat([learned, queries], 1), [learned.shape[1], queries.shape[1]]
     outputs, query_outputs = _affine(weights[0], weights[1], rows).split_with_sizes(sizes, 1)
     gram, query_gram = _gram(rows, learned).split_with_sizes(sizes, 1)
-    updates = _linear_updates(outputs, gram, last_targets, rate, loss)
+    updates = _softmax_updates(outputs, gram, last_targets, rate)
     return torch.baddbmm(query_outputs, query_gram, updates, alpha=-1)
 
 
-def _per_sample(lr: float | Tensor, inputs: Tensor) -> float | Tensor:
-    return (lr[:, None, None] if isinstance(lr, Tensor) else lr) / inputs.shape[2]
+def _per_sample(lr: float | Tensor, inputs: Tensor) -> Tensor:
+    rates = lr if isinstance(lr, Tensor) else inputs.new_full((1,), lr)
+    return rates[:, None, None] / inputs.shape[2]
 
 
 def _chunks(inputs: Tensor, targets: Tensor) -> list[tuple[Tensor, Tensor]]:
@@ -88,12 +94,12 @@ def _gram(rows: Tensor, columns: Tensor) -> Tensor:
 
 
 def _after_chunk(
-    weights: Weights, inputs: Tensor, targets: Tensor, rate: float | Tensor, loss: Loss
+    weights: Weights, inputs: Tensor, targets: Tensor, rate: Tensor, loss: Loss
 ) -> list[Tensor]:
     rows = inputs.flatten(1, 2)
     outputs, gram = _affine(weights[0], weights[1], rows), _gram(rows, rows)
     if len(weights) == 2:
-        factors = [(rows, _linear_updates(outputs, gram, targets, rate, loss))]
+        factors = [(rows, _softmax_updates(outputs, gram, targets, rate))]
     else:
         factors = _deep_factors(weights, rows, outputs, gram, targets, rate, loss)
     folded = []
@@ -102,57 +108,15 @@ def _after_chunk(
     return folded
 
 
-def _linear_updates(
-    outputs: Tensor, gram: Tensor, targets: Tensor, rate: float | Tensor, loss: Loss
-) -> Tensor:
-    """Each row's update of a linear head, from the rows' `outputs` at the chunk's start."""
+def _softmax_updates(outputs: Tensor, gram: Tensor, targets: Tensor, rate: Tensor) -> Tensor:
+    """Each row's update of a linear classifier, from the rows' `outputs` at the chunk's start."""
     batch, targets = targets.shape[2], targets.flatten(1)
     step = torch.arange(targets.shape[1], device=targets.device) // batch
-    influence = gram * ((step[:, None] > step).to(gram.dtype) * rate)
-    if isinstance(loss, SquaredError):
-        # The slopes are linear in each other, so they solve a unit lower-triangular system.
-        slopes: Tensor = torch.linalg.solve_triangular(
-            2 * influence, loss.slope(outputs, targets), upper=False, unitriangular=True
-        )
-        return rate * slopes
+    influence = gram * ((step[:, None] > step) * rate)
     # A slope is the softmax less the one-hot. The one-hots' part is known beforehand.
-    one_hot = torch.zeros_like(outputs).scatter_(2, targets[..., None], 1.0)
     outputs = outputs.scatter_add(2, targets[:, None].expand_as(influence), influence)
-    probabilities: Tensor = _Softmaxes.apply(outputs, influence, batch)  # type: ignore[no-untyped-call]
-    return rate * (probabilities - one_hot)
-
-
-class _Softmaxes(torch.autograd.Function):
-    """Solve `P = softmax(logits - influence @ P)`, where only earlier batches have influence.
-
-    The adjoint is the same recurrence run backwards. Written by hand, it needs no graph per step.
-    """
-
-    @staticmethod
-    def forward(ctx: Any, logits: Tensor, influence: Tensor, batch: int) -> Tensor:
-        solved = torch.empty_like(logits)
-        steps = zip(*(torch.split(t, batch, 1) for t in (logits, influence, solved)), strict=True)
-        for step, (own, weights, result) in enumerate(steps):
-            past = step * batch
-            shifted = torch.baddbmm(own, weights[..., :past], solved[:, :past], alpha=-1)
-            result.copy_(shifted.softmax(2))
-        ctx.save_for_backward(solved, influence)
-        ctx.batch = batch
-        return solved
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, incoming: Tensor) -> tuple[Tensor, Tensor, None]:
-        solved, influence = ctx.saved_tensors
-        adjoint = torch.empty_like(solved)
-        tensors = (incoming, influence.mT.contiguous(), solved, adjoint)
-        steps = list(zip(*(torch.split(t, ctx.batch, 1) for t in tensors), strict=True))
-        for step, (own, weights, probabilities, result) in reversed(list(enumerate(steps))):
-            later = (step + 1) * ctx.batch
-            total = torch.baddbmm(own, weights[..., later:], adjoint[:, later:], alpha=-1)
-            total *= probabilities
-            torch.addcmul(total, probabilities, total.sum(2, keepdim=True), value=-1, out=result)
-        return adjoint, -torch.bmm(adjoint, solved.mT), None
+    updates = rate * softmaxes(outputs, influence, batch)
+    return updates.scatter_add_(2, targets[..., None], -rate.expand(*targets.shape, 1))
 
 
 def _deep_factors(
@@ -161,7 +125,7 @@ def _deep_factors(
     first_outputs: Tensor,
     first_gram: Tensor,
     targets: Tensor,
-    rate: float | Tensor,
+    rate: Tensor,
     loss: Loss,
 ) -> list[Factors]:
     """Backpropagate step by step through layers that are each a matrix and its factors."""

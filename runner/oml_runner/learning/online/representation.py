@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from oml_runner.learning.networks import Block, Encoder, Network, build_head, draw
 from oml_runner.learning.online.copies import Copies, DenseCopies, ModuleCopies
-from oml_runner.learning.problems.interface import Features, Problem
+from oml_runner.learning.problems.interface import Features, StreamSource
 from oml_runner.spec.architecture import Linear
 from oml_runner.spec.evaluation import Evaluation
 
@@ -30,7 +30,7 @@ class Representation:
     """Serves all the evaluations of one network, which so share its features. It takes the network
     over: batch normalisation keeps its stored statistics from here on."""
 
-    def __init__(self, network: Network, problem: Problem) -> None:
+    def __init__(self, network: Network, problem: StreamSource) -> None:
         self.network = network.eval().requires_grad_(False)
         self.problem = problem
         self._cuts: dict[tuple[int, int], Cut] = {}

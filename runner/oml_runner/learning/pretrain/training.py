@@ -15,6 +15,7 @@ from oml_runner.learning.pretrain import meta
 from oml_runner.learning.pretrain.supervised import supervised_loss
 from oml_runner.learning.pretrain.validation import validation_score
 from oml_runner.learning.problems import Problem
+from oml_runner.learning.problems.interface import Batch, Episode
 from oml_runner.learning.randomness import derive
 from oml_runner.spec.configs import PretrainingConfig
 from oml_runner.spec.pretraining import (
@@ -22,6 +23,8 @@ from oml_runner.spec.pretraining import (
     Episodic,
     MamlRep,
     Oml,
+    Pretraining,
+    Srnn,
     Supervised,
     Trained,
     TrainedMethod,
@@ -101,21 +104,28 @@ class Training:
 
     def objective(self) -> Tensor:
         """Draw one step's data, and return its loss."""
-        network, method, loss = self.network, self.method, self.problem.loss
-        if isinstance(method, Supervised):
-            batch = self.problem.batch(method.batch_size, self._generator)
-            self.samples_seen += len(batch.inputs)
-            return supervised_loss(network, self._encode, batch, method, loss)
+        network, encode, loss = self.network, self._encode, self.problem.loss
+        match method := self.method:
+            case Pretraining() | Srnn():
+                return supervised_loss(network, encode, self._batch(method), method, loss)
+            case Oml():
+                episode = self._episode(method)
+                return meta.oml_loss(network, encode, episode, method, loss, self._generator)
+            case MamlRep():
+                return meta.maml_rep_loss(network, encode, self._episode(method), method, loss)
+            case Anml():
+                return meta.anml_loss(network, self._episode(method), method, loss)
+
+    def _batch(self, method: Supervised) -> Batch:
+        batch = self.problem.batch(method.batch_size, self._generator)
+        self.samples_seen += len(batch.inputs)
+        return batch
+
+    def _episode(self, method: Episodic) -> Episode:
         episode = self.problem.episode(method, self._generator)
         self.samples_seen += len(episode.inputs)
-        meta.reset_outputs(network, episode, method, self._generator)
-        match method:
-            case Oml():
-                return meta.oml_loss(network, self._encode, episode, method, loss, self._generator)
-            case MamlRep():
-                return meta.maml_rep_loss(network, self._encode, episode, method, loss)
-            case Anml():
-                return meta.anml_loss(network, episode, method, loss)
+        meta.reset_outputs(self.network, episode, method, self._generator)
+        return episode
 
     def _encode(self, inputs: Tensor) -> Tensor:
         bf16 = self.method.precision == "bf16"

@@ -13,6 +13,7 @@ from torch import Tensor
 from oml_runner.data import ImageSet
 from oml_runner.learning.losses import CrossEntropy, Loss
 from oml_runner.learning.problems import transforms
+from oml_runner.learning.problems.class_streams import class_stream
 from oml_runner.learning.problems.interface import (
     Batch,
     Encode,
@@ -86,24 +87,11 @@ class ImageProblem:
     def stream(
         self, split: Split, length: int, protocol: Evaluation, rng: np.random.Generator
     ) -> Stream:
-        """Each class's first images are learned, in a random order, and the next ones test it."""
         classes = self.data.splits[split]
         # Turned and mirrored classes only make up for a shortage of real ones.
         symmetries = np.arange(math.ceil(length / len(classes)))
         pool = (classes * SYMMETRIES + symmetries[:, None]).ravel()
-        chosen = rng.choice(len(pool), length, replace=protocol.replacement)
-        variants = pool[np.sort(chosen) if protocol.class_order == "index" else chosen]
-        train, test = np.split(
-            np.tile(np.arange(protocol.train_samples + protocol.test_samples), (length, 1)),
-            [protocol.train_samples],
-            axis=1,
-        )
-
-        def keyed(positions: np.ndarray) -> tuple[Tensor, Tensor]:
-            keys = np.stack(np.broadcast_arrays(variants[:, None], positions), -1)
-            return torch.tensor(keys), torch.arange(length)[:, None].expand(positions.shape)
-
-        return Stream(*keyed(rng.permuted(train, axis=1)), *keyed(test))
+        return class_stream(pool, length, protocol, rng)
 
     def features(self, encode: Encode, samples: int) -> Features:
         return _ClassFeatures(self, encode, samples)

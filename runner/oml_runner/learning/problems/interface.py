@@ -51,21 +51,13 @@ class Features(Protocol):
     def __call__(self, keys: Tensor) -> Tensor: ...
 
 
-class Problem(Protocol):
-    """Pretraining samples are drawn on the device. Streams are drawn on the CPU, and so are the
-    same on every device."""
+class StreamSource(Protocol):
+    """What evaluation needs. Streams are drawn on the CPU, and so are the same on every device."""
 
     device: torch.device
     loss: Loss
-    input_shape: Shape
-
-    def pretraining_outputs(self, model: Model, *, supervised: bool) -> int: ...
 
     def stream_outputs(self, protocol: Evaluation, length: int) -> int: ...
-
-    def batch(self, size: int, generator: torch.Generator) -> Batch: ...
-
-    def episode(self, method: Episodic, generator: torch.Generator) -> Episode: ...
 
     def stream(
         self, split: Split, length: int, protocol: Evaluation, rng: np.random.Generator
@@ -76,6 +68,18 @@ class Problem(Protocol):
 
     def training_inputs(self, count: int) -> Tensor:
         """Fixed inputs from all over the training split."""
+
+
+class Problem(StreamSource, Protocol):
+    """What pretraining needs besides. Its samples are drawn on the device."""
+
+    input_shape: Shape
+
+    def pretraining_outputs(self, model: Model, *, supervised: bool) -> int: ...
+
+    def batch(self, size: int, generator: torch.Generator) -> Batch: ...
+
+    def episode(self, method: Episodic, generator: torch.Generator) -> Episode: ...
 
 
 def unseen_queries(method: Episodic) -> int:
