@@ -1,0 +1,1 @@
+"""The functions that `oml_runner` exports."""

@@ -1,0 +1,67 @@
+"""Run a study, and load what it trained."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from oml_runner.cli.common import INTERRUPTED_STATUS
+from oml_runner.cli.launch import Request, run_here
+from oml_runner.errors import InputError, OmlError
+from oml_runner.jobs.one_run import find_run
+from oml_runner.jobs.states import runs_of, study_names
+from oml_runner.store import Store
+
+if TYPE_CHECKING:
+    from oml_runner.learning.networks import Encoder
+
+
+def run_spec(
+    spec: str | Path,
+    results: str | Path = "results",
+    *,
+    data: str | Path | None = None,
+    overrides: Sequence[str] = (),
+    only: Sequence[str] = (),
+    smoke: bool = False,
+    jobs: int | None = None,
+    device: str = "auto",
+) -> None:
+    """Run whatever is missing of a study on this machine, as `oml-run` does.
+
+    Raises `InputError` before any work starts, and `OmlError` at the end if a run failed.
+    """
+    folder = data or os.environ.get("OML_DATA")
+    request = Request(
+        spec=str(spec),
+        results=Path(results),
+        data=Path(folder) if folder else None,
+        overrides=[overrides] if isinstance(overrides, str) else overrides,
+        only=[only] if isinstance(only, str) else only,
+        smoke=smoke,
+        jobs=jobs,
+        device=device,
+        as_json=False,
+    )
+    status = run_here(request)
+    if status == INTERRUPTED_STATUS:
+        raise KeyboardInterrupt
+    if status:
+        raise OmlError(f"Some runs failed. For the causes: {request.jobs_command('status')}")
+
+
+def load_encoder(results: str | Path, pretraining: str, *, study: str | None = None) -> Encoder:
+    """A trained encoder, on the CPU and in evaluation mode.
+
+    `pretraining` is the start of an id, or enough words of a label such as `"oml seed=0"`.
+    """
+    from oml_runner.worker.encoders import read_encoder
+
+    store = Store(Path(results).expanduser())
+    runs = [run for name in study_names(store, study) for run in runs_of(store.read_manifest(name))]
+    run = find_run([run for run in runs if run.online is None], pretraining)
+    if not store.weights(run.id).exists():
+        raise InputError(f"{run.label} isn't trained yet. Run its study first.")
+    return read_encoder(store.weights(run.id))
