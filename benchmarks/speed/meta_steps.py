@@ -1,0 +1,100 @@
+"""A whole meta-step, sampling included, beside the floor and beside the `higher` library."""
+
+import copy
+
+import higher
+import torch
+
+from oml_runner.learning.pretrain.meta import oml_loss
+from speed import workloads
+from speed.measuring import race, require_agreement, usage
+
+
+class Contest:
+    def __init__(self, workload, device, **tables):
+        self.config = workloads.configure(workload, **tables)
+        self.method = self.config.pretrain
+        self.training = workloads.start_training(self.config, device)
+        self.loss = self.training.problem.loss
+        generator = torch.Generator(device).manual_seed(0)
+        self.inputs, self.targets = self.episode = self.training.problem.episode(
+            self.method, generator
+        )
+        self.network = copy.deepcopy(self.training.network).requires_grad_()
+        self.optimizer = torch.optim.Adam(self.network.parameters(), self.method.lr, fused=True)
+
+    def floor_step(self):
+        """An ordinary supervised step on the same inputs, which are already at hand."""
+        self.optimizer.zero_grad()
+        self.loss.mean(self.network(self.inputs), self.targets).backward()
+        self.optimizer.step()
+
+    def higher_step(self):
+        self.optimizer.zero_grad()
+        self._higher_backward(self.network, self.network, self.inputs)
+        self.optimizer.step()
+
+    def _higher_backward(self, module, network, inputs):
+        """As higher's examples do: the patched module runs whole at every inner step."""
+        length, batch = self.method.tasks * self.method.shots, self.method.inner_batch_size
+        inner = torch.optim.SGD(network.head.parameters(), self.method.inner_lr)
+        steps = zip(inputs[:length].split(batch), self.targets[:length].split(batch), strict=True)
+        with higher.innerloop_ctx(module, inner, copy_initial_weights=False) as (patched, sgd):
+            for x, y in steps:
+                sgd.step(self.loss.mean(patched(x), y))
+            query = self.loss.mean(patched(inputs[length:]), self.targets[length:])
+        return query.backward(retain_graph=module is not network)
+
+    def check(self, name, *, whole=False):
+        """The product's meta-gradient against higher's. Unless `whole`, on shared features."""
+        network, features = self.network, self.network.encoder(self.inputs)
+        leaf = features.detach().requires_grad_()
+        leaves = list(network.parameters()) if whole else [leaf, *network.head.parameters()]
+        encoded = features if whole else leaf
+        ours = oml_loss(network, lambda _: encoded, self.episode, self.method, self.loss, None)
+        found = torch.autograd.grad(ours, leaves)
+        network.zero_grad()
+        module, inputs = (network, self.inputs) if whole else (network.head, leaf)
+        self._higher_backward(module, network, inputs)
+        require_agreement(name, found, [tensor.grad for tensor in leaves])
+
+
+def over_floor(device):
+    contests = {
+        "paper": (workloads.PAPER, 9),
+        "small": (workloads.SMALL, 200),
+        "sine": (workloads.SINE, 25),
+        "paper_mlp": (workloads.PAPER_MLP, 5),
+        "sine_mlp": (workloads.SINE_MLP, 3),
+        "long": (workloads.LONG, 25),
+    }
+    for name, (workload, rounds) in contests.items():
+        contest = Contest(workload, device)
+        contest.check(name)
+        ours, floor = race([contest.training.step, contest.floor_step], rounds)
+        yield f"{name}_step_ms", 1000 * ours
+        yield f"{name}_step_over_floor", ours / floor
+        counted, method = usage(contest.training.step), contest.method
+        extra = counted.operations - usage(contest.floor_step).operations
+        inner_steps = method.tasks * method.shots // method.inner_batch_size
+        yield f"{name}_operations_per_inner_step", extra / inner_steps
+        yield f"{name}_step_peak_mib", counted.peak_bytes / 2**20
+
+
+def against_higher(device):
+    contest = Contest(workloads.SMALL, device)
+    contest.check("small, with the encoder", whole=True)
+    ours, theirs = race([contest.training.step, contest.higher_step], rounds=20)
+    yield "small_step_vs_higher", theirs / ours
+
+
+def longer_trajectories(device):
+    """Ten times the inner steps on the same classes or functions, which is ten times the work."""
+    for name, workload, method in (
+        ("sine", workloads.SINE, [{"shots": 320, "queries": 8}, {"shots": 3200, "queries": 80}]),
+        ("long", workloads.LONG, [{"shots": 1, "queries": 1}, {"shots": 10, "queries": 10}]),
+    ):
+        short, long = (Contest(workload, device, pretrain=m).training.step for m in method)
+        short_seconds, long_seconds = race([short, long], rounds=5)
+        yield f"{name}_time_at_10x_trajectory", long_seconds / short_seconds
+        yield f"{name}_memory_at_10x_trajectory", usage(long).peak_bytes / usage(short).peak_bytes

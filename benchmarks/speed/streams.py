@@ -1,0 +1,167 @@
+"""Online evaluation beside plain torch.optim loops."""
+
+import copy
+
+import torch
+import torch.nn.functional as F
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
+
+from oml_runner.learning.online.evaluation import OnlineEvaluation
+from oml_runner.learning.online.representation import Representation
+from oml_runner.learning.online.rollout import Leg, Rollout
+from oml_runner.learning.online.schedules import schedule
+from oml_runner.learning.randomness import numpy_generator
+from speed import workloads
+from speed.measuring import race, require_agreement, seconds, usage
+
+RATES = [0.03, 0.01, 0.003, 0.001, 3e-4, 1e-4, 3e-5, 1e-5]
+
+
+def finish(work):
+    while not work.finished:
+        work.step()
+    return work
+
+
+class Contest:
+    """One stream of `classes`, from the network's own head, for the product and a plain loop."""
+
+    def __init__(self, workload, device, online, classes, outputs=None, **protocol):
+        outputs = outputs or classes
+        protocol |= {"learned": [classes], "outputs": outputs, "reset": "none"}
+        model = {"outputs": outputs}
+        tables = {"online": online, "evaluation": protocol, "model": model}
+        # Unlike a head that starts at zero, this one has the stream's outputs.
+        self.config = workloads.configure(workload, pretrain={"reset": "none"}, **tables)
+        training = workloads.start_training(self.config, device)
+        self.representation = Representation(training.network, training.problem)
+        self.classes, self.problem = classes, training.problem
+        name = (0, "report", classes, 0)
+        protocol = self.config.evaluation
+        stream = self.problem.stream("test", classes, protocol, numpy_generator(*name))
+        rows = schedule(self.config.online, protocol, classes, numpy_generator(*name, "order"))
+        rows = torch.from_numpy(rows).flatten(0, 1)
+        self.keys, self.labels = (part.flatten(0, 1)[rows].to(device) for part in stream[:2])
+
+    def rollout(self, candidates=(0,)):
+        leg = Leg(False, self.classes, [self.classes], [0], list(candidates))
+        return Rollout(self.representation, self.config.online, self.config.evaluation, 0, leg)
+
+    def cached(self):
+        """The head, and the features of each step."""
+        self.rollout()
+        features = self.representation.cut(self.config.evaluation).features(self.keys)
+        return self.representation.network.head, features
+
+    def whole(self, steps=None):
+        """The network, and the images of each step."""
+        images = self.problem.inputs(*self.keys[:steps].flatten(0, 1).T)
+        return self.representation.network, images[:, None]
+
+    def plain(self, module, inputs, candidate=0, learning=lambda module: module):
+        module, online = copy.deepcopy(module).requires_grad_(), self.config.online
+        settings = online.candidates()[candidate]
+        rule = torch.optim.Adam if online.kind == "adam" else torch.optim.SGD
+        weights = list(learning(module).parameters())
+        optimizer = rule(weights, settings["lr"])
+
+        def step(x, y):
+            module.zero_grad()
+            F.cross_entropy(module(x), y).backward()
+            optimizer.step()
+
+        for xs, ys in zip(inputs, self.labels, strict=False):
+            if online.kind != "mer":
+                step(xs, ys)
+                continue
+            before = parameters_to_vector(weights).detach()
+            for x, y in zip(xs.split(1), ys.split(1), strict=True):
+                step(x, y)
+            after = parameters_to_vector(weights).detach()
+            vector_to_parameters(before.lerp(after, settings["within"]), weights)
+        return weights
+
+    def check(self, name, rollout, module, weights, index=0):
+        """Both must have changed the weights in the same way."""
+        start = list(module.parameters())[-len(weights) :]
+        ours = [w[index] for w in rollout.state_dict()["learner"][: len(weights)]]
+        changes = ([w - s for w, s in zip(end, start, strict=True)] for end in (ours, weights))
+        require_agreement(name, *changes, tolerance=0.01)
+
+
+def sgd_streams(device):
+    """600 classes on 256 cached features. The product's time includes set-up and scoring."""
+    contest = Contest(workloads.LONG, device, {"kind": "sgd", "lr_candidates": RATES}, 600)
+    head, features = contest.cached()
+    rollout = finish(contest.rollout(range(8)))
+    contest.check("SGD streams", rollout, head, contest.plain(head, features, 1), index=1)
+    ours, plain = race(
+        [lambda: finish(contest.rollout(range(8))), lambda: contest.plain(head, features)],
+        rounds=5,
+        warmups=0,
+    )
+    yield "sgd_streams_seconds", ours
+    yield "sgd_streams_vs_plain", len(RATES) * plain / ours
+
+
+def other_streams(device):
+    adam = {"kind": "adam", "lr_candidates": [1e-3]}
+    mer = {"kind": "mer", "lr_candidates": [0.01], "within_candidates": [0.3]}
+    scratch = {"kind": "sgd", "lr_candidates": [1e-4]}
+    for name, contest in (
+        ("adam", Contest(workloads.LONG, device, adam, 200)),
+        ("mer", Contest(workloads.LONG, device, mer, 50)),
+        ("scratch", Contest(workloads.SMALL, device, scratch, 20, frozen_layers=0)),
+    ):
+        yield f"{name}_stream_vs_plain", _stream_speedup(name, contest)
+        operations = usage(lambda own=contest: finish(own.rollout())).operations
+        yield f"{name}_operations_per_step", operations / len(contest.labels)
+
+
+def _stream_speedup(name, contest):
+    module, inputs = contest.whole() if name == "scratch" else contest.cached()
+    contest.check(name, finish(contest.rollout()), module, contest.plain(module, inputs))
+    ours, plain = race(
+        [lambda: finish(contest.rollout()), lambda: contest.plain(module, inputs)], 3, warmups=0
+    )
+    return plain / ours
+
+
+def paper_evaluation(device):
+    """Extrapolated from timed parts to 90 streams of 200 classes, drawn from the 659 test classes.
+
+    The plain loop is the authors': the whole network goes forward and backward for each image, and
+    Adam updates the head. Its scoring is left out, and the product's is counted.
+    """
+    adam = {"kind": "adam", "lr_candidates": [1e-4]}
+    short = Contest(workloads.PAPER, device, adam, 2, outputs=1000)
+    network, images = short.whole()
+
+    def plain():
+        return short.plain(network, images, learning=lambda module: module.head)
+
+    short.check("paper evaluation", finish(short.rollout()), network, plain())
+    contest = Contest(workloads.PAPER, device, adam, 200, outputs=1000)
+    encoding = seconds(contest.rollout) * 659 / 200
+    stream, steps = race([lambda: finish(contest.rollout()), plain], rounds=5, warmups=0)
+    ours, theirs = encoding + 90 * stream, 90 * 3000 * steps / len(images)
+    yield "evaluation_encoding_seconds", encoding
+    yield "evaluation_seconds", ours
+    yield "evaluation_plain_seconds", theirs
+    yield "evaluation_vs_plain", theirs / ours
+
+
+def more_streams(device):
+    contest = Contest(workloads.LONG, device, {"kind": "sgd", "lr_candidates": [0.01]}, 50)
+
+    def evaluation(streams):
+        protocol = contest.config.evaluation.model_copy(
+            update={"streams": streams, "tuning_streams": streams}
+        )
+        online = contest.config.online
+        return lambda: finish(OnlineEvaluation(contest.representation, online, protocol, 0))
+
+    few, many = evaluation(10), evaluation(100)
+    few_seconds, many_seconds = race([few, many], rounds=3)
+    yield "time_at_10x_streams", many_seconds / few_seconds
+    yield "memory_at_10x_streams", usage(many).peak_bytes / usage(few).peak_bytes

@@ -1,0 +1,89 @@
+"""The networks and episodes that are timed. The images are noise in Omniglot's shape."""
+
+import functools
+
+import numpy as np
+
+from oml_runner.data import ImageSet
+from oml_runner.learning.pretrain.training import Training, starting_network
+from oml_runner.learning.problems import build_problem
+from oml_runner.spec.configs import RunConfig
+from oml_runner.spec.grid import merge
+
+
+def convolutions(channels, strides, **options):
+    return [{"kind": "conv", "channels": channels, "stride": s, **options} for s in strides]
+
+
+def linear(*widths, **options):
+    return [{"kind": "linear", "width": width, **options} for width in widths]
+
+
+# 15 inner steps and 20 query images.
+PAPER = {
+    "dataset": {"kind": "omniglot", "image_size": 84},
+    "model": {"encoder": convolutions(256, [2, 1, 2, 1, 2, 2]), "outputs": 1000},
+    "pretrain": {"kind": "oml", "remember": 5, "halves": True, "reset": "rows"},
+    "online": {"kind": "sgd"},
+}
+SMALL = merge(
+    PAPER, {"dataset": {"image_size": 28}, "model": {"encoder": convolutions(64, [1, 2, 2])}}
+)
+SINE = {
+    "dataset": {"kind": "sine"},
+    "model": {"encoder": linear(*[300] * 5), "init": "torch"},
+    "pretrain": {
+        "kind": "oml",
+        "tasks": 10,
+        "shots": 1280,
+        "inner_batch_size": 32,
+        "queries": 32,
+        "inner_lr": 0.003,
+    },
+    "online": {"kind": "sgd"},
+}
+PAPER_MLP = merge(PAPER, {"model": {"head_widths": [1024]}})
+SINE_MLP = merge(SINE, {"model": {"encoder": linear(*[300] * 5, 900), "head_widths": [300, 300]}})
+# 256 centred features of unit length, and a head that starts at zero.
+LONG = merge(
+    SMALL,
+    {
+        "dataset": {"symmetries": 8},
+        "model": {
+            "encoder": convolutions(64, [1, 2, 2], norm="batch")
+            + linear(256, norm="standardise", activation="none"),
+            "outputs": "classes",
+            "unit_length": True,
+        },
+        "pretrain": {
+            "tasks": 128,
+            "shots": 1,
+            "queries": 1,
+            "remember": 0,
+            "halves": False,
+            "inner_lr": 0.1,
+            "reset": "zero",
+        },
+    },
+)
+
+
+@functools.cache
+def _images(side):
+    rng, sizes = np.random.default_rng(0), np.full(964 + 659, 20)
+    patterns = rng.integers(0, 128, (len(sizes), 1, side, side), dtype=np.uint8).repeat(20, axis=0)
+    patterns += rng.integers(0, 128, patterns.shape, dtype=np.uint8)
+    bounds = {"train": (0, 807), "validation": (807, 964), "test": (964, 1623)}
+    splits = {name: np.arange(*bound) for name, bound in bounds.items()}
+    return ImageSet(patterns, np.cumsum(sizes) - sizes, sizes, splits)
+
+
+def configure(workload, **tables):
+    return RunConfig.model_validate(merge(workload, tables))
+
+
+def start_training(config, device):
+    dataset = config.dataset
+    images = None if dataset.kind == "sine" else _images(dataset.image_size)
+    problem = build_problem(dataset, images, config.seed, device)
+    return Training(starting_network(config, problem), problem, config.pretrain, config.seed)

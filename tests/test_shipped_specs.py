@@ -1,0 +1,98 @@
+"""Every arm of every shipped spec, on its own kind of data but with thinner layers."""
+
+import dataclasses
+import json
+
+import numpy as np
+import pytest
+from torch.utils.flop_counter import FlopCounterMode
+
+from oml_runner import cost, shipped
+from oml_runner.data import Places
+from oml_runner.plan import make_plan
+from oml_runner.results import read_result
+from oml_runner.spec.study import expand
+from oml_runner.store import Store
+from oml_runner.task import Settings
+from oml_runner.worker.stopping import StopRequest
+from oml_runner.worker.tasks import Worker
+from support.commands import run
+from support.images import write_mini_imagenet, write_omniglot
+from support.problems import make_config, make_training
+
+
+@pytest.fixture(scope="module")
+def stand_ins(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data")
+    write_omniglot(folder / "omniglot", background=10, evaluation=3, characters=4)
+    write_mini_imagenet(folder / "mini_imagenet", classes=(10, 2, 2), images=16)
+    return folder
+
+
+def thinned(point):
+    def thin(layers):
+        return [
+            layer.model_copy(update={"channels" if layer.kind == "conv" else "width": 4})
+            for layer in layers
+        ]
+
+    model = point.config.model
+    update = {name: thin(getattr(model, name)) for name in ("encoder", "gate")}
+    model = model.model_copy(update=update | {"head_widths": [4] * len(model.head_widths)})
+    return dataclasses.replace(point, config=point.config.model_copy(update={"model": model}))
+
+
+@pytest.mark.parametrize("name", shipped.names("specs"))
+def test_every_arm_runs_under_smoke(name, stand_ins, tmp_path):
+    study, store = expand(name, smoke=True), Store(tmp_path)
+    arms = {(point.pretrain, point.online) for point in study.points}
+    assert arms == {(point.pretrain, point.online) for point in expand(name).points}
+    store.create()
+    study = dataclasses.replace(study, points=list(map(thinned, study.points)))
+    plan = make_plan(study, store, Places(stand_ins), prepare=True)
+    for task in plan.tasks:
+        status = Worker(task, Settings(results=tmp_path, device="cpu"), StopRequest()).run()
+        assert status == 0, [store.log(run.id).read_text() for run in task.runs]
+    for entry in plan.manifest["runs"]:
+        result = read_result(store.result(entry["id"]))
+        assert not np.isnan(result.arrays[result.attributes["metric"]]).any()
+
+
+@pytest.mark.parametrize("name", [n for n in shipped.names("specs") if n.startswith("omniglot")])
+def test_real_omniglot_has_what_each_spec_asks_for(name, real_omniglot, tmp_path):
+    plan = make_plan(expand(name), Store(tmp_path), Places(real_omniglot))
+    assert not plan.notes
+    assert plan.counts()["evaluations"]["new"] > 0
+
+
+def test_the_paper_networks_have_the_papers_features():
+    for name, features in (("omniglot_grid", 2304), ("mini_imagenet", 2304), ("sine_grid", 900)):
+        configs = [point.config for point in expand(name).points]
+        assert {c.model.features(c.dataset.input_shape) for c in configs} == {features}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "warns"),
+    [
+        (["omniglot_grid"], True),
+        (["omniglot_grid", "--smoke"], False),
+        (["omniglot_laptop"], False),
+    ],
+)
+def test_a_study_that_would_take_days_says_so(arguments, warns, tmp_path):
+    done = run("oml-run", *arguments, "--dry-run", "--json", "--device", "cpu", cwd=tmp_path)
+    assert ("--smoke" in done.stderr and "omniglot_laptop" in done.stderr) == warns
+    assert json.loads(done.stdout)["pretrainings"]["new"] > 0
+
+
+def test_the_forecast_counts_the_products_that_torch_counts():
+    encoder = [
+        {"kind": "conv", "channels": 3, "padding": 1, "pool": 2},
+        {"kind": "linear", "width": 9},
+    ]
+    method = {"kind": "pretraining", "steps": 1, "batch_size": 1}
+    config = make_config("images", pretrain=method, model={"encoder": encoder, "outputs": 12})
+    training = make_training(config)
+    with FlopCounterMode(display=False) as counter:
+        training.objective()
+    assert cost.pretraining_products(config) == 3 * counter.get_total_flops() / 2
