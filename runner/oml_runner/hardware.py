@@ -65,12 +65,15 @@ def _devices(device: str) -> list[str]:
 
 def count_gpus() -> int:
     """The GPUs that torch can use. Only a machine with a driver pays for asking it."""
-    if not (shutil.which("nvidia-smi") or shutil.which("rocm-smi") or _has_gpu_node()):
+    if not may_have_gpu():
         return 0
     question = [sys.executable, "-c", "import torch; print(torch.cuda.device_count())"]
     answer = subprocess.run(question, capture_output=True, text=True, check=False).stdout.split()
     return int(answer[-1]) if answer and answer[-1].isdigit() else 0
 
 
-def _has_gpu_node() -> bool:
-    return any(os.access(node, os.F_OK) for node in ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg"))
+def may_have_gpu() -> bool:
+    """Whether a GPU driver is installed."""
+    nodes = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
+    tools = ("nvidia-smi", "rocm-smi")
+    return any(os.access(node, os.F_OK) for node in nodes) or any(map(shutil.which, tools))

@@ -142,9 +142,6 @@ def _worker_environment(slot: Slot) -> dict[str, str]:
     if not source_root.endswith("-packages"):
         inherited = environment.get("PYTHONPATH")
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, [source_root, inherited]))
-    # glibc otherwise returns each large tensor to the system, and faults it in again next step.
-    environment.setdefault("MALLOC_MMAP_THRESHOLD_", str(32 * 1024**2))
-    environment.setdefault("MALLOC_TRIM_THRESHOLD_", str(512 * 1024**2))
     return environment
 
 

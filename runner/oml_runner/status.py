@@ -11,7 +11,7 @@ from typing import Literal
 from oml_runner.atomic import write_json
 from oml_runner.errors import DamagedFileError, NewerFormatError
 from oml_runner.results import has_result
-from oml_runner.store import Store
+from oml_runner.store import Store, check_archive
 
 KILLED = "killed (SIGKILL), most often for being out of memory"
 
@@ -53,14 +53,21 @@ def duration(seconds: float) -> str:
     return f"{seconds:.0f} s"
 
 
-def is_done(store: Store, run_id: str) -> bool:
-    """Whether a pretraining has its weights, or an evaluation its result."""
+def is_done(store: Store, run_id: str, *, verify: bool = False) -> bool:
+    """Whether a pretraining has its weights, or an evaluation its result.
+
+    `verify` reads all of the weights, which is too slow for a whole study.
+    """
     try:
-        return has_result(store, run_id) or store.has_weights(run_id)
+        if not store.has_weights(run_id):
+            return has_result(store, run_id)
+        if verify:
+            check_archive(store.weights(run_id))
     except DamagedFileError:
         return False
     except NewerFormatError:
-        return True
+        pass
+    return True
 
 
 def write_status(store: Store, run_id: str, status: Status) -> None:

@@ -130,7 +130,7 @@ def rerun(
 
         store = _store(results)
         found = one_run.find_run(_readable_runs(store, study), run)
-        if is_done(store, found.id):
+        if is_done(store, found.id, verify=True):
             say(f"{found.label} is done already.")
             return
         exit_status = one_run.rerun(store, found, device)

@@ -11,6 +11,7 @@ import typer
 
 from oml_runner import hardware, provenance
 from oml_runner.cli.common import INTERRUPTED_STATUS, say
+from oml_runner.cost import slow_study_warning
 from oml_runner.data import Places
 from oml_runner.jobs.ledger import Ledger, Order
 from oml_runner.jobs.queue import Queue
@@ -42,8 +43,6 @@ class Request:
     def plan(self, *, prepare: bool) -> Plan:
         hardware.check_device_name(self.device)
         study = expand(self.spec, self.overrides, smoke=self.smoke)
-        if prepare:
-            self.store.create()
         places = Places(self.data and self.data.expanduser(), study.document.path.parent)
         plan = make_plan(study, self.store, places, self.only, prepare=prepare)
         for note in plan.notes:
@@ -70,8 +69,15 @@ class Request:
 def preview(request: Request) -> int:
     plan = request.plan(prepare=False)
     queued = find_queued(plan)
+    if request.device == "cpu" or not hardware.may_have_gpu():
+        _warn_if_slow(plan)
     typer.echo(plan_json(plan, queued) if request.as_json else plan_table(plan, queued))
     return 0
+
+
+def _warn_if_slow(plan: Plan) -> None:
+    if warning := slow_study_warning(plan, hardware.usable_cores()):
+        say(warning)
 
 
 def find_queued(plan: Plan) -> set[str]:
@@ -112,6 +118,8 @@ def run_here(request: Request) -> int:
     say(
         f"{plan.study.name}: {len(labels)} runs to do, {len(slots)} at a time on {slots[0].device}."
     )
+    if slots[0].device == "cpu":
+        _warn_if_slow(plan)
     order = Order(tasks=tasks, settings=request.settings(plan))
     with (
         Ledger(plan.store).running_here(plan.study.name, order),

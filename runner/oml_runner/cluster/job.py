@@ -72,7 +72,8 @@ class _Attempt:
         """What is neither done nor has failed in an earlier attempt of this job."""
         if self._failure(task.pretraining.id):
             return None
-        left = {r.id for r in task.runs if not (is_done(self._store, r.id) or self._failure(r.id))}
+        unfailed = (run.id for run in task.runs if not self._failure(run.id))
+        left = {run_id for run_id in unfailed if not is_done(self._store, run_id, verify=True)}
         evaluations = [run for run in task.evaluations if run.id in left]
         return task.with_evaluations(evaluations) if left else None
 

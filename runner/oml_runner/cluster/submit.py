@@ -94,7 +94,8 @@ def submit(plan: Plan, site: Site, settings: Settings, on_wait: Callable[[], Non
             raise OmlError(" ".join([*queue.doubts, "Nothing was submitted. Try again later."]))
         _recover(queue)
         queued = queue.covering(lacking)
-        plan.done.update(run_id for run_id in lacking - queued if is_done(plan.store, run_id))
+        # A job may have finished since the plan was made.
+        plan.done.update(i for i in lacking - queued if is_done(plan.store, i, verify=True))
         _claim(queue, plan, queued)
         receipt = Receipt(queued)
         if plan.missing(queued):
