@@ -1,0 +1,48 @@
+"""Make a worker pause or fail before a chosen step, so that no test depends on timing.
+
+Python runs this file at start-up if its folder is on PYTHONPATH. The fault for step N of a run
+is the content of the file `$OML_TEST_FAULTS/<run id>@N`.
+"""
+
+import os
+import signal
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+
+def _strike(fault, stop):
+    with suppress(FileNotFoundError):
+        match fault.read_text():
+            case "raise":
+                raise RuntimeError("a planted fault")
+            case "kill":
+                os.kill(os.getpid(), signal.SIGKILL)
+            case "pause":
+                Path(f"{fault}.reached").touch()
+                while fault.exists() and not stop:
+                    time.sleep(0.1)
+
+
+def _install(faults):
+    from oml_runner.worker.driver import Driver
+
+    run = Driver.run
+
+    def run_with_faults(driver):
+        path, step = driver.checkpoint, driver.work.step
+        run_id = path.parent.name if path.stem == "checkpoint" else path.stem
+
+        def faulty_step():
+            _strike(faults / f"{run_id}@{driver.work.progress()[0]}", driver.stop)
+            step()
+
+        driver.work.step = faulty_step
+        run(driver)
+
+    Driver.run = run_with_faults
+
+
+if "oml_runner.worker" in sys.orig_argv or "rerun" in sys.orig_argv:
+    _install(Path(os.environ["OML_TEST_FAULTS"]))
