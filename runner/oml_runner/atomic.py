@@ -1,5 +1,6 @@
 """Write files so that a reader sees the old content or the new, and never a part."""
 
+import errno
 import glob
 import json
 import os
@@ -7,6 +8,8 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
@@ -23,6 +26,11 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
             with temporary.open("rb+") as written:
                 os.fsync(written.fileno())
         temporary.replace(path)
+    except OSError as error:
+        # A failed write names no file, and a failed open names the temporary one.
+        if error.errno in NO_ROOM:
+            error.filename = str(path)
+        raise
     finally:
         temporary.unlink(missing_ok=True)
 

@@ -30,7 +30,8 @@ class NewerFormatError(InputError):
 
 def suggest(word: str, valid: Iterable[str]) -> str:
     """Name the likely fix for a misspelling, or else everything that would have been valid."""
-    options = sorted(valid)
-    if close := difflib.get_close_matches(word.lower(), options, n=1):
-        return f"Did you mean {close[0]!r}?"
+    options = sorted(set(valid))
+    by_lower_case = {option.lower(): option for option in options}
+    if close := difflib.get_close_matches(word.lower()[:200], by_lower_case, n=1):
+        return f"Did you mean {by_lower_case[close[0]]!r}?"
     return f"Choose from: {', '.join(options)}." if options else "There are none to choose from."

@@ -40,8 +40,14 @@ def _distinct(values: list[T]) -> list[T]:
     return values
 
 
+def _fits_float32(value: float) -> float:
+    if value > 3e38:
+        raise ValueError(f"{value:g} is too large for 32-bit arithmetic")
+    return value + 0.0  # Turns -0.0 into 0.0, which would otherwise get another id.
+
+
 Count = Annotated[int, Field(ge=1, le=10**9)]
 Natural = Annotated[int, Field(ge=0, le=10**9)]
-Positive = Annotated[float, Field(gt=0)]
-NonNegative = Annotated[float, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0), AfterValidator(_fits_float32)]
+NonNegative = Annotated[float, Field(ge=0), AfterValidator(_fits_float32)]
 Choices = Annotated[list[T], Field(min_length=1, max_length=1000), AfterValidator(_distinct)]

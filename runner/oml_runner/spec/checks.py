@@ -6,7 +6,9 @@ from oml_runner.spec import online, pretraining
 from oml_runner.spec.base import Section
 from oml_runner.spec.configs import RunConfig
 from oml_runner.spec.datasets import SYMMETRIES, Images, Sine
+from oml_runner.spec.evaluation import Evaluation
 from oml_runner.spec.mistakes import Mistake
+from oml_runner.spec.sizes import check_sizes
 
 _IMAGES_ONLY = {
     "model": ["outputs"],
@@ -16,9 +18,9 @@ _IMAGES_ONLY = {
 
 
 def check_config(config: RunConfig) -> Iterator[Mistake]:
-    yield from _architecture(config)
+    yield from list(_architecture(config)) or check_sizes(config)
     yield from _method(config)
-    yield from _protocol(config)
+    yield from check_protocol(config.evaluation, len(config.model.encoder))
     if isinstance(config.dataset, Sine):
         yield from _sine(config, config.dataset)
 
@@ -68,8 +70,7 @@ def _method(config: RunConfig) -> Iterator[Mistake]:
             yield _mistake("pretrain.remember", 'must be 0 with reset = "zero"')
 
 
-def _protocol(config: RunConfig) -> Iterator[Mistake]:
-    protocol, layers = config.evaluation, len(config.model.encoder)
+def check_protocol(protocol: Evaluation, layers: int) -> Iterator[Mistake]:
     per_task = protocol.classes_per_task
     if isinstance(protocol.frozen_layers, int) and protocol.frozen_layers > layers:
         yield _mistake("evaluation.frozen_layers", f"the encoder has only {layers} layers")

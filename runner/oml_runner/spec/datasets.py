@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from oml_runner.spec.base import Choices, Count, Natural, NonNegative, Positive, Section, Unhashed
 
@@ -10,17 +10,25 @@ SYMMETRIES = 8
 """A square's quarter turns and their mirror images."""
 
 ImageSize = Annotated[int, Field(ge=1, le=1024)]
+FunctionCount = Annotated[int, Field(ge=1, le=10**6)]
+
+
+def _not_a_switch(value: object) -> object:
+    # Even when strict, pydantic reads true as the literal 1, which here means "off".
+    if isinstance(value, bool):
+        raise ValueError("should be 1, 4 or 8, not true or false")
+    return value
 
 
 class Sine(Section):
     """Incremental Sine Waves: regress A sin(z + phase) from z and the function's id."""
 
     kind: Literal["sine"]
-    train_functions: Count = 400
+    train_functions: FunctionCount = 400
     """Functions for pretraining."""
-    test_functions: Count = 500
+    test_functions: FunctionCount = 500
     """Other functions for the reported streams. As many again serve for validation."""
-    ids: Count = 10
+    ids: FunctionCount = 10
     """Length of the one-hot id, and so the most functions that one stream can hold."""
     id_order: Literal["stream", "shuffled", "constant"] = "stream"
     """Ids follow the stream's order, are drawn at random, or are all the same (the report)."""
@@ -56,7 +64,7 @@ class Images(Section):
     """Swap light and dark. Omniglot's ink is the high value unless this is set."""
     images_per_class: Count | Literal["all"] = "all"
     """How many of each training class's images pretraining may use."""
-    symmetries: Literal[1, 4, 8] = 1
+    symmetries: Annotated[Literal[1, 4, 8], BeforeValidator(_not_a_switch)] = 1
     """Training classes per real class: 4 adds the quarter turns, 8 also their mirror images."""
     jitter: Jitter = Jitter()
     """Augmentation of pretraining images."""

@@ -1,14 +1,17 @@
 """Assemble a spec from its file, the files that it extends, and `--set`."""
 
 import functools
+import itertools
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from oml_runner import shipped
 from oml_runner.errors import InputError, suggest
-from oml_runner.spec.grid import merge
-from oml_runner.spec.toml_file import Key, Table, holds, parse_toml, read_toml
+from oml_runner.spec.grid import grids, merge
+from oml_runner.spec.mistakes import Mistake
+from oml_runner.spec.toml_file import Key, Table, as_toml, dotted, holds, parse_toml, read_toml
 
 MAX_PARENTS = 16
 
@@ -25,9 +28,14 @@ class Document:
     def table(self) -> Table:
         return functools.reduce(merge, (table for _, table in self.sources))
 
-    def source_of(self, key: Key) -> str:
-        """The last source that sets `key`, or else the closest table around it."""
-        for length in range(len(key), 0, -1):
+    def describe(self, mistake: Mistake) -> str:
+        return f"{self._source_of(mistake.key)}: {dotted(mistake.key)}: {mistake.message}"
+
+    def _source_of(self, key: Key) -> str:
+        """The last source that sets `key`, or else the arm or the layer around it."""
+        # One source gives a list as a whole.
+        key = tuple(itertools.takewhile(lambda part: isinstance(part, str), key))
+        for length in (len(key), *range(len(key) - 1, 1, -1)):
             for name, table in reversed(self.sources):
                 if holds(table, key[:length]):
                     return name
@@ -36,53 +44,102 @@ class Document:
 
 def read_document(spec: str | Path, overrides: Sequence[str] = ()) -> Document:
     path = find_spec(spec)
-    return Document(path, [*_lineage(path), *(("--set", _override(o)) for o in overrides)])
+    document = Document(path, [(str(file), table) for file, table in reversed(lineage(path))])
+    for assignment in overrides:
+        document = Document(path, [*document.sources, ("--set", _override(assignment, document))])
+    return document
 
 
-def find_spec(spec: str | Path, relative_to: Path = Path()) -> Path:
+def find_spec(spec: str | Path) -> Path:
     """Resolve a path, or the name of a shipped spec."""
-    own = relative_to / Path(spec).expanduser()
-    for place in (own, shipped.folder("specs") / spec):
-        for path in (place, Path(f"{place}.toml")):
-            if path.is_file():
-                return path
-    what = "is a folder, not a spec" if own.is_dir() else "is neither a file nor a shipped spec"
-    raise InputError(f"{own} {what}. {suggest(own.stem, shipped.names('specs'))}")
+    # Unlike Path.expanduser, this accepts a file whose own name starts with a tilde.
+    own = Path(os.path.expanduser(spec))  # noqa: PTH111
+    # Only a bare name finds a shipped spec: a lost copy of one must not run the original.
+    is_shipped = str(spec) in shipped.names("specs")
+    if found := _files_at(own, *([shipped.folder("specs") / spec] if is_shipped else [])):
+        return found[0]
+    raise InputError(_not_found(own))
 
 
-def _lineage(path: Path) -> list[tuple[str, Table]]:
-    """The file and its parents, oldest first."""
+def _files_at(*places: Path) -> list[Path]:
+    paths = (path for place in places for path in (place, Path(f"{place}.toml")))
+    # Unlike Path.is_file, this accepts a name that is too long to exist.
+    return [path for path in paths if os.path.isfile(path)]  # noqa: PTH113
+
+
+def _not_found(path: Path) -> str:
+    if os.path.isdir(path):  # noqa: PTH112
+        return f"{path} is a folder, not a spec. Name a TOML file."
+    beside = path.parent.glob("*.toml") if os.path.isdir(path.parent) else ()  # noqa: PTH112
+    names = [*(file.name for file in beside), *shipped.names("specs")]
+    return f"{path} is neither a file nor a shipped spec. {suggest(path.name, names)}"
+
+
+def lineage(path: Path) -> list[tuple[Path, Table]]:
+    """The file, then its parent and so on, each with its own tables."""
     chain: list[tuple[Path, Table]] = []
     while True:
         table = read_toml(path)
         parent = table.pop("extends", None)
         chain.append((path, table))
         if parent is None:
-            return [(str(file), content) for file, content in reversed(chain)]
-        if not isinstance(parent, str):
-            raise InputError(f"{path}: extends: must be one file name in quotes.")
-        try:
-            found = find_spec(parent, path.parent)
-        except InputError as error:
-            raise InputError(f"{path}: extends: {error}") from None
+            return chain
+        found = _find_parent(parent, path)
         if any(found.samefile(file) for file, _ in chain):
             circle = " -> ".join(str(file) for file, _ in chain)
             raise InputError(f"{path}: extends: goes in a circle: {circle} -> {found}.")
         if len(chain) > MAX_PARENTS:
-            raise InputError(f"{path}: extends: the limit is {MAX_PARENTS} files in a chain.")
+            raise InputError(f"{path}: extends: goes past the limit of {MAX_PARENTS} parents.")
         path = found
 
 
-def _override(assignment: str) -> Table:
-    key, equals, value = assignment.partition("=")
-    if not (key.strip() and equals):
-        raise InputError(f"--set {assignment}: write KEY=VALUE, as in pretrain.oml.steps=100.")
+def _find_parent(name: object, child: Path) -> Path:
+    if not isinstance(name, str):
+        raise InputError(f"{child}: extends: must be one file name in quotes.")
+    relative = os.path.expanduser(name.replace("\\", "/"))  # noqa: PTH111
+    if not (found := _files_at(child.parent / relative, shipped.folder("specs") / relative)):
+        raise InputError(f"{child}: extends: {_not_found(child.parent / relative)}")
+    # A spec may extend the shipped one whose name it shares.
+    return next((path for path in found if not path.samefile(child)), found[0])
+
+
+def _override(assignment: str, document: Document) -> Table:
     source = f"--set {assignment}"
+    name, equals, value = assignment.partition("=")
+    if not (name.strip() and equals):
+        raise InputError(f"{source}: write KEY=VALUE, as in pretrain.oml.steps=100.")
+    key = _parse_key(name, source)
+    for axis, _ in grids(document.table):
+        if key[: len(axis)] == axis and key[len(axis) :] not in ((), ("grid",)):
+            raise InputError(f"{source}: {dotted(axis)} is a grid, so set it as a whole.")
+    if key[-1] == "grid" and len(key) > 1 and not value.lstrip().startswith("["):
+        raise InputError(f"{source}: a grid's values go in brackets, as in [0.01, 0.03].")
     try:
-        return parse_toml(f"{key} = {value}", source)
-    except InputError:
-        if value.lstrip().startswith(("[", "{", '"', "'")):
+        return parse_toml(f"{name} = {value}", source)
+    except InputError as error:
+        if value.strip().isdecimal():
             raise
+        if value.lstrip().startswith(("[", "{", '"', "'")):
+            fix = "If the shell removed quotes, put the whole argument in single ones."
+            raise InputError(f"{error} {fix}") from None
     # The shell has eaten the quotes of a string.
-    escaped = value.replace("\\", "\\\\").replace('"', '\\"')
-    return parse_toml(f'{key} = "{escaped}"', source)
+    return parse_toml(f"{name} = {as_toml(value)}", source)
+
+
+def _parse_key(name: str, source: str) -> Key:
+    try:
+        nested: object = parse_toml(f"{name} = 0", source)
+    except InputError:
+        fix = (
+            "A list is set as a whole, not by position"
+            if "[" in name
+            else 'Write it as in pretrain.oml.steps or pretrain."my label".steps'
+        )
+        raise InputError(f"{source}: {name} isn't a key. {fix}.") from None
+    key: Key = ()
+    while isinstance(nested, dict) and nested:
+        part, nested = nested.popitem()
+        key = (*key, part)
+    if not key:
+        raise InputError(f"{source}: {name} isn't a key.")
+    return key

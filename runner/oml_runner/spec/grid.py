@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, TypeGuard
 
-from oml_runner.spec.toml_file import Key, Table
+from oml_runner.spec.toml_file import Key, Table, as_toml
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def grid_mistake(grid: Table) -> str | None:
     seen = set()
     for value in values:
         if (mark := _comparable(value)) in seen:
-            return f"the grid lists {value!r} twice"
+            return f"the grid lists {as_toml(value)} twice"
         seen.add(mark)
     return None
 
@@ -73,6 +73,18 @@ def points(axes: list[Axis]) -> Iterator[dict[Key, Any]]:
     """Every combination of the axes' values. The last axis varies fastest."""
     for values in itertools.product(*(axis.values for axis in axes)):
         yield {axis.key: value for axis, value in zip(axes, values, strict=True)}
+
+
+def probes(axes: list[Axis]) -> Iterator[dict[Key, Any]]:
+    """A few of the points, which between them hold every value, and so show most mistakes.
+
+    Where that still leaves a small part of the grid, they hold every pair of values too.
+    """
+    varied = [axis for axis in axes if len(axis.values) > 1]
+    first = {axis.key: axis.values[0] for axis in axes}
+    for chosen in itertools.combinations(varied, 2 if len(varied) > 2 else min(len(varied), 1)):
+        for values in points(list(chosen)):
+            yield first | values
 
 
 def at_point(table: Table, point: dict[Key, Any]) -> Table:

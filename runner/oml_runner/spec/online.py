@@ -16,13 +16,17 @@ class Learner(Section):
 
     revision: ClassVar[int] = 1
 
-    def candidates(self) -> list[dict[str, float]]:
-        """Every combination of the searched settings, such as `{"lr": 0.03}`."""
-        searched = {
+    def searched(self) -> dict[str, list[float]]:
+        """The values to try of each searched setting, such as `{"lr": [0.03, 0.01]}`."""
+        return {
             key.removesuffix("_candidates"): values
             for key, values in self
             if key.endswith("_candidates")
         }
+
+    def candidates(self) -> list[dict[str, float]]:
+        """Every combination of the searched settings, such as `{"lr": 0.03}`."""
+        searched = self.searched()
         return [dict(zip(searched, c, strict=True)) for c in itertools.product(*searched.values())]
 
 

@@ -98,7 +98,7 @@ class Episodic(Trained):
     tasks: Count = 3
     """Classes or functions in a trajectory."""
     shots: Count = 5
-    """Samples of each in the trajectory."""
+    """Samples of each class or function in the trajectory."""
     queries: Count = 5
     """Samples of each in the query batch."""
     query_from: Literal["unseen", "trajectory"] = "unseen"

@@ -1,8 +1,7 @@
 """Save and load tensors and plain values. Loading never runs code."""
 
 import io
-import pickle
-import zipfile
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,8 @@ import torch
 
 from oml_runner.atomic import replacing
 from oml_runner.errors import DamagedFileError
-from oml_runner.store import FORMAT_VERSION, require_known_format
+from oml_runner.store import FORMAT_VERSION, check_archive
+from oml_runner.worker.failures import out_of_memory
 
 
 def save(path: Path, content: dict[str, Any]) -> None:
@@ -21,26 +21,17 @@ def save(path: Path, content: dict[str, Any]) -> None:
         temporary.write_bytes(buffer.getbuffer())
 
 
-def load(path: Path) -> dict[str, Any]:
-    """Raises `DamagedFileError` or `NewerFormatError`."""
+def load(path: Path, keys: Collection[str] = ()) -> dict[str, Any]:
+    """Load a file that must hold `keys`. Raises `DamagedFileError` or `NewerFormatError`."""
+    check_archive(path)
     damaged = DamagedFileError(f"{path} is damaged, or holds more than tensors and plain values.")
     stored = io.BytesIO(path.read_bytes())
     try:
-        # torch doesn't verify the checksums that its own archives carry.
-        with zipfile.ZipFile(stored) as archive:
-            if archive.testzip() is not None:
-                raise damaged
-        stored.seek(0)
         content = torch.load(stored, map_location="cpu", weights_only=True)
-    except (
-        zipfile.BadZipFile,
-        pickle.UnpicklingError,
-        RuntimeError,
-        ValueError,
-        EOFError,
-    ) as error:
+    except Exception as error:  # A bad pickle can raise almost anything.
+        if out_of_memory(error):
+            raise  # The file may be sound, and must not be replaced.
         raise damaged from error
-    if not isinstance(content, dict):
+    if not (isinstance(content, dict) and all(key in content for key in keys)):
         raise damaged
-    require_known_format(content.get("format_version"), path)
     return content
