@@ -1,0 +1,69 @@
+"""`oml-specs`."""
+
+import json
+import shlex
+import textwrap
+from typing import Annotated
+
+import typer
+from typer import Argument
+
+from oml_runner import shipped
+from oml_runner.cli.common import make_app, reporting_errors, say
+
+app = make_app()
+
+_WIDTH = 100
+
+
+@app.callback(no_args_is_help=True)
+def specs() -> None:
+    """Start your own spec or site profile from a shipped one."""
+
+
+@app.command("list")
+def list_shipped() -> None:
+    """List the shipped specs and site profiles."""
+    headings = {"specs": "Specs (oml-run NAME):", "slurm": "Site profiles (--cluster NAME):"}
+    with reporting_errors():
+        column = max(len(name) for kind in shipped.COLLECTIONS for name in shipped.names(kind)) + 4
+        for collection in shipped.COLLECTIONS:
+            typer.echo(headings[collection])
+            for name in shipped.names(collection):
+                text = f"  {name}".ljust(column) + shipped.description(collection, name)
+                typer.echo(textwrap.fill(text, _WIDTH, subsequent_indent=" " * column))
+            typer.echo()
+        typer.echo("Copy one to edit it: oml-specs copy NAME [DEST]")
+
+
+@app.command()
+def copy(
+    name: Annotated[str, Argument(metavar="NAME", help="A shipped spec or site profile.")],
+    destination: Annotated[
+        str | None,
+        Argument(metavar="DEST", help="A file or folder [default: here; ./slurm for a profile]."),
+    ] = None,
+) -> None:
+    """Copy a spec with all that it extends, or a profile. Nothing is overwritten."""
+    with reporting_errors():
+        from oml_runner.spec.copying import collection_of, copy_shipped
+
+        name = name.removesuffix(".toml")
+        written = copy_shipped(name, destination)
+        for path in written:
+            typer.echo(path)
+        own = shlex.quote(str(written[0]))
+        arguments = own if collection_of(name) == "specs" else f"SPEC --cluster {own}"
+        say(f"Edit it, then check it with: oml-run {arguments} --dry-run")
+
+
+@app.command()
+def schema() -> None:
+    """Print a JSON Schema of the spec file, for completion in editors.
+
+    For Taplo or Even Better TOML, run `oml-specs schema > spec.schema.json`, and start each spec
+    beside that file with the line `#:schema ./spec.schema.json`.
+    """
+    from oml_runner.spec.schema import spec_schema
+
+    typer.echo(json.dumps(spec_schema(), indent=2))
