@@ -1,0 +1,58 @@
+"""Files of every format so far still open and resume. tests/fixtures/make.py stores them."""
+
+import gzip
+from pathlib import Path
+
+import pytest
+import xarray as xr
+
+from oml_runner.store import FORMAT_VERSION
+
+
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1), ids="format {}".format)
+def stored(request, project):
+    folder = Path(__file__).parents[1] / "fixtures" / f"format_{request.param}"
+    project.text = (folder / "study.toml").read_text(encoding="utf-8")
+    return folder
+
+
+def restore(source, path):
+    content = source.read_bytes()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(gzip.decompress(content) if source.suffix == ".gz" else content)
+    return path
+
+
+def test_a_stored_result_and_its_weights_count_as_done(project, stored):
+    parent, evaluation = project.ids()
+    restore(stored / "weights.pt", project.store.weights(parent))
+    result = restore(stored / "result.nc.gz", project.store.result(evaluation))
+    assert xr.load_dataset(result).attrs["id"] == evaluation
+    assert (project.plan().done, project.plan().notes) == ({parent, evaluation}, [])
+
+
+@pytest.mark.parametrize(
+    ("names", "resumed"),
+    [
+        (["training.pt"], [True, False]),
+        (["weights.pt"], [False, False]),
+        (["weights.pt", "evaluation.pt"], [False, True]),
+    ],
+)
+def test_stored_work_goes_on_to_the_stored_result(project, stored, tmp_path, names, resumed):
+    store, (parent, evaluation) = project.store, project.ids()
+    places = {
+        "training.pt": store.pretraining_checkpoint(parent),
+        "weights.pt": store.weights(parent),
+        "evaluation.pt": store.evaluation_checkpoint(evaluation),
+    }
+    for name in names:
+        restore(stored / name, places[name])
+    assert project.work() == [0]
+    logs = [project.log(parent), project.log(evaluation)]
+    assert ["resumed at step" in log for log in logs] == resumed
+    assert "damaged" not in "".join(logs)
+    expected = xr.load_dataset(restore(stored / "result.nc.gz", tmp_path / "expected.nc"))
+    found = xr.load_dataset(store.result(evaluation))[list(expected)]
+    # Another processor rounds differently.
+    xr.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-6)
