@@ -136,8 +136,10 @@ def test_batching_and_the_feature_cache_change_nothing(kind, frozen, monkeypatch
     config = small_config(kind, frozen_layers=frozen, streams_per_count=False)
     batched = evaluate(config)
     monkeypatch.setattr(batching, "_MOST_CPU_COPIES", 1)
-    monkeypatch.setattr(images, "_CACHE_BYTES", 0)
-    assert_same(batched, evaluate(config), assert_allclose)
+    # No room at all, and room for one stream's four classes but not for all.
+    for classes in (0, 5):
+        monkeypatch.setattr(images, "_CACHE_BYTES", classes * 7 * (10 if frozen else 36) * 8)
+        assert_same(batched, evaluate(config), assert_allclose)
     assert np.isfinite(batched["test_accuracy"]).all()
 
 

@@ -1,6 +1,7 @@
 """The outer loop: its optimiser, validation, divergence and resumption."""
 
 import copy
+import functools
 
 import pytest
 import torch
@@ -109,6 +110,24 @@ def test_arms_with_different_heads_start_from_one_encoder_and_seeds_differ():
 
     assert torch.equal(encoder(), encoder(model={"head_widths": [7]}))
     assert not torch.equal(encoder(), encoder(seed=1))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_the_encoder_compiles_to_one_graph_that_trains_the_same(monkeypatch):
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    # Generating C++ would take a minute, and is torch's own business.
+    monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend=backend))
+    configs = [
+        make_config("images", pretrain={"steps": 3, "shots": 3, "compile": c})
+        for c in (True, False)
+    ]
+    assert_close(*(finish(make_training(config)).network.state_dict() for config in configs))
+    assert len(graphs) == 1
 
 
 def test_bf16_changes_the_loss_by_rounding_only():

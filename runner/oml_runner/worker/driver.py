@@ -51,8 +51,8 @@ class Driver:
 
     def run(self) -> None:
         self._resume()
-        first_step = self.work.progress()[0]
-        began = saved = reported = time.monotonic()
+        saved = reported = time.monotonic()
+        warm: tuple[float, int] | None = None
         logged = -math.inf
         self.report(Status("running", *self.work.progress()))
         while not self.work.finished:
@@ -68,7 +68,9 @@ class Driver:
                 saved = time.monotonic()
             if now - reported >= self.report_seconds:
                 step, steps, loss = self.work.progress()
-                left = (now - began) / max(step - first_step, 1) * (steps - step)
+                # The pace counts from the first report, because the first steps are slow.
+                since, first = warm = warm or (now, step)
+                left = (now - since) / (step - first) * (steps - step) if step > first else None
                 self.report(status := Status("running", step, steps, loss, left))
                 reported = now
                 if now - logged >= _LOG_SECONDS:

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from oml_runner.learning.adam import Adam
-from oml_runner.learning.online.copies import Copies, per_copy
+from oml_runner.learning.online.copies import Copies, DenseCopies, per_copy
 from oml_runner.spec import online
 
 Candidates = list[dict[str, float]]
@@ -89,8 +89,9 @@ class AdamLearner(SgdLearner):
         return [*self.weights, *(tensor for adam in self._optimizers for tensor in adam.state)]
 
     def learn(self, inputs: Tensor, targets: Tensor) -> None:
-        linear_classifier = len(self.weights) == 2 and not targets.is_floating_point()
-        if linear_classifier and targets.shape[3] == 1 and inputs.device.type == "cpu":
+        linear = isinstance(self.copies, DenseCopies) and len(self.weights) == 2
+        one_label_per_step = not targets.is_floating_point() and targets.shape[3] == 1
+        if linear and one_label_per_step and inputs.is_cpu:
             self._learn_compiled(inputs.flatten(1, 3), targets.flatten(1))
             return
         for batch in _each(inputs, targets, merged=2):

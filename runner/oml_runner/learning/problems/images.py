@@ -163,7 +163,7 @@ def _repeated(labels: Tensor, times: int) -> Tensor:
 
 
 class _ClassFeatures:
-    """Encodes each variant once, when a stream first needs it, if all their features fit in memory.
+    """Encodes each variant once, when a stream first needs it, as far as memory allows.
 
     A variant's images always form one batch, so its features don't depend on what ran before.
     """
@@ -173,27 +173,32 @@ class _ClassFeatures:
         self._positions = torch.arange(samples, device=problem.device)
         self._known: dict[int, int] = {}
         self._slots = self._positions.new_zeros(len(problem.data.starts) * SYMMETRIES)
+        self._cached = False
         one = encode(problem.training_inputs(1))[0]
+        budget = torch.cuda.mem_get_info(one.device)[0] // 4 if one.is_cuda else _CACHE_BYTES
         splits = problem.data.splits
         variants = len(splits["test"]) + SYMMETRIES * len(splits["validation"])
-        fits = variants * samples * one.numel() * one.element_size() <= _CACHE_BYTES
-        self._table = one.new_empty(variants, samples, *one.shape) if fits else None
+        capacity = min(variants, budget // (samples * one.numel() * one.element_size()))
+        self._table = one.new_empty(capacity, samples, *one.shape)
 
     def prepare(self, keys: Tensor) -> None:
-        if self._table is None:
+        wanted = set(np.unique(keys[..., 0].numpy()).tolist())
+        self._cached = len(wanted) <= len(self._table)
+        if not self._cached:
             return
-        for variant in keys[..., 0].unique().tolist():  # type: ignore[no-untyped-call]
-            if variant not in self._known:
-                slot = self._known[variant] = len(self._known)
-                variants = torch.full_like(self._positions, variant)
-                self._table[slot] = self._encode(self._problem.inputs(variants, self._positions))
-                self._slots[variant].fill_(slot)
+        if len(wanted.union(self._known)) > len(self._table):
+            self._known.clear()
+        for variant in wanted.difference(self._known):
+            slot = self._known[variant] = len(self._known)
+            variants = torch.full_like(self._positions, variant)
+            self._table[slot] = self._encode(self._problem.inputs(variants, self._positions))
+            self._slots[variant].fill_(slot)
 
     def __call__(self, keys: Tensor) -> Tensor:
         variants, positions = keys.reshape(-1, 2).unbind(1)
-        if self._table is None:
-            features = self._encode(self._problem.inputs(variants, positions))
-        else:
+        if self._cached:
             rows = self._slots[variants] * len(self._positions) + positions
             features = self._table.flatten(0, 1).index_select(0, rows)
+        else:
+            features = self._encode(self._problem.inputs(variants, positions))
         return features.reshape(*keys.shape[:-1], *features.shape[1:])

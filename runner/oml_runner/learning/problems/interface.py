@@ -46,7 +46,7 @@ class Features(Protocol):
     """Turns keys into the outputs of the frozen layers."""
 
     def prepare(self, keys: Tensor) -> None:
-        """Announce keys, on the CPU, that will be asked for."""
+        """Announce, on the CPU, the tasks that will be asked for until the next call."""
 
     def __call__(self, keys: Tensor) -> Tensor: ...
 
