@@ -116,9 +116,10 @@ def test_update_rules(learner, classes, layers):
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-10), (torch.float32, 1e-4)])
-def test_the_compiled_adam_loop_is_torch_adam(dtype, tolerance):
+@pytest.mark.parametrize("kind", ["sgd", "adam"])
+def test_the_compiled_loops_are_torch_optim(kind, dtype, tolerance):
     torch.manual_seed(0)
-    spec = make_config("images", online={"kind": "adam", "lr_candidates": [0.03, 0.001]}).online
+    spec = make_config("images", online={"kind": kind, "lr_candidates": [0.03, 0.001]}).online
     module = nn.Linear(37, 5, dtype=dtype)
     inputs = torch.randn(STREAMS, 10, 7, 1, 37, dtype=dtype).relu()
     targets = torch.randint(5, inputs.shape[:-1])
@@ -129,7 +130,8 @@ def test_the_compiled_adam_loop_is_torch_adam(dtype, tolerance):
     for index, (settings, stream) in enumerate(product(spec.candidates(), range(STREAMS))):
         own = copy.deepcopy(module)
         optimiser_loop(own, inputs[stream], targets[stream], spec, settings)
-        assert_close([w[index] for w in weights], [own.weight, own.bias], rtol=0, atol=tolerance)
+        found = [weight[index] for weight in learner.state[:2]]
+        assert_close(found, [own.weight, own.bias], rtol=0, atol=tolerance)
 
 
 @pytest.mark.parametrize("distance", ["euclidean", "cosine"])

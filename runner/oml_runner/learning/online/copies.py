@@ -11,7 +11,9 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from oml_runner.learning import head_sgd
-from oml_runner.learning.losses import Loss
+from oml_runner.learning.losses import CrossEntropy, Loss
+
+_CORE_CACHE_BYTES = 1024**2
 
 
 class Copies(Protocol):
@@ -54,7 +56,19 @@ class DenseCopies:
     def descend(
         self, weights: list[Tensor], inputs: Tensor, targets: Tensor, lr: Tensor
     ) -> list[Tensor]:
-        return head_sgd.descend(weights, inputs.flatten(3), targets, lr, self.loss)
+        # Beyond the core's own cache, factors save more traffic than the loop saves overhead.
+        if not (self.can_compile(weights, targets) and weights[0][0].nbytes <= _CORE_CACHE_BYTES):
+            return head_sgd.descend(weights, inputs.flatten(3), targets, lr, self.loss)
+        from oml_runner.learning.online import kernels  # Here, so that no other work waits for it.
+
+        weights = [weight.clone() for weight in weights]
+        kernels.sgd(weights, inputs.flatten(2), targets.flatten(1), lr)
+        return weights
+
+    def can_compile(self, weights: list[Tensor], targets: Tensor) -> bool:
+        """Whether `kernels` apply: a linear classifier, one sample a step, on a CPU."""
+        classifier = len(weights) == 2 and isinstance(self.loss, CrossEntropy)
+        return classifier and targets.shape[-1] == 1 and targets.is_cpu
 
 
 @dataclass

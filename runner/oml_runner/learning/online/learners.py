@@ -89,21 +89,18 @@ class AdamLearner(SgdLearner):
         return [*self.weights, *(tensor for adam in self._optimizers for tensor in adam.state)]
 
     def learn(self, inputs: Tensor, targets: Tensor) -> None:
-        linear = isinstance(self.copies, DenseCopies) and len(self.weights) == 2
-        one_label_per_step = not targets.is_floating_point() and targets.shape[3] == 1
-        if linear and one_label_per_step and inputs.is_cpu:
+        if isinstance(self.copies, DenseCopies) and self.copies.can_compile(self.weights, targets):
             self._learn_compiled(inputs.flatten(1, 3), targets.flatten(1))
             return
         for batch in _each(inputs, targets, merged=2):
             self.apply(self.copies.gradients(self.weights, *batch))
 
     def _learn_compiled(self, inputs: Tensor, labels: Tensor) -> None:
-        # Imported here, so that no other work waits for numba.
-        from oml_runner.learning.online.adam_kernel import learn_linear
+        from oml_runner.learning.online import kernels  # Here, so that no other work waits for it.
 
         streams = self._by_candidate([inputs.flatten(2), labels])
         for adam, own, candidate in zip(self._optimizers, streams, self.candidates, strict=True):
-            learn_linear(adam, own[0], own[1], candidate["lr"])
+            kernels.adam(adam, own[0], own[1], candidate["lr"])
 
     def apply(self, gradients: list[Tensor]) -> None:
         groups = zip(self._optimizers, self._by_candidate(gradients), self.candidates, strict=True)
