@@ -137,6 +137,21 @@ def test_evaluate_online_can_train_the_encoder_and_leaves_the_original_alone():
     assert encoder[0].weight.requires_grad
 
 
+def test_evaluate_online_runs_a_modules_own_forward_on_tokens():
+    class Lookup(nn.Sequential):
+        def forward(self, tokens):
+            return self[0](tokens)
+
+    encoder = Lookup(nn.Embedding.from_pretrained(torch.eye(4)), nn.Linear(99, 99))
+    tokens = np.arange(4)[:, None, None].repeat(20, axis=1)
+    online = {"kind": "oracle", "lr_candidates": [0.3]}
+    protocol = {"learned": [4], "streams": 2, "tuning_streams": 1, "frozen_layers": 0}
+    scores = evaluate_online(
+        encoder, test=tokens, validation=tokens, online=online, evaluation=protocol
+    )
+    assert (scores.test_accuracy == 1).all()
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -144,6 +159,7 @@ def test_evaluate_online_can_train_the_encoder_and_leaves_the_original_alone():
         ({"evaluation": {"learned": [2], "stream": 1}}, "Did you mean 'streams'"),
         ({"evaluation": {"learned": [2], "frozen_layers": 3}}, "only 1 layers"),
         ({"validation": np.zeros((4, 20, 4))}, "for both"),
+        ({"test": (np.zeros((4, 20, 4)), np.zeros((4, 20), int))}, "give only the inputs"),
         ({"test": np.zeros((4, 20))}, r"\[task, sample, \.\.\.\]"),
     ],
 )

@@ -104,6 +104,7 @@ def sgd_streams(device):
         warmups=0,
     )
     yield "sgd_streams_seconds", ours
+    yield "sgd_operations_per_step", _operations_per_step(workloads.LONG, {"kind": "sgd"})
     yield "sgd_streams_vs_plain", len(RATES) * plain / ours
 
 
@@ -111,14 +112,21 @@ def other_streams(device):
     adam = {"kind": "adam", "lr_candidates": [1e-3]}
     mer = {"kind": "mer", "lr_candidates": [0.01], "within_candidates": [0.3]}
     scratch = {"kind": "sgd", "lr_candidates": [1e-4]}
-    for name, contest in (
-        ("adam", Contest(workloads.LONG, device, adam, 200)),
-        ("mer", Contest(workloads.LONG, device, mer, 50)),
-        ("scratch", Contest(workloads.SMALL, device, scratch, 20, frozen_layers=0)),
+    for name, workload, online, classes, protocol in (
+        ("adam", workloads.LONG, adam, 200, {}),
+        ("mer", workloads.LONG, mer, 50, {}),
+        ("scratch", workloads.SMALL, scratch, 20, {"frozen_layers": 0}),
     ):
+        contest = Contest(workload, device, online, classes, **protocol)
         yield f"{name}_stream_vs_plain", _stream_speedup(name, contest)
-        operations = usage(lambda own=contest: finish(own.rollout())).operations
-        yield f"{name}_operations_per_step", operations / len(contest.labels)
+        yield f"{name}_operations_per_step", _operations_per_step(workload, online, **protocol)
+
+
+def _operations_per_step(workload, online, **protocol):
+    """Counted on meta tensors, which take a GPU's path and not the CPU's compiled loops."""
+    contest = Contest(workload, torch.device("meta"), online, 8, **protocol)
+    rollout = contest.rollout()
+    return usage(lambda: finish(rollout)).operations / len(contest.labels)
 
 
 def _stream_speedup(name, contest):

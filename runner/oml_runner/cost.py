@@ -67,6 +67,7 @@ def evaluation_products(config: RunConfig) -> float:
     streams = protocol.streams + protocol.tuning_streams * len(learner.candidates())
     visits = learner.passes if isinstance(learner, online.Oracle) else 1
     visits += learner.replayed if isinstance(learner, online.Replay | online.Mer) else 0
+    visits *= learner.batches if isinstance(learner, online.Mer) else 1
     return streams * learned * protocol.train_samples * visits * each
 
 

@@ -143,6 +143,22 @@ def test_batching_and_the_feature_cache_change_nothing(kind, frozen, monkeypatch
     assert np.isfinite(batched["test_accuracy"]).all()
 
 
+@pytest.mark.parametrize("norm", ["batch", "instance"])
+@pytest.mark.parametrize("gated", [False, True])
+def test_copies_of_normalised_layers_get_the_gradients_of_a_single_one(norm, gated):
+    layers = [{"kind": "conv", "channels": 8, "kernel": size, "norm": norm} for size in (3, 1)]
+    model = {"encoder": layers, "gate": layers if gated else []}
+    config = make_config("images", model=model, evaluation={"frozen_layers": 0})
+    problem = make_problem(config)
+    representation = Representation(starting_network(config, problem), problem)
+    cut, head = representation.cut(config.evaluation), representation.network.head.parameters()
+    weights = [torch.stack([weight] * 2).contiguous() for weight in [*cut.encoder_weights, *head]]
+    inputs, targets = problem.training_inputs(6).unflatten(0, (2, 3)), torch.arange(6).view(2, 3)
+    together = cut.copies.gradients(weights, inputs, targets)
+    alone = cut.copies.gradients([weight[1:] for weight in weights], inputs[1:], targets[1:])
+    torch.testing.assert_close([gradient[1:] for gradient in together], alone)
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_an_evaluation_resumed_at_every_step_ends_exactly_the_same(kind):
     config = small_config(kind, frozen_layers=0, streams_per_count=False)

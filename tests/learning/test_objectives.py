@@ -101,6 +101,13 @@ def test_queries_from_the_trajectory(base):
 
 
 @both
+def test_queries_joined_by_the_whole_trajectory(base):
+    case = Case(base, query_from="both")
+    assert len(case.episode.inputs) == LENGTH + case.remember + TASKS * QUERIES
+    case.assert_matches(case.loss_at(case.adapt(case.start(), ONE_BY_ONE), slice(None)))
+
+
+@both
 def test_shuffled_trajectories(base):
     case = Case(base, order="shuffled")
     batches = torch.randperm(LENGTH, generator=seeded(1)).split(1)

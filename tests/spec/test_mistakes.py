@@ -71,6 +71,18 @@ MISTAKES = [
     # Keys that don't fit together
     ("pretrain.oml.inner_batch_size = 2", "", "must divide shots"),
     ("pretrain.oml.remember = 2", "", "applies to images"),
+    (
+        "pretrain.oml = { order = 'shuffled', tasks = 1 }",
+        "pretrain.oml.order",
+        "nothing to shuffle",
+    ),
+    ("pretrain.oml = { query_from = 'both', truncate = 2 }", "pretrain.oml.truncate", "must be 0"),
+    (
+        "model.encoder = [{ kind = 'linear', width = 4, norm = 'batch' }]\n"
+        "pretrain.oml = { kind = 'pretraining', batch_size = 1 }",
+        "pretrain.oml.batch_size",
+        "more than one sample",
+    ),
     ("pretrain.oml.kind = 'anml'", "", "needs model.gate"),
     ("evaluation.learned = [11]", "", "dataset.ids is 10"),
     ("evaluation.frozen_layers = 3", "", "only 2 layers"),

@@ -6,6 +6,7 @@ import copy
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from pydantic import ValidationError
@@ -52,6 +53,8 @@ def oml_loss(
         raise InputError(f"batch_size must divide the trajectory's {len(inputs)} samples.")
     if targets.numel() != len(inputs) or query_targets.numel() != len(query_inputs):
         raise InputError("Give one target for each input.")
+    if isinstance(inner_lr, Tensor):
+        raise InputError("inner_lr must be a number. It can't be learned through this function.")
     weights = _head_weights(head)
     loss: Loss = SquaredError() if targets.is_floating_point() else CrossEntropy()
     if isinstance(loss, SquaredError) and weights[-1].numel() != 1:
@@ -70,8 +73,15 @@ def oml_loss(
     return loss.mean(outputs, query_targets.reshape(1, -1).to(dtype))
 
 
+def _children(module: nn.Module) -> list[nn.Module]:
+    """The layers of a plain sequence. Any other module is one layer."""
+    if isinstance(module, nn.Sequential) and type(module).forward is nn.Sequential.forward:
+        return list(module)
+    return [module]
+
+
 def _head_weights(head: nn.Module) -> list[Tensor]:
-    layers = list(head) if isinstance(head, nn.Sequential) else [head]
+    layers = _children(head)
     linear = [m for m in layers[::2] if isinstance(m, nn.Linear) and m.bias is not None]
     relus = [m for m in layers[1::2] if isinstance(m, nn.ReLU)]
     if len(layers) % 2 == 0 or len(linear) + len(relus) < len(layers):
@@ -103,7 +113,7 @@ def evaluate_online(
     import xarray
 
     encoder = copy.deepcopy(encoder).eval()
-    layers = list(encoder) if isinstance(encoder, nn.Sequential) else [encoder]
+    layers = _children(encoder)
     whole = encoder if isinstance(encoder, Encoder) else Encoder(layers)
     like = next(encoder.parameters(), torch.zeros(()))
     tasks = {"test": _as_tasks(test, like), "validation": _as_tasks(validation, like)}
@@ -129,10 +139,19 @@ def evaluate_online(
 
 def _as_tasks(given: ArrayLike | tuple[ArrayLike, ArrayLike], like: Tensor) -> Tasks:
     parts = given if isinstance(given, tuple) else (given,)
-    inputs, *targets = (torch.asarray(p, copy=True).detach().to(like) for p in parts)
+    inputs, *targets = (
+        part.detach() if isinstance(part, Tensor) else torch.tensor(np.asarray(part))
+        for part in parts
+    )
     if inputs.ndim < 3 or [t.shape for t in targets] not in ([], [inputs.shape[:2]]):
         raise InputError("Give inputs as [task, sample, ...], and any targets as [task, sample].")
-    return Tasks(inputs, targets[0] if targets else None)
+    if targets and not targets[0].is_floating_point():
+        raise InputError(
+            "Targets are for regression, as floats. For classes, give only the inputs."
+        )
+    # Integer inputs, such as tokens, stay as they are.
+    inputs = inputs.to(like) if inputs.is_floating_point() else inputs.to(like.device)
+    return Tasks(inputs, targets[0].to(like) if targets else None)
 
 
 def _validated(given: dict[str, Any], encoder: Encoder, tasks: Mapping[str, Tasks]) -> _Tables:

@@ -40,9 +40,10 @@ class Block(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         layer = self.layer
-        outputs: Tensor = self.norm(
-            self.map(inputs.flatten(1) if layer.kind == "linear" else inputs)
-        )
+        outputs: Tensor = self.map(inputs.flatten(1) if layer.kind == "linear" else inputs)
+        if layer.norm != "none":
+            # Under vmap, torch's norms get channels-last inputs wrong, in part without an error.
+            outputs = self.norm(outputs if self.training else outputs.contiguous())
         if layer.kind == "conv" and layer.residual:
             outputs = outputs + inputs
         if layer.kind == "conv" and layer.pool > 1:

@@ -59,6 +59,16 @@ def _method(config: RunConfig) -> Iterator[Mistake]:
         method.shots % method.inner_batch_size
     ):
         yield _mistake("pretrain.inner_batch_size", f"must divide shots, which is {method.shots}")
+    if isinstance(method, pretraining.Oml):
+        if method.order == "shuffled" and method.tasks == 1:
+            yield _mistake("pretrain.order", "has nothing to shuffle in one task. Raise tasks")
+        if method.truncate and method.query_from == "both":
+            yield _mistake("pretrain.truncate", 'must be 0 with query_from = "both"')
+    if _one_sample_a_step(method) and any(
+        layer.norm in ("batch", "standardise") for layer in config.model.encoder + config.model.gate
+    ):
+        key = "batch_size" if isinstance(method, pretraining.Supervised) else "shots"
+        yield _mistake(f"pretrain.{key}", "batch normalisation needs more than one sample a step")
     if isinstance(method, pretraining.Episodic):
         if method.query_from == "trajectory" and method.queries > method.shots:
             yield _mistake("pretrain.queries", f"the trajectory has only {method.shots} shots")
@@ -68,6 +78,14 @@ def _method(config: RunConfig) -> Iterator[Mistake]:
             yield _mistake("pretrain.neighbours", "must be 1 with halves or remember")
         if method.reset == "zero" and method.remember:
             yield _mistake("pretrain.remember", 'must be 0 with reset = "zero"')
+
+
+def _one_sample_a_step(method: pretraining.Scratch | pretraining.Trained) -> bool:
+    if isinstance(method, pretraining.Episodic):
+        return (
+            method.query_from == "trajectory" and method.tasks * method.shots + method.remember == 1
+        )
+    return isinstance(method, pretraining.Supervised) and method.batch_size == 1
 
 
 def check_protocol(protocol: Evaluation, layers: int) -> Iterator[Mistake]:
@@ -145,7 +163,7 @@ def _training_data(config: RunConfig, dataset: Images, sizes: Sequence[int]) -> 
     smallest = min(sizes)
     if isinstance(dataset.images_per_class, int):
         smallest = min(smallest, dataset.images_per_class)
-    images = method.shots + (method.queries if method.query_from == "unseen" else 0)
+    images = method.shots + (0 if method.query_from == "trajectory" else method.queries)
     if images > smallest:
         found = f"the smallest training class gives {smallest}"
         yield _mistake("pretrain.shots", f"needs {images} images with the queries, but {found}")

@@ -101,8 +101,8 @@ class Episodic(Trained):
     """Samples of each class or function in the trajectory."""
     queries: Count = 5
     """Samples of each in the query batch."""
-    query_from: Literal["unseen", "trajectory"] = "unseen"
-    """Whether those are fresh samples or the trajectory's own."""
+    query_from: Literal["unseen", "trajectory", "both"] = "unseen"
+    """Whether those are fresh, the trajectory's own, or fresh and joined by all the trajectory."""
     remember: Natural = 0
     """Further query images, one each of classes outside the trajectory."""
     halves: bool = False

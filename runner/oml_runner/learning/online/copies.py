@@ -68,7 +68,8 @@ class DenseCopies:
     def can_compile(self, weights: list[Tensor], targets: Tensor) -> bool:
         """Whether `kernels` apply: a linear classifier, one sample a step, on a CPU."""
         classifier = len(weights) == 2 and isinstance(self.loss, CrossEntropy)
-        return classifier and targets.shape[-1] == 1 and targets.is_cpu
+        full_precision = weights[0].dtype in (torch.float32, torch.float64)
+        return classifier and full_precision and targets.shape[-1] == 1 and targets.is_cpu
 
 
 @dataclass
@@ -95,7 +96,8 @@ class ModuleCopies:
         with torch.enable_grad():
             outputs = self.predict(leaves, inputs)
         slope = self.loss.slope(outputs.detach(), targets) / targets.shape[1]
-        return [gradient.contiguous() for gradient in torch.autograd.grad(outputs, leaves, slope)]
+        gradients = torch.autograd.grad(outputs, leaves, slope, materialize_grads=True)
+        return [gradient.contiguous() for gradient in gradients]
 
     def descend(
         self, weights: list[Tensor], inputs: Tensor, targets: Tensor, lr: Tensor

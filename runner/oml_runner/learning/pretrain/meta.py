@@ -101,6 +101,8 @@ def _arrange(rows: Tensor, method: Episodic, batch: int, order: Tensor | None = 
     if method.query_from == "trajectory":
         by_task = trajectory.reshape(method.tasks, method.shots, *rows.shape[1:])
         query = torch.cat([query, by_task[:, : method.queries].flatten(0, 1)])
+    elif method.query_from == "both":
+        query = torch.cat([query, trajectory])
     if order is not None:
         trajectory = trajectory[order]
     return Rows(trajectory.reshape(-1, batch, *rows.shape[1:]), query)

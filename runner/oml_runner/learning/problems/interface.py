@@ -84,4 +84,4 @@ class Problem(StreamSource, Protocol):
 
 def unseen_queries(method: Episodic) -> int:
     """The samples of each task that an episode needs beyond its trajectory."""
-    return method.queries if method.query_from == "unseen" else 0
+    return 0 if method.query_from == "trajectory" else method.queries
