@@ -100,7 +100,7 @@ def test_update_rules(learner, classes, layers):
     candidates = spec.candidates()
     count = len(candidates) * STREAMS
     weights = [torch.stack([weight.detach()] * count) for weight in module.parameters()]
-    batched = build_learner(spec, copies, weights, candidates)
+    batched = build_learner(spec, copies, weights, candidates, shape[-1])
     for piece in (slice(1), slice(1, None)):
         batched.learn(
             *(torch.cat([part[:, piece]] * len(candidates)) for part in (inputs, targets))
@@ -124,7 +124,7 @@ def test_the_compiled_loops_are_torch_optim(kind, dtype, tolerance):
     inputs = torch.randn(STREAMS, 10, 7, 1, 37, dtype=dtype).relu()
     targets = torch.randint(5, inputs.shape[:-1])
     weights = [torch.stack([weight.detach()] * 2 * STREAMS) for weight in module.parameters()]
-    learner = build_learner(spec, DenseCopies(CrossEntropy()), weights, spec.candidates())
+    learner = build_learner(spec, DenseCopies(CrossEntropy()), weights, spec.candidates(), 1)
     for piece in (slice(3), slice(3, None)):
         learner.learn(*(torch.cat([part[:, piece]] * 2) for part in (inputs, targets)))
     for index, (settings, stream) in enumerate(product(spec.candidates(), range(STREAMS))):
@@ -134,13 +134,29 @@ def test_the_compiled_loops_are_torch_optim(kind, dtype, tolerance):
         assert_close(found, [own.weight, own.bias], rtol=0, atol=tolerance)
 
 
+@pytest.mark.parametrize("scale", [1.0, 1e-7, 1e-10])
+def test_compiled_adam_catches_up_after_long_rests(scale):
+    """Also where the gradients are about as small as Adam's epsilon, or far smaller."""
+    torch.manual_seed(0)
+    spec = make_config("images", online={"kind": "adam", "lr_candidates": [0.01]}).online
+    module = nn.Linear(37, 5)
+    inputs = scale * (torch.randn(1, 20, 10, 1, 37) - 2).relu()
+    targets = torch.randint(5, inputs.shape[:-1])
+    weights = [weight.detach().clone()[None] for weight in module.parameters()]
+    learner = build_learner(spec, DenseCopies(CrossEntropy()), weights, spec.candidates(), 1)
+    for piece in (slice(13), slice(13, None)):
+        learner.learn(inputs[:, piece], targets[:, piece])
+    optimiser_loop(module, inputs[0], targets[0], spec, {"lr": 0.01})
+    assert_close(learner.state[0][0], module.weight, rtol=0, atol=1e-12)
+
+
 @pytest.mark.parametrize("distance", ["euclidean", "cosine"])
 def test_prototypes_pick_the_nearest_mean_of_the_classes_seen(distance):
     spec = make_config("images", online={"kind": "prototypes", "distance": distance}).online
     inputs = torch.randn(1, 4, 5, 1, 6, generator=seeded())
     queries = torch.randn(1, 200, 6, generator=seeded(1))
     head = [torch.zeros(1, 9, 6), torch.zeros(1, 9)]
-    learner = build_learner(spec, DenseCopies(CrossEntropy()), head, spec.candidates())
+    learner = build_learner(spec, DenseCopies(CrossEntropy()), head, spec.candidates(), 1)
     learner.learn(inputs, torch.arange(4).view(1, 4, 1, 1).expand(1, 4, 5, 1))
     means = inputs[0].mean((1, 2))
     if distance == "cosine":

@@ -57,7 +57,8 @@ class DenseCopies:
         self, weights: list[Tensor], inputs: Tensor, targets: Tensor, lr: Tensor
     ) -> list[Tensor]:
         # Beyond the core's own cache, factors save more traffic than the loop saves overhead.
-        if not (self.can_compile(weights, targets) and weights[0][0].nbytes <= _CORE_CACHE_BYTES):
+        fits = weights[0][0].nbytes <= _CORE_CACHE_BYTES
+        if not (fits and self.can_compile(weights, targets.shape[-1])):
             return head_sgd.descend(weights, inputs.flatten(3), targets, lr, self.loss)
         from oml_runner.learning.online import kernels  # Here, so that no other work waits for it.
 
@@ -65,11 +66,11 @@ class DenseCopies:
         kernels.sgd(weights, inputs.flatten(2), targets.flatten(1), lr)
         return weights
 
-    def can_compile(self, weights: list[Tensor], targets: Tensor) -> bool:
+    def can_compile(self, weights: list[Tensor], batch: int) -> bool:
         """Whether `kernels` apply: a linear classifier, one sample a step, on a CPU."""
         classifier = len(weights) == 2 and isinstance(self.loss, CrossEntropy)
         full_precision = weights[0].dtype in (torch.float32, torch.float64)
-        return classifier and full_precision and targets.shape[-1] == 1 and targets.is_cpu
+        return classifier and full_precision and batch == 1 and weights[0].is_cpu
 
 
 @dataclass

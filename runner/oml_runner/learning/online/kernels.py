@@ -1,7 +1,7 @@
 """Online SGD and Adam on a linear classifier, one sample at a time, compiled for the CPU.
 
 Such a step is bound by memory and by the overhead of small operations. These loops visit a weight
-once a step: they never store the gradient, and take the next step's logits on the way.
+at most once a step: they never store the gradient, and take the next step's logits on the way.
 """
 
 from typing import Any
@@ -18,6 +18,8 @@ Array = NDArray[Any]
 
 # Sums may be reordered, for vector instructions. Infinities and NaNs keep their meaning.
 _FAST_MATH = {"reassoc", "contract"}
+# Threads share out a fixed number of parts, so that their count doesn't change the order of sums.
+_PARTS = 16
 
 
 def sgd(weights: list[Tensor], inputs: Tensor, labels: Tensor, lr: Tensor) -> None:
@@ -27,18 +29,20 @@ def sgd(weights: list[Tensor], inputs: Tensor, labels: Tensor, lr: Tensor) -> No
 
 
 def adam(optimizer: Adam, inputs: Tensor, labels: Tensor, lr: float) -> None:
-    """The same for the copies that `optimizer` holds."""
+    """The same for the copies that `optimizer` holds, whose matrices are stored by feature."""
     _use_torch_threads()
     steps = optimizer.steps.item() + np.arange(1, labels.shape[1] + 1)
     # Both bias corrections, moved out of the loop over weights.
     root = np.sqrt(1 - BETAS[1] ** steps)
     schedule = np.stack([lr * root / (1 - BETAS[0] ** steps), EPSILON * root], axis=1)
     features = inputs.contiguous().numpy()
-    constants = np.array([*BETAS, *(1 - beta for beta in BETAS)], features.dtype)
-    tensors = (*optimizer.weights, *optimizer.means, *optimizer.squares)
+    schedule = schedule.astype(features.dtype)
+    decays = np.array([*BETAS, *(1 - beta for beta in BETAS)], features.dtype)
+    state = optimizer.weights, optimizer.means, optimizer.squares
     for copy, wanted in enumerate(labels.contiguous().numpy()):
-        state = tuple(tensor[copy].numpy() for tensor in tensors)
-        _adam(state, features[copy], wanted, schedule.astype(features.dtype), constants)
+        matrices = tuple(matrix[copy].T.numpy() for matrix, _ in state)
+        biases = tuple(bias[copy].numpy() for _, bias in state)
+        _adam(matrices, biases, features[copy], wanted, schedule, decays)
     optimizer.steps.add_(labels.shape[1])
 
 
@@ -70,28 +74,103 @@ def _sgd(weights: Array, biases: Array, features: Array, labels: Array, rates: A
 
 @numba.njit(parallel=True, fastmath=_FAST_MATH, error_model="numpy", cache=True)
 def _adam(
-    state: tuple[Array, ...], features: Array, labels: Array, schedule: Array, constants: Array
+    matrices: tuple[Array, ...],
+    biases: tuple[Array, ...],
+    features: Array,
+    labels: Array,
+    schedule: Array,
+    decays: Array,
 ) -> None:
-    weight, bias, mean, bias_mean, square, bias_square = state
-    keep_mean, keep_square, new_mean, new_square = constants
-    logits = _logits(weight, bias, features[0])
-    for step in range(len(labels)):
-        slopes = _slopes(logits, labels[step])
-        rate, epsilon = schedule[step]
-        seen, upcoming = features[step], features[min(step + 1, len(labels) - 1)]
-        for output in numba.prange(len(bias)):
-            slope = slopes[output]
-            bias_mean[output] = keep_mean * bias_mean[output] + new_mean * slope
-            bias_square[output] = keep_square * bias_square[output] + new_square * slope * slope
-            bias[output] -= rate * bias_mean[output] / (np.sqrt(bias_square[output]) + epsilon)
-            w, m, v, logit = weight[output], mean[output], square[output], bias[output]
-            for i in range(len(w)):
-                gradient = slope * seen[i]
-                m[i] = keep_mean * m[i] + new_mean * gradient
-                v[i] = keep_square * v[i] + new_square * gradient * gradient
-                w[i] -= rate * m[i] / (np.sqrt(v[i]) + epsilon)
-                logit += w[i] * upcoming[i]
-            logits[output] = logit
+    """A feature's weights rest while it is zero, and catch up just before they are needed."""
+    weight, mean, square = matrices
+    bias = biases[0]
+    steps, units = features.shape
+    slopes, logits = np.zeros_like(bias), np.empty((_PARTS, len(bias)), bias.dtype)
+    scratch = np.empty((_PARTS, 4, max(len(bias), steps)), bias.dtype)
+    taken = np.zeros(units, np.int64)
+    for step in range(steps + 1):
+        for part in numba.prange(_PARTS):
+            logit = logits[part]
+            logit[:] = 0
+            for i in range(units * part // _PARTS, units * (part + 1) // _PARTS):
+                if step and features[step - 1, i]:
+                    seen = features[step - 1, i]
+                    _learn(weight[i], mean[i], square[i], slopes, seen, schedule[step - 1], decays)
+                    taken[i] = step
+                if taken[i] < step and (step == steps or features[step, i]):
+                    missed = schedule[taken[i] : step]
+                    _coast(weight[i], mean[i], square[i], missed, decays, scratch[part])
+                    taken[i] = step
+                if step < steps and features[step, i]:
+                    _add(logit, weight[i], features[step, i])
+        if step < steps:
+            slopes[:] = _bias_step(biases, logits, labels[step], schedule[step], decays)
+
+
+@numba.njit(fastmath=_FAST_MATH, error_model="numpy", cache=True)
+def _bias_step(
+    biases: tuple[Array, ...], logits: Array, label: int, rates: Array, decays: Array
+) -> Array:
+    """Join the parts of the logits, update the bias, and return the slopes."""
+    bias, mean, square = biases
+    slopes: Array = _slopes(bias + logits.sum(axis=0), label)
+    _learn(bias, mean, square, slopes, bias.dtype.type(1), rates, decays)
+    return slopes
+
+
+@numba.njit(fastmath=_FAST_MATH, error_model="numpy", cache=True)
+def _learn(
+    w: Array, m: Array, v: Array, slopes: Array, seen: float, rates: Array, decays: Array
+) -> None:
+    keep_mean, keep_square, new_mean, new_square = decays[0], decays[1], decays[2], decays[3]
+    rate, epsilon = rates[0], rates[1]
+    for o in range(len(w)):
+        gradient = slopes[o] * seen
+        m[o] = mean = keep_mean * m[o] + new_mean * gradient
+        v[o] = square = keep_square * v[o] + new_square * gradient * gradient
+        w[o] -= rate * mean / (np.sqrt(square) + epsilon)
+
+
+@numba.njit(fastmath=_FAST_MATH, error_model="numpy", cache=True)
+def _coast(w: Array, m: Array, v: Array, schedule: Array, decays: Array, scratch: Array) -> None:
+    """Steps with a zero gradient, which together move a weight by `m * sum(r / (sqrt(v) + e))`.
+
+    With `top` the largest `e` and `q = 1 / (sqrt(v) + top)`, each fraction is a geometric series in
+    `(top - e) * q`. Term by term, the sum over steps is then the same for all weights.
+    """
+    terms, ratios, rates, gaps = scratch[0], scratch[1], scratch[2], scratch[3]
+    steps, kind = len(schedule), w.dtype.type
+    mean_left = root_left = kind(1)
+    keep_root = np.sqrt(decays[1])
+    for step in range(steps):
+        mean_left *= decays[0]
+        root_left *= keep_root
+        rates[step] = schedule[step, 0] * mean_left / root_left
+        gaps[step] = schedule[step, 1] / root_left
+    top = gaps[steps - 1]
+    for step in range(steps):
+        gaps[step] = (top - gaps[step]) / top
+    for o in range(len(w)):
+        q = kind(1) / (np.sqrt(v[o]) + top)
+        terms[o], ratios[o] = m[o] * q, top * q
+        m[o] *= mean_left
+        v[o] *= root_left * root_left
+    factor = rates[:steps].sum()
+    rounding = factor * np.finfo(w.dtype).eps
+    while factor > rounding:
+        for o in range(len(w)):
+            w[o] -= factor * terms[o]
+            terms[o] *= ratios[o]
+        factor = kind(0)
+        for step in range(steps):
+            rates[step] *= gaps[step]
+            factor += rates[step]
+
+
+@numba.njit(fastmath=_FAST_MATH, error_model="numpy", cache=True)
+def _add(total: Array, row: Array, factor: float) -> None:
+    for o in range(len(total)):
+        total[o] += factor * row[o]
 
 
 @numba.njit(fastmath=_FAST_MATH, error_model="numpy", cache=True)

@@ -26,9 +26,14 @@ class Learner(Protocol):
 
 
 def build_learner(
-    spec: online.OnlineLearner, copies: Copies, weights: list[Tensor], candidates: Candidates
+    spec: online.OnlineLearner,
+    copies: Copies,
+    weights: list[Tensor],
+    candidates: Candidates,
+    batch: int,
 ) -> Learner:
-    """`weights` holds the same number of copies for each of the `candidates`."""
+    """`weights` holds as many copies for each of the `candidates`. A step has `batch` samples."""
+    compiles = isinstance(copies, DenseCopies) and copies.can_compile(weights, batch)
     match spec:
         case online.Prototypes():
             return Prototypes(len(weights[0]), weights[-1].shape[1], weights[0], spec.distance)
@@ -36,6 +41,8 @@ def build_learner(
             return Mer(copies, weights, candidates, spec)
         case online.Ewc():
             return Ewc(_RULES[spec.optimizer](copies, weights, candidates))
+        case _ if compiles and update_rule(spec) == "adam":
+            return CompiledAdamLearner(copies, weights, candidates)
         case _:
             return _RULES[update_rule(spec)](copies, weights, candidates)
 
@@ -89,18 +96,8 @@ class AdamLearner(SgdLearner):
         return [*self.weights, *(tensor for adam in self._optimizers for tensor in adam.state)]
 
     def learn(self, inputs: Tensor, targets: Tensor) -> None:
-        if isinstance(self.copies, DenseCopies) and self.copies.can_compile(self.weights, targets):
-            self._learn_compiled(inputs.flatten(1, 3), targets.flatten(1))
-            return
         for batch in _each(inputs, targets, merged=2):
             self.apply(self.copies.gradients(self.weights, *batch))
-
-    def _learn_compiled(self, inputs: Tensor, labels: Tensor) -> None:
-        from oml_runner.learning.online import kernels  # Here, so that no other work waits for it.
-
-        streams = self._by_candidate([inputs.flatten(2), labels])
-        for adam, own, candidate in zip(self._optimizers, streams, self.candidates, strict=True):
-            kernels.adam(adam, own[0], own[1], candidate["lr"])
 
     def apply(self, gradients: list[Tensor]) -> None:
         groups = zip(self._optimizers, self._by_candidate(gradients), self.candidates, strict=True)
@@ -110,6 +107,19 @@ class AdamLearner(SgdLearner):
     def _by_candidate(self, tensors: list[Tensor]) -> list[list[Tensor]]:
         parts = (tensor.chunk(len(self.candidates)) for tensor in tensors)
         return [list(own) for own in zip(*parts, strict=True)]
+
+
+class CompiledAdamLearner(AdamLearner):
+    def __init__(self, copies: Copies, weights: list[Tensor], candidates: Candidates) -> None:
+        matrix, bias = weights
+        super().__init__(copies, [matrix.mT.contiguous().mT, bias], candidates)
+
+    def learn(self, inputs: Tensor, targets: Tensor) -> None:
+        from oml_runner.learning.online import kernels  # Here, so that no other work waits for it.
+
+        streams = self._by_candidate([inputs.flatten(1, 3).flatten(2), targets.flatten(1)])
+        for adam, own, candidate in zip(self._optimizers, streams, self.candidates, strict=True):
+            kernels.adam(adam, own[0], own[1], candidate["lr"])
 
 
 _RULES = {"sgd": SgdLearner, "adam": AdamLearner}

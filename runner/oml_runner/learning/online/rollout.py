@@ -70,7 +70,8 @@ class Rollout:
         weights = [torch.stack(copies).contiguous() for copies in zip(*starts, strict=True)]
         candidates = learner.candidates()
         chosen = [candidates[index] for index in leg.candidates]
-        self._learner = build_learner(learner, cut.copies, weights, chosen)
+        batch = self._schedule.shape[-1]
+        self._learner = build_learner(learner, cut.copies, weights, chosen, batch)
         self._tasks_per_count = max(1, shuffled_passes(learner))
         self._pieces = list(self._plan_pieces())
         self._done = 0
