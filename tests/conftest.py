@@ -9,8 +9,6 @@ from support.needs import need
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=40)
 settings.load_profile("seeded")
 
-_REAL_DATA = Path(os.environ.get("OML_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
-
 
 @pytest.fixture(autouse=True, scope="session")
 def _isolated(tmp_path_factory):
@@ -28,6 +26,8 @@ def _isolated(tmp_path_factory):
 @pytest.fixture(scope="session")
 def real_omniglot():
     """The folder that holds the real Omniglot archives."""
-    folder = _REAL_DATA / "omniglot"
-    need(folder.is_dir(), "real Omniglot: set OML_TEST_DATA to the parent of an omniglot folder")
+    parent = os.environ.get("OML_TEST_DATA", "")
+    folder = Path(parent, "omniglot").resolve()
+    what = "real Omniglot: set OML_TEST_DATA to the parent of an omniglot folder"
+    need(parent and folder.is_dir(), what)
     return folder
