@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_NEVER = -1
 
 
 def prepare(device: str) -> torch.device:
@@ -29,7 +30,7 @@ def _keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_MAX, 0)
-        mallopt(_M_TRIM_THRESHOLD, 1024**3)
+        mallopt(_M_TRIM_THRESHOLD, _NEVER)
 
 
 def name(device: torch.device) -> str:
