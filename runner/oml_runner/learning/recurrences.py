@@ -21,12 +21,10 @@ def softmaxes(logits: Tensor, influence: Tensor, batch: int) -> Tensor:
 class _Softmaxes(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, logits: Tensor, influence: Tensor, batch: int) -> Tensor:
-        solved = torch.empty_like(logits)
-        steps = zip(*(torch.split(t, batch, 1) for t in (logits, influence, solved)), strict=True)
-        for step, (own, weights, result) in enumerate(steps):
-            past = step * batch
-            shifted = torch.baddbmm(own, weights[..., :past], solved[:, :past], alpha=-1)
-            result.copy_(shifted.softmax(2))
+        # Rows still to come are zeros, which cost less to multiply than to slice away.
+        solved = torch.zeros_like(logits)
+        for own, weights, result in _steps(batch, logits, influence, solved):
+            result.copy_(torch.baddbmm(own, weights, solved, alpha=-1).softmax(2))
         ctx.save_for_backward(solved, influence)
         ctx.batch = batch
         return solved
@@ -35,15 +33,17 @@ class _Softmaxes(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, incoming: Tensor) -> tuple[Tensor, Tensor, None]:
         solved, influence = ctx.saved_tensors
-        adjoint = torch.empty_like(solved)
-        tensors = (incoming, influence.mT.contiguous(), solved, adjoint)
-        steps = list(zip(*(torch.split(t, ctx.batch, 1) for t in tensors), strict=True))
-        for step, (own, weights, probabilities, result) in reversed(list(enumerate(steps))):
-            later = (step + 1) * ctx.batch
-            total = torch.baddbmm(own, weights[..., later:], adjoint[:, later:], alpha=-1)
-            total *= probabilities
-            torch.addcmul(total, probabilities, total.sum(2, keepdim=True), value=-1, out=result)
+        adjoint = torch.zeros_like(solved)
+        steps = _steps(ctx.batch, incoming, influence.mT.contiguous(), solved, adjoint)
+        for own, weights, probabilities, result in reversed(steps):
+            total = torch.baddbmm(own, weights, adjoint, alpha=-1)
+            result.copy_(torch._softmax_backward_data(total, probabilities, 2, total.dtype))
         return adjoint, -torch.bmm(adjoint, solved.mT), None
+
+
+def _steps(batch: int, *tensors: Tensor) -> list[tuple[Tensor, ...]]:
+    sizes = [batch] * (tensors[0].shape[1] // batch)
+    return list(zip(*(tensor.split_with_sizes(sizes, 1) for tensor in tensors), strict=True))
 
 
 def least_mean_squares(start: Tensor, inputs: Tensor, targets: Tensor, rate: Tensor) -> Tensor:
