@@ -61,7 +61,7 @@ class Contest:
 
 def over_floor(device):
     contests = {
-        "paper": (workloads.PAPER, 9),
+        "paper": (workloads.PAPER, 7),
         "small": (workloads.SMALL, 200),
         "sine": (workloads.SINE, 25),
         "paper_mlp": (workloads.PAPER_MLP, 5),

@@ -13,7 +13,7 @@ from oml_runner.learning.online.rollout import Leg, Rollout
 from oml_runner.learning.online.schedules import schedule
 from oml_runner.learning.randomness import numpy_generator
 from speed import workloads
-from speed.measuring import race, require_agreement, seconds, usage
+from speed.measuring import race, require_agreement, usage
 
 RATES = [0.03, 0.01, 0.003, 0.001, 3e-4, 1e-4, 3e-5, 1e-5]
 
@@ -154,8 +154,15 @@ def paper_evaluation(device):
     short.check("paper evaluation", finish(short.rollout()), network, plain())
     contest = Contest(workloads.PAPER, device, adam, 200, outputs=1000, test_samples=5)
     reported = functools.partial(contest.rollout, tuning=False)
-    encoding = seconds(reported) * 659 / 200
-    stream, steps = race([lambda: finish(reported()), plain], rounds=5, warmups=0)
+    reported()  # Fills the cache of features.
+
+    def encode_five_classes():
+        fresh = Representation(network, short.problem).cut(contest.config.evaluation).features
+        fresh.prepare(contest.keys[: 5 * 15].cpu())
+
+    contestants = [encode_five_classes, lambda: finish(reported()), plain]
+    five_classes, stream, steps = race(contestants, rounds=5, warmups=0)
+    encoding = five_classes * 659 / 5
     ours, theirs = encoding + 90 * stream, 90 * 3000 * steps / len(images)
     yield "evaluation_encoding_seconds", encoding
     yield "evaluation_seconds", ours
