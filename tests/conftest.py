@@ -15,6 +15,17 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_collection_modifyitems(items):
+    """Long modules go first, so that no core idles at the end. The one with real time limits goes
+    last, when the machine is quiet."""
+    ranks = {
+        "test_installing.py": -1,
+        "test_shipped_specs.py": -1,
+        "cluster/test_interruptions.py": 1,
+    }
+    items.sort(key=lambda item: ranks.get(item.nodeid.partition("::")[0].removeprefix("tests/"), 0))
+
+
 @pytest.fixture(autouse=True, scope="session")
 def _isolated(tmp_path_factory):
     """No test reads the user's folders or reaches the real download address."""
