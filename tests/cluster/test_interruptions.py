@@ -43,7 +43,8 @@ def resumes_by_itself(project, cluster, label, job):
 
 
 def time_limit(project, cluster, label):
-    project.profile(time_minutes=1, warning_seconds=20)
+    # SLURM warns up to 30 s early, so one minute may be over before a busy machine has begun.
+    project.profile(time_minutes=2, warning_seconds=20)
     job, _ = paused(project, label)
     resumes_by_itself(project, cluster, label, job)
 
@@ -51,7 +52,7 @@ def time_limit(project, cluster, label):
 def missed_warning(project, cluster, label):
     """The warning comes during a slow setup, so the job first hears of the limit at the limit."""
     slow_once = 'test -n "$SLURM_RESTART_COUNT" || sleep 35'
-    project.profile(time_minutes=1, warning_seconds=30, setup=[slow_once])
+    project.profile(time_minutes=2, warning_seconds=90, stalled_requeues=9, setup=[slow_once])
     job, _ = paused(project, label)
     resumes_by_itself(project, cluster, label, job)
     (log,) = project.store.jobs().glob("*/*_log.out")
