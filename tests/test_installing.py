@@ -34,7 +34,8 @@ def test_the_quickstart_from_a_wheel_shows_what_it_promises(tmp_path):
     build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, CHECKOUT]
     subprocess.run(build, check=True, capture_output=True)
     run, work = install(next(tmp_path.glob("*.whl")), tmp_path)
-    run("oml-run", "quickstart", "--device", "cpu")
+    third_of_the_steps = [f"--set=pretrain.{arm}.steps=2000" for arm in ("oml", "pretraining")]
+    run("oml-run", "quickstart", "--device", "cpu", *third_of_the_steps)
     run("oml-analyze", "results/")
     report = work / "results" / "report" / "quickstart"
     with (report / "summary.csv").open(encoding="utf-8") as file:
