@@ -150,6 +150,27 @@ def test_compiled_adam_catches_up_after_long_rests(scale):
     assert_close(learner.state[0][0], module.weight, rtol=0, atol=1e-12)
 
 
+@pytest.mark.parametrize("odd_one_out", [None, "weight", "bias"])
+@pytest.mark.parametrize("classes", [[0, 1, 2, 3, 4, 5], [4, 0, 1, 2, 8, 3]])
+def test_compiled_adam_from_a_head_of_zeros(classes, odd_one_out):
+    """Outputs that are alike share one column of work, which must not show in the result."""
+    torch.manual_seed(0)
+    spec = make_config("images", online={"kind": "adam", "lr_candidates": [0.01]}).online
+    module = nn.Linear(37, 9)
+    with torch.no_grad():
+        for name, weight in module.named_parameters():
+            weight.zero_()[6] = 0.5 if name == odd_one_out else 0
+    inputs = torch.randn(1, 6, 5, 1, 37).relu()
+    targets = torch.tensor(classes).view(1, 6, 1, 1).expand(1, 6, 5, 1)
+    weights = [weight.detach().clone()[None] for weight in module.parameters()]
+    learner = build_learner(spec, DenseCopies(CrossEntropy()), weights, spec.candidates(), 1)
+    for piece in (slice(2), slice(2, 3), slice(3, None)):
+        learner.learn(inputs[:, piece], targets[:, piece])
+    optimiser_loop(module, inputs[0], targets[0], spec, {"lr": 0.01})
+    found = [weight[0] for weight in learner.state[:2]]
+    assert_close(found, [module.weight, module.bias], rtol=0, atol=1e-10)
+
+
 @pytest.mark.parametrize("distance", ["euclidean", "cosine"])
 def test_prototypes_pick_the_nearest_mean_of_the_classes_seen(distance):
     spec = make_config("images", online={"kind": "prototypes", "distance": distance}).online

@@ -42,7 +42,11 @@ def adam(optimizer: Adam, inputs: Tensor, labels: Tensor, lr: float) -> None:
     for copy, wanted in enumerate(labels.contiguous().numpy()):
         matrices = tuple(matrix[copy].T.numpy() for matrix, _ in state)
         biases = tuple(bias[copy].numpy() for _, bias in state)
-        _adam(matrices, biases, features[copy], wanted, schedule, decays)
+        rows = (*matrices, *(bias[None] for bias in biases))
+        width = max(_distinct_outputs(array, wanted.max() + 2) for array in rows)
+        _adam(matrices, biases, features[copy], wanted, schedule, decays, width)
+        for array in rows:
+            array[:, width:] = array[:, width - 1 : width].copy()
     optimizer.steps.add_(labels.shape[1])
 
 
@@ -72,6 +76,22 @@ def _sgd(weights: Array, biases: Array, features: Array, labels: Array, rates: A
                 logits[output] = logit
 
 
+@numba.njit(cache=True)
+def _distinct_outputs(rows: Array, at_least: int) -> int:
+    """How many columns come before those that only repeat the last of them.
+
+    In a head that started at zero, the outputs of classes yet to come are all alike. They stay so
+    until their turn, so one of them can stand for the rest.
+    """
+    width = min(at_least, len(rows[0]))
+    for row in rows:
+        for output in range(len(row) - 1, width - 1, -1):
+            if row[output] != row[output - 1]:
+                width = output + 1
+                break
+    return width
+
+
 @numba.njit(parallel=True, fastmath=_FAST_MATH, error_model="numpy", cache=True)
 def _adam(
     matrices: tuple[Array, ...],
@@ -80,13 +100,16 @@ def _adam(
     labels: Array,
     schedule: Array,
     decays: Array,
+    width: int,
 ) -> None:
-    """A feature's weights rest while it is zero, and catch up just before they are needed."""
+    """A feature's weights rest while it is zero, and catch up just before they are needed.
+
+    Only the first `width` outputs are updated. The last of them stands for all later ones.
+    """
     weight, mean, square = matrices
-    bias = biases[0]
     steps, units = features.shape
-    slopes, logits = np.zeros_like(bias), np.empty((_PARTS, len(bias)), bias.dtype)
-    scratch = np.empty((_PARTS, 4, max(len(bias), steps)), bias.dtype)
+    slopes, logits = np.zeros(width, weight.dtype), np.empty((_PARTS, width), weight.dtype)
+    scratch = np.empty((_PARTS, 4, max(width, steps)), weight.dtype)
     taken = np.zeros(units, np.int64)
     for step in range(steps + 1):
         for part in numba.prange(_PARTS):
@@ -99,7 +122,7 @@ def _adam(
                     taken[i] = step
                 if taken[i] < step and (step == steps or features[step, i]):
                     missed = schedule[taken[i] : step]
-                    _coast(weight[i], mean[i], square[i], missed, decays, scratch[part])
+                    _coast(weight[i, :width], mean[i], square[i], missed, decays, scratch[part])
                     taken[i] = step
                 if step < steps and features[step, i]:
                     _add(logit, weight[i], features[step, i])
@@ -113,7 +136,8 @@ def _bias_step(
 ) -> Array:
     """Join the parts of the logits, update the bias, and return the slopes."""
     bias, mean, square = biases
-    slopes: Array = _slopes(bias + logits.sum(axis=0), label)
+    width = logits.shape[1]
+    slopes: Array = _slopes(bias[:width] + logits.sum(axis=0), label, len(bias) - width)
     _learn(bias, mean, square, slopes, bias.dtype.type(1), rates, decays)
     return slopes
 
@@ -124,7 +148,7 @@ def _learn(
 ) -> None:
     keep_mean, keep_square, new_mean, new_square = decays[0], decays[1], decays[2], decays[3]
     rate, epsilon = rates[0], rates[1]
-    for o in range(len(w)):
+    for o in range(len(slopes)):
         gradient = slopes[o] * seen
         m[o] = mean = keep_mean * m[o] + new_mean * gradient
         v[o] = square = keep_square * v[o] + new_square * gradient * gradient
@@ -185,8 +209,9 @@ def _logits(weight: Array, bias: Array, features: Array) -> Array:
 
 
 @numba.njit(fastmath=_FAST_MATH, error_model="numpy", cache=True)
-def _slopes(logits: Array, label: int) -> Array:
+def _slopes(logits: Array, label: int, repeats: int = 0) -> Array:
+    """Of the cross-entropy, where `repeats` further outputs have the last logit."""
     slopes: Array = np.exp(logits - logits.max())
-    slopes /= slopes.sum()
+    slopes /= slopes.sum() + logits.dtype.type(repeats) * slopes[-1]
     slopes[label] -= 1
     return slopes
