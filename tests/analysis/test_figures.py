@@ -4,7 +4,15 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from oml_analysis.figures import curves, draw_figures, representations, searches, tasks, training
+from oml_analysis.figures import (
+    curves,
+    draw_figures,
+    finals,
+    representations,
+    searches,
+    tasks,
+    training,
+)
 from oml_analysis.figures.panels import ERROR_CEILING, OFF_SCALE
 from oml_analysis.figures.render import paper_style, render
 from oml_analysis.figures.styles import arm_styles
@@ -101,6 +109,39 @@ def test_a_method_keeps_its_colour_and_ablations_get_their_own(analysed):
     *_, styles = analysed([*ablations, FakePoint("oml")])
     assert styles["oml"] == alone["mrcl"]
     assert len({style["color"] for style in styles.values()}) == 12
+
+
+def test_many_arms_get_a_row_each_grouped_by_online_arm(analysed):
+    points = [
+        FakePoint(f"arm {n}", online, arrays={"test_accuracy": np.full((3, 6), base + n / 10)})
+        for n in range(4)
+        for online, base in (("sgd", 0.1), ("adam", 0.5))
+    ]
+    short = FakePoint("short", "adam", learned=(5,), arrays={"test_accuracy": np.full((1, 6), 0.9)})
+    _, selection, styles = analysed([*points, short])
+    assert not list(finals.final_scores(selection.selected[:4], styles))
+    [drawing] = finals.final_scores(selection.selected, styles)
+    [panel] = drawing.figure.axes
+    labels = [label.get_text() for label in panel.get_yticklabels()]
+    assert labels[3:5] == ["arm 3 / sgd", "arm 0 / adam"]
+    assert labels[-1] == "short / adam, after 5"
+    assert panel.get_xlabel() == "Test accuracy after 200 classes"
+    marks = np.concatenate([line.get_xydata() for line in panel.lines[::2]])
+    np.testing.assert_allclose(marks.T, [np.arange(1, 10) / 10, panel.get_yticks()])
+
+
+def test_final_errors_are_written_out_also_beyond_the_scale(analysed):
+    errors = [0, 0.005, 0.5, 3, 50, 1e6, np.inf]
+    points = [
+        FakePoint(f"arm {error}", **SINE, streams=1, arrays={"test_mse": np.full((3, 1), error)})
+        for error in errors
+    ]
+    _, selection, styles = analysed(points)
+    [drawing] = finals.final_scores(selection.selected, styles)
+    [panel] = drawing.figure.axes
+    assert [float(text.get_text()) for text in panel.texts] == errors
+    left, right = panel.get_xlim()
+    assert all(0 < left < text.xy[0] <= ERROR_CEILING < right for text in panel.texts)
 
 
 def test_labels_stay_text_and_test_images_are_marked(analysed):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from oml_analysis.figures import curves, representations, searches, tasks, training
+from oml_analysis.figures import curves, finals, representations, searches, tasks, training
 from oml_analysis.figures.render import Drawing, RenderedFigure, paper_style, render
 from oml_analysis.figures.styles import arm_styles
 from oml_analysis.selection import Selection
@@ -21,6 +21,7 @@ def draw_figures(study: Study, selection: Selection) -> Iterator[Drawing]:
     yield from curves.online_curves(points, styles)
     yield from tasks.error_per_function(points, styles)
     yield from curves.iid_curves(points, styles)
+    yield from finals.final_scores(points, styles)
     yield from representations.activations(points)
     yield from searches.grid_axes(selection, study.axes, styles)
     yield from searches.learning_rates(points, styles)
