@@ -1,4 +1,5 @@
 import io
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -180,6 +181,21 @@ def test_each_rate_shows_its_best_candidate(analysed):
     scores, ring = panel.lines
     np.testing.assert_allclose(scores.get_xydata(), [(0.001, 0.3), (0.01, 0.7), (0.1, 0.2)])
     np.testing.assert_allclose(ring.get_xydata(), [(0.01, 0.7)])
+
+
+@pytest.mark.parametrize("decades", [0.5, 1.2, 2.4, 3.3, 5, 6.5])
+def test_the_labels_of_rates_do_not_collide(analysed, decades):
+    arrays = {"candidate_lr": 0.003 * np.logspace(0, -decades, 5)}
+    points = [FakePoint(online=online, arrays=arrays) for online in ("sgd", "adam", "oracle")]
+    _, selection, styles = analysed(points)
+    [drawing] = searches.learning_rates(selection.selected, styles)
+    drawing.figure.draw_without_rendering()
+    panel = drawing.figure.axes[0]
+    low, high = panel.get_xlim()
+    shown = [label for label in panel.get_xticklabels() if low <= label.get_position()[0] <= high]
+    assert len(shown) >= 2
+    boxes = [label.get_window_extent() for label in shown]
+    assert all(left.x1 + 2 < right.x0 for left, right in pairwise(boxes))
 
 
 def test_the_forgetting_map_averages_seeds_and_leaves_later_tasks_blank(analysed):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
+from matplotlib.axis import Axis, XAxis
 from matplotlib.colors import Colormap
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -80,8 +80,11 @@ def whole_ticks(axis: Axis) -> None:
 
 def plain_log_ticks(axis: Axis, span: float) -> None:
     """Label a logarithmic axis whose ends differ by the factor `span` with plain numbers."""
-    steps = (1.0,) if span > 300 else (1.0, 3.0) if span > 20 else (1.0, 2.0, 5.0)
-    axis.set_major_locator(LogLocator(subs=steps, numticks=8))
+    # Labels side by side need more room than labels above one another.
+    sideways = isinstance(axis, XAxis)
+    decades_from = 100 if sideways else 300
+    steps = (1.0,) if span > decades_from else (1.0, 3.0) if span > 20 else (1.0, 2.0, 5.0)
+    axis.set_major_locator(LogLocator(subs=steps, numticks=5 if sideways and span > 1e4 else 8))
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}".replace("e-0", "e-")))
     axis.set_minor_locator(NullLocator())
 
