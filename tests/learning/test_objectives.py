@@ -141,9 +141,15 @@ def test_maml_rep(base):
 
 @both
 @pytest.mark.parametrize("first_order", [False, True])
-def test_anml_adapts_all_but_the_gate(base, first_order):
-    case = Case(base, "anml", first_order=first_order)
-    fast = case.adapt(case.start(("head.", "encoder.layers.")), ONE_BY_ONE, not first_order)
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"inner_batch_size": 2, "model": {"head_widths": [5]}}, {"reset": "zero"}],
+    ids=str,
+)
+def test_anml_adapts_all_but_the_gate(base, first_order, settings):
+    case = Case(base, "anml", first_order=first_order, **settings)
+    batches = torch.arange(LENGTH).split(case.method.inner_batch_size)
+    fast = case.adapt(case.start(("head.", "encoder.layers.")), batches, not first_order)
     case.assert_matches(case.loss_at(fast, QUERY))
 
 

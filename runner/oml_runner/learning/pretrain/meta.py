@@ -4,12 +4,13 @@ import math
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.func import functional_call
 
 from oml_runner.learning import head_sgd
 from oml_runner.learning.losses import Loss
 from oml_runner.learning.networks import Network, draw
+from oml_runner.learning.pretrain.factored_layer import FactoredLayer
 from oml_runner.learning.problems.interface import Encode, Episode
 from oml_runner.spec.pretraining import Anml, Episodic, MamlRep, Oml
 
@@ -70,29 +71,50 @@ def maml_rep_loss(
 
 
 def anml_loss(network: Network, episode: Episode, method: Anml, loss: Loss) -> Tensor:
-    """The textbook inner loop: the convolutions adapt, so no features can be shared."""
+    """The convolutions adapt, so no features can be shared between the inner steps."""
     assert network.encoder.gate is not None
     inputs, gates, targets = (
         _arrange(rows, method, method.inner_batch_size)
         for rows in (episode.inputs, network.encoder.gate(episode.inputs), episode.targets)
     )
+    body = _Body(network)
+    output_layer = FactoredLayer(network.output_layer, method.tasks * method.shots)
     fast: dict[str, Tensor] = {
-        name: weight if weight.requires_grad else weight.detach().requires_grad_()
-        for name, weight in network.named_parameters()
+        name: weight
+        for name, weight in body.named_parameters()
         if not name.startswith("encoder.gate.")
     }
     steps = zip(inputs.trajectory, gates.trajectory, targets.trajectory, strict=True)
     for batch, gate, wanted in steps:
-        inner = loss.mean(functional_call(network, fast, (batch, gate)), wanted)
+        features = functional_call(body, fast, (batch, gate))
+        with torch.set_grad_enabled(not method.first_order):
+            slopes = loss.slope(output_layer.outputs(features), wanted) / len(wanted)
+            at_features = output_layer.descend(features, slopes, method.inner_lr)
         gradients = torch.autograd.grad(
-            inner, list(fast.values()), create_graph=not method.first_order, retain_graph=True
+            features,
+            list(fast.values()),
+            at_features,
+            create_graph=not method.first_order,
+            retain_graph=True,
         )
         fast = {
             name: weight.sub(gradient, alpha=method.inner_lr)
             for (name, weight), gradient in zip(fast.items(), gradients, strict=True)
         }
-    outputs = functional_call(network, fast, (inputs.query, gates.query))
+    outputs = output_layer.finish(functional_call(body, fast, (inputs.query, gates.query)))
     return loss.mean(outputs * method.logit_scale, targets.query)
+
+
+class _Body(nn.Module):
+    """A network without its output layer."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.encoder, self.hidden = network.encoder, network.head[:-1]
+
+    def forward(self, inputs: Tensor, gate: Tensor) -> Tensor:
+        features: Tensor = self.hidden(self.encoder(inputs, gate))
+        return features
 
 
 def _arrange(rows: Tensor, method: Episodic, batch: int, order: Tensor | None = None) -> Rows:
