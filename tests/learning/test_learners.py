@@ -150,16 +150,33 @@ def test_compiled_adam_catches_up_after_long_rests(scale):
     assert_close(learner.state[0][0], module.weight, rtol=0, atol=1e-12)
 
 
+@pytest.mark.parametrize("scale", [1.0, 1e-8, 1e-10])
+def test_compiled_adam_in_single_precision_catches_up_to_rounding_error(scale):
+    """Single precision takes far longer rests in one go than double does."""
+    torch.manual_seed(0)
+    spec = make_config("images", online={"kind": "adam", "lr_candidates": [0.01]}).online
+    module = nn.Linear(37, 5)
+    nn.init.zeros_(module.weight)
+    inputs = scale * (torch.randn(1, 60, 10, 1, 37) - 2.2).relu()
+    targets = torch.randint(5, inputs.shape[:-1])
+    weights = [weight.detach().float()[None] for weight in module.parameters()]
+    learner = build_learner(spec, DenseCopies(CrossEntropy()), weights, spec.candidates(), 1)
+    learner.learn(inputs.float(), targets)
+    optimiser_loop(module, inputs[0], targets[0], spec, {"lr": 0.01})
+    tolerance = 3e-6 * module.weight.abs().max().item()
+    assert_close(learner.state[0][0].double(), module.weight, rtol=0, atol=tolerance)
+
+
 @pytest.mark.parametrize("odd_one_out", [None, "weight", "bias"])
-@pytest.mark.parametrize("classes", [[0, 1, 2, 3, 4, 5], [4, 0, 1, 2, 8, 3]])
+@pytest.mark.parametrize("classes", [[0, 1, 6, 7, 8, 15], [4, 0, 1, 2, 28, 3]])
 def test_compiled_adam_from_a_head_of_zeros(classes, odd_one_out):
     """Outputs that are alike share one column of work, which must not show in the result."""
     torch.manual_seed(0)
     spec = make_config("images", online={"kind": "adam", "lr_candidates": [0.01]}).online
-    module = nn.Linear(37, 9)
+    module = nn.Linear(37, 29)
     with torch.no_grad():
         for name, weight in module.named_parameters():
-            weight.zero_()[6] = 0.5 if name == odd_one_out else 0
+            weight.zero_()[18] = 0.5 if name == odd_one_out else 0
     inputs = torch.randn(1, 6, 5, 1, 37).relu()
     targets = torch.tensor(classes).view(1, 6, 1, 1).expand(1, 6, 5, 1)
     weights = [weight.detach().clone()[None] for weight in module.parameters()]

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from oml_runner.learning.adam import BETAS, EPSILON, Adam
+from oml_runner.learning.online.rests import MEAN_LEFT, SQUARE_LEFT, TERMS, TOP, tabulate
 
 Array = NDArray[Any]
 
@@ -20,6 +21,8 @@ Array = NDArray[Any]
 _FAST_MATH = {"reassoc", "contract"}
 # Threads share out a fixed number of parts, so that their count doesn't change the order of sums.
 _PARTS = 16
+# Outputs that don't fill a vector register are updated one by one, which costs more than padding.
+_LANES = 8
 
 
 def sgd(weights: list[Tensor], inputs: Tensor, labels: Tensor, lr: Tensor) -> None:
@@ -38,13 +41,15 @@ def adam(optimizer: Adam, inputs: Tensor, labels: Tensor, lr: float) -> None:
     features = inputs.contiguous().numpy()
     schedule = schedule.astype(features.dtype)
     decays = np.array([*BETAS, *(1 - beta for beta in BETAS)], features.dtype)
+    rests = tabulate(schedule, BETAS)
     state = optimizer.weights, optimizer.means, optimizer.squares
     for copy, wanted in enumerate(labels.contiguous().numpy()):
         matrices = tuple(matrix[copy].T.numpy() for matrix, _ in state)
         biases = tuple(bias[copy].numpy() for _, bias in state)
         rows = (*matrices, *(bias[None] for bias in biases))
         width = max(_distinct_outputs(array, wanted.max() + 2) for array in rows)
-        _adam(matrices, biases, features[copy], wanted, schedule, decays, width)
+        width = min(width + -width % _LANES, len(biases[0]))
+        _adam(matrices, biases, features[copy], wanted, schedule, rests, decays, width)
         for array in rows:
             array[:, width:] = array[:, width - 1 : width].copy()
     optimizer.steps.add_(labels.shape[1])
@@ -85,11 +90,18 @@ def _distinct_outputs(rows: Array, at_least: int) -> int:
     """
     width = min(at_least, len(rows[0]))
     for row in rows:
-        for output in range(len(row) - 1, width - 1, -1):
-            if row[output] != row[output - 1]:
-                width = output + 1
-                break
+        while width < len(row) and not _all_alike(row[width - 1 :]):
+            width += 1
     return width
+
+
+@numba.njit(cache=True, forceinline=True)
+def _all_alike(values: Array) -> bool:
+    # Without an early exit, the loop compiles to vector instructions.
+    alike, first = True, values[0]
+    for i in range(len(values)):
+        alike &= values[i] == first
+    return alike
 
 
 @numba.njit(parallel=True, fastmath=_FAST_MATH, error_model="numpy", cache=True)
@@ -99,6 +111,7 @@ def _adam(
     features: Array,
     labels: Array,
     schedule: Array,
+    rests: tuple[Array, Array],
     decays: Array,
     width: int,
 ) -> None:
@@ -107,9 +120,9 @@ def _adam(
     Only the first `width` outputs are updated. The last of them stands for all later ones.
     """
     weight, mean, square = matrices
+    table, longest = rests
     steps, units = features.shape
     slopes, logits = np.zeros(width, weight.dtype), np.empty((_PARTS, width), weight.dtype)
-    scratch = np.empty((_PARTS, 4, max(width, steps)), weight.dtype)
     taken = np.zeros(units, np.int64)
     for step in range(steps + 1):
         for part in numba.prange(_PARTS):
@@ -120,10 +133,10 @@ def _adam(
                     seen = features[step - 1, i]
                     _learn(weight[i], mean[i], square[i], slopes, seen, schedule[step - 1], decays)
                     taken[i] = step
-                if taken[i] < step and (step == steps or features[step, i]):
-                    missed = schedule[taken[i] : step]
-                    _coast(weight[i, :width], mean[i], square[i], missed, decays, scratch[part])
-                    taken[i] = step
+                while taken[i] < step and (step == steps or features[step, i]):
+                    length = min(step - taken[i], longest[taken[i]])
+                    _coast(weight[i, :width], mean[i], square[i], table[taken[i], length - 1])
+                    taken[i] += length
                 if step < steps and features[step, i]:
                     _add(logit, weight[i], features[step, i])
         if step < steps:
@@ -142,7 +155,7 @@ def _bias_step(
     return slopes
 
 
-@numba.njit(fastmath=_FAST_MATH, error_model="numpy", cache=True)
+@numba.njit(fastmath=_FAST_MATH, error_model="numpy", cache=True, forceinline=True)
 def _learn(
     w: Array, m: Array, v: Array, slopes: Array, seen: float, rates: Array, decays: Array
 ) -> None:
@@ -155,43 +168,21 @@ def _learn(
         w[o] -= rate * mean / (np.sqrt(square) + epsilon)
 
 
-@numba.njit(fastmath=_FAST_MATH, error_model="numpy", cache=True)
-def _coast(w: Array, m: Array, v: Array, schedule: Array, decays: Array, scratch: Array) -> None:
-    """Steps with a zero gradient, which together move a weight by `m * sum(r / (sqrt(v) + e))`.
-
-    With `top` the largest `e` and `q = 1 / (sqrt(v) + top)`, each fraction is a geometric series in
-    `(top - e) * q`. Term by term, the sum over steps is then the same for all weights.
-    """
-    terms, ratios, rates, gaps = scratch[0], scratch[1], scratch[2], scratch[3]
-    steps, kind = len(schedule), w.dtype.type
-    mean_left = root_left = kind(1)
-    keep_root = np.sqrt(decays[1])
-    for step in range(steps):
-        mean_left *= decays[0]
-        root_left *= keep_root
-        rates[step] = schedule[step, 0] * mean_left / root_left
-        gaps[step] = schedule[step, 1] / root_left
-    top = gaps[steps - 1]
-    for step in range(steps):
-        gaps[step] = (top - gaps[step]) / top
+@numba.njit(fastmath=_FAST_MATH, error_model="numpy", cache=True, forceinline=True)
+def _coast(w: Array, m: Array, v: Array, rest: Array) -> None:
+    """Take all the steps of one tabulated rest."""
+    mean_left, square_left, top = rest[MEAN_LEFT], rest[SQUARE_LEFT], rest[TOP]
     for o in range(len(w)):
-        q = kind(1) / (np.sqrt(v[o]) + top)
-        terms[o], ratios[o] = m[o] * q, top * q
+        q = w.dtype.type(1) / (np.sqrt(v[o]) + top)
+        polynomial = rest[TERMS - 1]
+        for term in range(TERMS - 2, -1, -1):
+            polynomial = polynomial * (top * q) + rest[term]
+        w[o] -= m[o] * q * polynomial
         m[o] *= mean_left
-        v[o] *= root_left * root_left
-    factor = rates[:steps].sum()
-    rounding = factor * np.finfo(w.dtype).eps
-    while factor > rounding:
-        for o in range(len(w)):
-            w[o] -= factor * terms[o]
-            terms[o] *= ratios[o]
-        factor = kind(0)
-        for step in range(steps):
-            rates[step] *= gaps[step]
-            factor += rates[step]
+        v[o] *= square_left
 
 
-@numba.njit(fastmath=_FAST_MATH, error_model="numpy", cache=True)
+@numba.njit(fastmath=_FAST_MATH, error_model="numpy", cache=True, forceinline=True)
 def _add(total: Array, row: Array, factor: float) -> None:
     for o in range(len(total)):
         total[o] += factor * row[o]
