@@ -3,7 +3,6 @@
 import dataclasses
 import json
 
-import numpy as np
 import pytest
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -42,20 +41,33 @@ def thinned(point):
     return dataclasses.replace(point, config=point.config.model_copy(update={"model": model}))
 
 
+def diverged_arms(study, data, results):
+    """Run a study on thin layers, and name the pairs of arms in which a stream diverged."""
+    store = Store(results)
+    study = dataclasses.replace(study, points=list(map(thinned, study.points)))
+    plan = make_plan(study, store, Places(data), prepare=True)
+    for task in plan.tasks:
+        status = Worker(task, Settings(results=results, device="cpu"), StopRequest()).run()
+        assert status == 0, [store.log(run.id).read_text() for run in task.runs]
+    return {
+        (entry["pretrain"], entry["online"])
+        for entry in plan.manifest["runs"]
+        if read_result(store.result(entry["id"])).arrays["diverged"].any()
+    }
+
+
 @pytest.mark.parametrize("name", shipped.names("specs"))
 def test_every_arm_runs_under_smoke(name, stand_ins, tmp_path):
-    study, store = expand(name, smoke=True), Store(tmp_path)
+    study = expand(name, smoke=True)
     arms = {(point.pretrain, point.online) for point in study.points}
     assert arms == {(point.pretrain, point.online) for point in expand(name).points}
-    store.create()
-    study = dataclasses.replace(study, points=list(map(thinned, study.points)))
-    plan = make_plan(study, store, Places(stand_ins), prepare=True)
-    for task in plan.tasks:
-        status = Worker(task, Settings(results=tmp_path, device="cpu"), StopRequest()).run()
-        assert status == 0, [store.log(run.id).read_text() for run in task.runs]
-    for entry in plan.manifest["runs"]:
-        result = read_result(store.result(entry["id"]))
-        assert not np.isnan(result.arrays[result.attributes["metric"]]).any()
+    assert not diverged_arms(study, stand_ins, tmp_path)
+
+
+def test_the_rehearsal_notices_an_arm_that_diverges(stand_ins, tmp_path):
+    wild = "online.wild={ kind = 'sgd', on = ['oml'], lr_candidates = [1e30] }"
+    study = expand("quickstart", [wild], smoke=True)
+    assert diverged_arms(study, stand_ins, tmp_path) == {("oml", "wild")}
 
 
 @pytest.mark.parametrize("name", [n for n in shipped.names("specs") if n.startswith("omniglot")])

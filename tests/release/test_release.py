@@ -1,0 +1,83 @@
+"""The ids, scores, checkpoints and submissions of the first release still hold."""
+
+import json
+import zipfile
+
+import pytest
+from numpy.testing import assert_allclose
+
+from oml_runner.data import Places
+from oml_runner.plan import make_plan
+from oml_runner.spec.study import expand
+from oml_runner.store import Store
+from release.record import (
+    STORED,
+    STUDIES,
+    checkpoint_of,
+    digest_of_ids,
+    numbers_of,
+    runs_by_label,
+    tiny_study,
+)
+from running.project import Project
+from support.commands import run
+
+IDS = json.loads((STORED / "ids.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def stored():
+    with zipfile.ZipFile(STORED / "files.zip") as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+@pytest.mark.parametrize("command", IDS)
+def test_every_shipped_spec_keeps_its_ids(command, tmp_path):
+    name, _, smoke = command.partition(" ")
+    assert digest_of_ids(name, tmp_path, smoke=bool(smoke)) == IDS[command]
+
+
+def test_real_omniglot_keeps_its_fingerprint(real_omniglot, tmp_path):
+    plan = make_plan(expand("omniglot_laptop"), Store(tmp_path), Places(real_omniglot))
+    assert plan.tasks[0].pretraining.fingerprint == "b451be68f285c3f5"
+
+
+def assert_stored_numbers(project, expected):
+    runs = runs_by_label(project)
+    assert runs.keys() == expected.keys()
+    for label, arrays in expected.items():
+        found = numbers_of(project, runs[label])
+        for key, values in arrays.items():
+            # Another processor rounds differently.
+            assert_allclose(found[key], values, rtol=1e-3, atol=1e-4, err_msg=f"{label}: {key}")
+
+
+@pytest.mark.parametrize("name", STUDIES)
+def test_every_method_and_learner_keeps_its_scores(name, stored, tmp_path):
+    project = tiny_study(name, tmp_path)
+    assert not any(project.work())
+    assert_stored_numbers(project, json.loads(stored["numbers.json"])[name])
+
+
+@pytest.mark.parametrize("name", STUDIES)
+def test_every_kind_of_state_resumes_from_the_middle_of_a_stream(name, stored, tmp_path):
+    project = tiny_study(name, tmp_path)
+    runs = runs_by_label(project)
+    del runs["scratch seed=0"]
+    for label, of_label in runs.items():
+        path = checkpoint_of(project, label, of_label)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(stored[f"{name}/{label}"])
+    assert not any(project.work())
+    assert [label for label in runs if "resumed at step" not in project.log(runs[label].id)] == []
+    assert_stored_numbers(project, json.loads(stored["numbers.json"])[name])
+
+
+def test_a_stored_submission_can_be_run_again(stored, tmp_path):
+    project = Project(tmp_path)
+    project.store.write_manifest(project.plan(prepare=True).manifest)
+    for name in (name for name in stored if name.startswith("jobs/")):
+        (project.store.root / name).parent.mkdir(parents=True, exist_ok=True)
+        (project.store.root / name).write_bytes(stored[name])
+    run("oml-jobs", "rerun", "oml/sgd seed=0", "--device", "cpu", cwd=tmp_path)
+    assert not project.plan().unfinished()
