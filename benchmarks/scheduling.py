@@ -24,10 +24,10 @@ import numpy as np
 
 from cluster.one_node import lacking, one_node
 from oml_runner.data import Places
-from oml_runner.plan import make_plan
-from oml_runner.results import Result, write_result
+from oml_runner.planning.plan import make_plan
 from oml_runner.spec.study import expand
-from oml_runner.store import FORMAT_VERSION, Store
+from oml_runner.storage.results import Result, write_result
+from oml_runner.storage.store import FORMAT_VERSION, Store
 from support.commands import TINY_SINE, command_line
 
 HELP_BUDGET = 0.5

@@ -6,13 +6,14 @@ import json
 import pytest
 from torch.utils.flop_counter import FlopCounterMode
 
-from oml_runner import cost, shipped
 from oml_runner.data import Places
-from oml_runner.plan import make_plan
-from oml_runner.results import read_result
+from oml_runner.planning import cost
+from oml_runner.planning.plan import make_plan
+from oml_runner.planning.task import WorkerOptions
+from oml_runner.spec import shipped
 from oml_runner.spec.study import expand
-from oml_runner.store import Store
-from oml_runner.task import Settings
+from oml_runner.storage.results import read_result
+from oml_runner.storage.store import Store
 from oml_runner.worker.stopping import StopRequest
 from oml_runner.worker.tasks import Worker
 from support.commands import run
@@ -47,7 +48,7 @@ def diverged_arms(study, data, results):
     study = dataclasses.replace(study, points=list(map(thinned, study.points)))
     plan = make_plan(study, store, Places(data), prepare=True)
     for task in plan.tasks:
-        status = Worker(task, Settings(results=results, device="cpu"), StopRequest()).run()
+        status = Worker(task, WorkerOptions(results=results, device="cpu"), StopRequest()).run()
         assert status == 0, [store.log(run.id).read_text() for run in task.runs]
     return {
         (entry["pretrain"], entry["online"])

@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from oml_runner.learning.online.evaluation import OnlineEvaluation
-from oml_runner.learning.online.representation import Representation
-from oml_runner.learning.online.rollout import Leg, Rollout
+from oml_runner.learning.evaluation.protocol import OnlineEvaluation
+from oml_runner.learning.evaluation.representation import Representation
+from oml_runner.learning.evaluation.rollout import Rollout, StreamBatch
 from oml_runner.learning.online.schedules import schedule
 from oml_runner.learning.randomness import numpy_generator
 from speed import workloads
@@ -47,7 +47,7 @@ class Contest:
         self.keys, self.labels = (part.flatten(0, 1)[rows].to(device) for part in stream[:2])
 
     def rollout(self, candidates=(0,), *, tuning=True):
-        leg = Leg(tuning, self.classes, [self.classes], [0], list(candidates))
+        leg = StreamBatch(tuning, self.classes, [self.classes], [0], list(candidates))
         return Rollout(self.representation, self.config.online, self.config.evaluation, 0, leg)
 
     def cached(self):

@@ -5,9 +5,9 @@ import functools
 import numpy as np
 
 from oml_runner.data import ImageSet
-from oml_runner.learning.pretrain.training import Training, starting_network
+from oml_runner.kinds.configs import RunConfig
 from oml_runner.learning.problems import build_problem
-from oml_runner.spec.configs import RunConfig
+from oml_runner.learning.training.loop import Training, starting_network
 from oml_runner.spec.grid import merge
 
 

@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from oml_analysis.bootstrap import across_seeds, bootstrap
+from oml_analysis.scores.bootstrap import across_seeds, bootstrap
 
 
 def interval(values):

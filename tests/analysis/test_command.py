@@ -12,10 +12,10 @@ import pytest
 from PIL import Image
 from typer.testing import CliRunner
 
-from oml_analysis import analyze
 from oml_analysis.cli import app
-from oml_runner.results import Result, write_result
-from oml_runner.status import Status, write_status
+from oml_analysis.report import analyze
+from oml_runner.storage.results import Result, write_result
+from oml_runner.storage.status import Status, write_status
 from support.commands import run, write_spec
 from support.needs import need
 from support.studies import FakePoint, write_study
@@ -187,7 +187,7 @@ def test_help_imports_nothing_heavy_and_analysis_neither_torch_nor_the_spec_mode
     script = """
 import sys, oml_analysis.cli
 assert not {"numpy", "matplotlib", "xarray"} & sys.modules.keys()
-import oml_analysis.analyze, oml_analysis.dataset
+import oml_analysis.report.analyze, oml_analysis.api.dataset
 assert not {"torch", "pydantic", "oml_runner.spec"} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -17,9 +17,9 @@ from oml_analysis.figures import (
 from oml_analysis.figures.panels import ERROR_CEILING, OFF_SCALE
 from oml_analysis.figures.render import paper_style, render
 from oml_analysis.figures.styles import arm_styles
-from oml_analysis.selection import select
-from oml_analysis.study import read_study
-from oml_runner.atomic import write_json
+from oml_analysis.reading.study import read_study
+from oml_analysis.scores.selection import select
+from oml_runner.storage.atomic import write_json
 from support.studies import FakePoint, write_study
 
 SINE = {"dataset": "sine", "learned": (1, 2, 3)}

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from oml_analysis.selection import select
-from oml_analysis.study import read_study
+from oml_analysis.reading.study import read_study
+from oml_analysis.scores.selection import select
 from support.studies import FakePoint, write_study
 
 

@@ -4,13 +4,13 @@ import io
 import numpy as np
 import pytest
 
-from oml_analysis.bootstrap import Estimate
-from oml_analysis.cautions import cautions
-from oml_analysis.selection import select
-from oml_analysis.study import read_study
-from oml_analysis.summary import summary_csv
-from oml_analysis.table import Table, to_csv, to_latex
-from oml_analysis.tables import make_tables
+from oml_analysis.reading.study import read_study
+from oml_analysis.report.cautions import cautions
+from oml_analysis.scores.bootstrap import Estimate
+from oml_analysis.scores.selection import select
+from oml_analysis.tables.catalogue import make_tables
+from oml_analysis.tables.formats import ReportTable, to_csv, to_latex
+from oml_analysis.tables.summary import summary_csv
 from support.studies import FakePoint, write_study
 
 THAWED = {"frozen_layers": 0}
@@ -151,7 +151,7 @@ def test_csv_cells_stay_text_and_numbers_stay_numbers():
 
 def test_latex_cells_stay_text():
     rows = [[r"[\input{x}] $_&%#~^<", Estimate(np.inf, 1.5, np.inf)]]
-    lines = to_latex(Table("name", "100%", "a_b", ["x&y", "z"], rows)).splitlines()
+    lines = to_latex(ReportTable("name", "100%", "a_b", ["x&y", "z"], rows)).splitlines()
     assert r"\caption{100\%. a\_b}" in lines
     assert r"x\&y & z \\" in lines
     assert (

@@ -9,7 +9,7 @@ import pytest
 
 import oml_runner
 from jobs.project import ADAM, EVALUATION, PRETRAINING, Project, with_seeds
-from oml_runner.hardware import count_gpus
+from oml_runner.execution.hardware import count_gpus
 from support.commands import TINY_SINE, command_line, wait_until
 
 HOLD = "[sbatch]\nhold = true"

@@ -7,10 +7,10 @@ import subprocess
 from pathlib import Path
 
 from oml_runner.data import Places
-from oml_runner.plan import make_plan
-from oml_runner.results import read_result
+from oml_runner.planning.plan import make_plan
 from oml_runner.spec.study import expand
-from oml_runner.store import Store
+from oml_runner.storage.results import read_result
+from oml_runner.storage.store import Store
 from support.commands import TINY_SINE, command_line, run, wait_until, write_spec
 
 PRETRAINING, EVALUATION = "oml seed=0", "oml/sgd seed=0"

@@ -3,9 +3,9 @@
 import pytest
 
 from jobs.project import PRETRAINING, Project
-from oml_runner.jobs.causes import ATTEMPT_MARK
-from oml_runner.jobs.ledger import Ledger, Order
-from oml_runner.task import Settings
+from oml_runner.execution.jobs.causes import ATTEMPT_MARK
+from oml_runner.execution.jobs.ledger import JobOrder, Ledger
+from oml_runner.planning.task import WorkerOptions
 
 NAME = "oml-tiny-0"
 STOPPED = "slurmstepd: error: *** JOB 7 ON node1 CANCELLED AT 2025-01-01T10:00:00"
@@ -17,7 +17,7 @@ def project(tmp_path):
     project = Project(tmp_path)
     plan, ledger = project.plan(), Ledger(project.store)
     project.store.write_manifest(plan.manifest)
-    order = Order(tasks=plan.tasks, settings=Settings(results=project.store.root))
+    order = JobOrder(tasks=plan.tasks, settings=WorkerOptions(results=project.store.root))
     submission = ledger.add(NAME, "tiny", [order])
     submission.slurm_id = "7"
     ledger.save(submission)

@@ -7,9 +7,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from oml_runner.learning import devices
-from oml_runner.learning.online.evaluation import OnlineEvaluation
-from oml_runner.learning.online.representation import Representation
-from oml_runner.learning.online.rollout import Leg, Rollout
+from oml_runner.learning.evaluation.protocol import OnlineEvaluation
+from oml_runner.learning.evaluation.representation import Representation
+from oml_runner.learning.evaluation.rollout import Rollout, StreamBatch
 from support.problems import GATE, finish, make_config, make_training, through_a_file
 
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -90,7 +90,7 @@ def test_learning_and_scoring_a_stream_stay_on_the_device(base, kind, frozen):
     config = online_config(base, kind, frozen)
     training = make_training(config, "meta")
     representation = Representation(training.network, training.problem)
-    leg = Leg(tuning=False, length=2, counts=[2], streams=[0, 1], candidates=[0])
+    leg = StreamBatch(tuning=False, length=2, counts=[2], streams=[0, 1], candidates=[0])
     rollout = Rollout(representation, config.online, config.evaluation, 0, leg)
     with StaysOnDevice():
         finish(rollout)

@@ -9,12 +9,12 @@ import torch
 import torch.nn.functional as F
 from numpy.testing import assert_allclose, assert_array_equal
 
-from oml_runner.learning.online import batching
-from oml_runner.learning.online.evaluation import OnlineEvaluation
-from oml_runner.learning.online.representation import Representation
-from oml_runner.learning.pretrain.training import starting_network
+from oml_runner.learning.evaluation import batching
+from oml_runner.learning.evaluation.protocol import OnlineEvaluation
+from oml_runner.learning.evaluation.representation import Representation
 from oml_runner.learning.problems import images
 from oml_runner.learning.randomness import numpy_generator
+from oml_runner.learning.training.loop import starting_network
 from support.problems import GATE, finish, make_config, make_problem, seeded, through_a_file
 
 pytestmark = pytest.mark.usefixtures("float64")

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 from oml_runner.learning.pretrain import meta
 from oml_runner.learning.pretrain.supervised import set_kl, supervised_loss
-from oml_runner.learning.pretrain.training import starting_network
+from oml_runner.learning.training.loop import starting_network
 from support.problems import GATE, make_config, make_problem, seeded
 
 pytestmark = pytest.mark.usefixtures("float64")

@@ -9,9 +9,9 @@ from torch.testing import assert_close
 
 from oml_runner.errors import DivergedError
 from oml_runner.learning.pretrain.supervised import supervised_loss
-from oml_runner.learning.pretrain.training import learning_rate
-from oml_runner.learning.pretrain.validation import validation_score
 from oml_runner.learning.randomness import torch_generator
+from oml_runner.learning.training.loop import learning_rate
+from oml_runner.learning.training.validation import validation_score
 from support.problems import GATE, finish, make_config, make_training, through_a_file
 
 VALIDATION = {"every": 2, "learned": 3, "streams": 2, "train_samples": 4, "test_samples": 3}

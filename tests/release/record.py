@@ -12,14 +12,14 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from oml_runner import shipped
 from oml_runner.data import Places
-from oml_runner.jobs.ledger import Ledger, Order
-from oml_runner.plan import make_plan
-from oml_runner.results import read_result
+from oml_runner.execution.jobs.ledger import JobOrder, Ledger
+from oml_runner.planning.plan import make_plan
+from oml_runner.planning.task import WorkerOptions
+from oml_runner.spec import shipped
 from oml_runner.spec.study import expand
-from oml_runner.store import Store
-from oml_runner.task import Settings
+from oml_runner.storage.results import read_result
+from oml_runner.storage.store import Store
 from running.project import Project
 from support.images import write_omniglot
 
@@ -83,7 +83,7 @@ def _record_study(name, scratch, archive):
 
 def _record_submission(scratch, archive):
     project = Project(scratch)
-    order = Order(tasks=project.plan().tasks, settings=Settings(results=Path("/results")))
+    order = JobOrder(tasks=project.plan().tasks, settings=WorkerOptions(results=Path("/results")))
     ledger = Ledger(project.store)
     ledger.add("oml-tiny-00000000", "tiny", [order])
     for path in ledger.folder("oml-tiny-00000000").iterdir():

@@ -7,9 +7,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 from oml_runner.data import Places
-from oml_runner.plan import make_plan
+from oml_runner.planning.plan import make_plan
 from oml_runner.spec.study import expand
-from oml_runner.store import Store
+from oml_runner.storage.store import Store
 from release.record import (
     STORED,
     STUDIES,

@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from oml_runner.data import Places
-from oml_runner.plan import make_plan
-from oml_runner.results import read_result
+from oml_runner.planning.plan import make_plan
+from oml_runner.planning.task import WorkerOptions
 from oml_runner.spec.study import expand
-from oml_runner.status import read_status
-from oml_runner.store import Store
-from oml_runner.task import Settings
+from oml_runner.storage.results import read_result
+from oml_runner.storage.status import read_status
+from oml_runner.storage.store import Store
 from oml_runner.worker.stopping import StopRequest
 from oml_runner.worker.tasks import Worker
 from support.commands import TINY_SINE, run, write_spec
@@ -78,7 +78,7 @@ class Project:
         """Do what is missing in this process, and return each task's exit status."""
         plan = self.plan(*overrides, prepare=True, **options)
         self.store.write_manifest(plan.manifest)
-        settings = Settings(
+        settings = WorkerOptions(
             results=self.store.root, device="cpu", checkpoint_seconds=checkpoint_seconds
         )
         return [Worker(task, settings, StopWhen(stop_when)).run() for task in plan.missing()]

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from oml_runner.errors import DamagedFileError, NewerFormatError
-from oml_runner.store import FORMAT_VERSION
+from oml_runner.storage.store import FORMAT_VERSION
 from oml_runner.worker import checkpoints
 from running.project import Project
 

@@ -66,13 +66,13 @@ def test_only_the_modules_that_run_networks_load_torch():
 def test_learning_knows_nothing_of_files_or_jobs():
     loaded = loaded_by(within(SOURCES, own("learning")))
     assert "torch" in loaded
-    assert not within(loaded, own("store", "results", "plan", "task", "cluster", "jobs", "worker"))
+    assert not within(loaded, own("storage.store", "planning", "execution", "worker"))
 
 
-def test_only_cluster_imports_submitit():
+def test_only_the_slurm_back_end_imports_submitit():
     importers = {module for module in SOURCES if within(named_in(module), ["submitit"])}
     assert importers
-    assert importers == within(importers, own("cluster"))
+    assert importers == within(importers, own("execution.slurm"))
 
 
 def test_the_runner_never_imports_analysis():

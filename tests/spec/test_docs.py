@@ -8,10 +8,11 @@ from pathlib import Path
 import pytest
 from pydantic import BaseModel
 
-from oml_runner.spec import architecture, datasets, outline, pretraining, sizes, smoke
-from oml_runner.spec.configs import RunConfig
+from oml_runner.kinds import model as architecture
+from oml_runner.kinds.configs import RunConfig
+from oml_runner.kinds.evaluation import SINE_DEFAULTS, Evaluation
+from oml_runner.spec import datasets, outline, pretraining, sizes, smoke
 from oml_runner.spec.document import MAX_PARENTS
-from oml_runner.spec.evaluation import SINE_DEFAULTS, Evaluation
 from oml_runner.spec.keys import kinds_of, models_of
 from oml_runner.spec.schema import EXTENDS, ON
 from oml_runner.spec.study import MAX_RUNS, expand

@@ -6,10 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from oml_runner import shipped
-from oml_runner.spec import grid
+from oml_runner.kinds.configs import RunConfig
+from oml_runner.spec import grid, shipped
 from oml_runner.spec.checks import check_config
-from oml_runner.spec.configs import RunConfig
 from oml_runner.spec.study import expand
 from support.commands import TINY_SINE, write_spec
 

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from oml_runner import identity
-from oml_runner.spec.base import Added, Section
-from oml_runner.spec.configs import RunConfig
-from oml_runner.spec.evaluation import SINE_DEFAULTS
+from oml_runner.kinds.configs import RunConfig
+from oml_runner.kinds.evaluation import SINE_DEFAULTS
+from oml_runner.kinds.section import Added, Section
+from oml_runner.planning import identity
 from oml_runner.spec.online import Learner
 from oml_runner.spec.pretraining import Trained
 from oml_runner.spec.toml_file import as_toml

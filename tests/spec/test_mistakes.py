@@ -4,7 +4,7 @@ import tracemalloc
 
 import pytest
 
-from oml_runner.spec.configs import RunConfig
+from oml_runner.kinds.configs import RunConfig
 from oml_runner.spec.toml_file import MAX_BYTES
 from support.commands import TINY_SINE, write_spec
 

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 
 from oml_runner.data import ImageSet
-from oml_runner.learning.pretrain.training import Training, starting_network
+from oml_runner.kinds.configs import RunConfig
 from oml_runner.learning.problems import build_problem
+from oml_runner.learning.training.loop import Training, starting_network
 from oml_runner.spec.checks import check_config
-from oml_runner.spec.configs import RunConfig
 from oml_runner.spec.grid import merge
 
 SIDE = 6

@@ -5,17 +5,17 @@ from collections.abc import Iterator, Sequence
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from oml_analysis import published
 from oml_analysis.figures import panels
 from oml_analysis.figures.render import Drawing
 from oml_analysis.figures.styles import Styles
-from oml_analysis.points import METRIC_NAMES, Point
-from oml_analysis.summary import describe_intervals
+from oml_analysis.scores import published
+from oml_analysis.scores.points import METRIC_NAMES, PointResults
+from oml_analysis.tables.summary import describe_intervals
 
-_SOURCE_MARKERS = dict(zip(published.SOURCES, "*Dsp", strict=True))
+_SOURCE_MARKERS = dict(zip(published.PUBLICATIONS, "*Dsp", strict=True))
 
 
-def online_curves(selected: Sequence[Point], styles: Styles) -> Iterator[Drawing]:
+def online_curves(selected: Sequence[PointResults], styles: Styles) -> Iterator[Drawing]:
     ordered = [point for point in selected if not point.is_iid]
     if points := [point for point in ordered if point.is_regression]:
         title = "Figure 1a. Error against functions learned"
@@ -25,7 +25,7 @@ def online_curves(selected: Sequence[Point], styles: Styles) -> Iterator[Drawing
         yield Drawing("figure2_accuracy", title, *_curves(points, styles))
 
 
-def iid_curves(selected: Sequence[Point], styles: Styles) -> Iterator[Drawing]:
+def iid_curves(selected: Sequence[PointResults], styles: Styles) -> Iterator[Drawing]:
     shuffled = [point for point in selected if point.is_iid]
     if points := [point for point in shuffled if point.is_regression]:
         yield Drawing("iid_error", "Error on shuffled streams", *_curves(points, styles))
@@ -33,14 +33,14 @@ def iid_curves(selected: Sequence[Point], styles: Styles) -> Iterator[Drawing]:
         yield Drawing("iid_accuracy", "Accuracy on shuffled streams", *_curves(points, styles))
 
 
-def _curves(points: Sequence[Point], styles: Styles) -> tuple[str, Figure]:
+def _curves(points: Sequence[PointResults], styles: Styles) -> tuple[str, Figure]:
     regression = points[0].is_regression
     metrics = [metric for metric in METRIC_NAMES if all(metric in p.curves for p in points)]
     arms = panels.by_online_arm(points)
     contents = [(title, of_arm, metric) for title, of_arm in arms.items() for metric in metrics]
     columns = None if regression else 2 if len(arms) <= 3 else 4
     figure, axes = panels.panel_grid(len(contents), columns)
-    cited: dict[published.Source, None] = {}
+    cited: dict[published.Publication, None] = {}
     entries = {}
     for panel, (title, of_arm, metric) in zip(axes, contents, strict=True):
         for point in of_arm:
@@ -67,8 +67,8 @@ def _curves(points: Sequence[Point], styles: Styles) -> tuple[str, Figure]:
 
 
 def _draw_published(
-    panel: Axes, points: Sequence[Point], metric: str, styles: Styles
-) -> Iterator[tuple[published.Source, panels.LegendEntry]]:
+    panel: Axes, points: Sequence[PointResults], metric: str, styles: Styles
+) -> Iterator[tuple[published.Publication, panels.LegendEntry]]:
     drawn = set()
     # Of several arms of one method, the one named after it lends its colour.
     for point in sorted(points, key=lambda point: point.pretrain != point.method):

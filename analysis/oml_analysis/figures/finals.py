@@ -12,15 +12,15 @@ from matplotlib.ticker import PercentFormatter
 from oml_analysis.figures import panels
 from oml_analysis.figures.render import Drawing
 from oml_analysis.figures.styles import Style, Styles
-from oml_analysis.points import METRIC_NAMES, Point, grouped
-from oml_analysis.summary import describe_intervals
+from oml_analysis.scores.points import METRIC_NAMES, PointResults, grouped
+from oml_analysis.tables.summary import describe_intervals
 
 _ROWS = range(7, 61)
 _ROW_INCHES = 0.17
 _LABEL_CHARACTERS = 40
 
 
-def final_scores(selected: Sequence[Point], styles: Styles) -> Iterator[Drawing]:
+def final_scores(selected: Sequence[PointResults], styles: Styles) -> Iterator[Drawing]:
     for metric, points in grouped(selected, lambda point: point.metric).items():
         if len(points) in _ROWS:
             name = "final_error" if metric == "test_mse" else "final_accuracy"
@@ -28,8 +28,8 @@ def final_scores(selected: Sequence[Point], styles: Styles) -> Iterator[Drawing]
             yield Drawing(name, "Final scores", caption, _rows(points, styles))
 
 
-def _rows(points: Sequence[Point], styles: Styles) -> Figure:
-    places: dict[Point, float] = {}
+def _rows(points: Sequence[PointResults], styles: Styles) -> Figure:
+    places: dict[PointResults, float] = {}
     for gaps, of_arm in enumerate(panels.by_online_arm(points).values()):
         for point in of_arm:
             places[point] = len(places) + gaps / 2
@@ -56,13 +56,13 @@ def _rows(points: Sequence[Point], styles: Styles) -> Figure:
     return figure
 
 
-def _label(point: Point, usual_count: int) -> str:
+def _label(point: PointResults, usual_count: int) -> str:
     name = textwrap.fill(f"{point.pretrain} / {point.online}", _LABEL_CHARACTERS, max_lines=1)
     count = point.learned[-1]
     return panels.marked(name if count == usual_count else f"{name}, after {count}", [point])
 
 
-def _draw_row(panel: Axes, point: Point, place: float, style: Style) -> None:
+def _draw_row(panel: Axes, point: PointResults, place: float, style: Style) -> None:
     score = point.curves[point.metric].at(-1)
     floor = panels.ERROR_FLOOR if point.is_regression else 0
     mean, low, high = np.maximum(panels.on_scale(score), floor)

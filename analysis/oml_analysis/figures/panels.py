@@ -15,10 +15,10 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter
 from numpy.typing import ArrayLike
 
-from oml_analysis.bootstrap import Band, Floats
 from oml_analysis.figures.styles import Style, Styles
-from oml_analysis.points import Point, grouped
-from oml_analysis.summary import interval_unit
+from oml_analysis.scores.bootstrap import Band, Floats
+from oml_analysis.scores.points import PointResults, grouped
+from oml_analysis.tables.summary import interval_unit
 
 # Predicting zero on sine scores 4.25. Far above that, an error's size says nothing more.
 ERROR_CEILING = 100.0
@@ -44,13 +44,13 @@ def panel_grid(
     return figure, [figure.add_subplot(grid[index]) for index in range(count)]
 
 
-def by_online_arm(points: Sequence[Point]) -> dict[str, list[Point]]:
+def by_online_arm(points: Sequence[PointResults]) -> dict[str, list[PointResults]]:
     """The points of each panel, by its title. Data sets never share a panel."""
     mixed = len({point.dataset for point in points}) > 1
     return grouped(points, lambda p: f"{p.online} on {p.dataset}" if mixed else p.online)
 
 
-def marked(label: str, points: Iterable[Point]) -> str:
+def marked(label: str, points: Iterable[PointResults]) -> str:
     return f"{label} {TEST_IMAGES_MARK}" if any(p.used_test_images for p in points) else label
 
 
@@ -137,12 +137,12 @@ def mark_off_scale(panel: Axes, x: ArrayLike, scores: Floats, colour: str) -> No
         panel.add_line(_off_scale_marker(np.asarray(x)[beyond], on_scale(scores[beyond]), colour))
 
 
-def arm_entries(points: Sequence[Point], styles: Styles) -> list[LegendEntry]:
+def arm_entries(points: Sequence[PointResults], styles: Styles) -> list[LegendEntry]:
     arms = grouped(points, lambda point: point.pretrain)
     return [(marked(arm, of_arm), Line2D([], [], **styles[arm])) for arm, of_arm in arms.items()]
 
 
-def interval_entry(points: Sequence[Point], *, band: bool = True) -> LegendEntry:
+def interval_entry(points: Sequence[PointResults], *, band: bool = True) -> LegendEntry:
     """Says what the intervals cover, also where the figure is shown without its caption."""
     units = " or ".join(sorted(set(map(interval_unit, points))))
     shaded = Line2D([], [], color="0.87", linewidth=6, solid_capstyle="butt")
@@ -150,7 +150,9 @@ def interval_entry(points: Sequence[Point], *, band: bool = True) -> LegendEntry
     return f"95% interval across {units}", shaded if band else whisker
 
 
-def add_legend(figure: Figure, entries: Sequence[LegendEntry], points: Sequence[Point]) -> None:
+def add_legend(
+    figure: Figure, entries: Sequence[LegendEntry], points: Sequence[PointResults]
+) -> None:
     """One legend under the panels, which also explains the marks that they use."""
     entries = list(entries)
     if any(line.get_label() == OFF_SCALE for panel in figure.axes for line in panel.lines):

@@ -6,16 +6,16 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from oml_analysis.bootstrap import Floats
 from oml_analysis.figures import panels
 from oml_analysis.figures.render import Drawing
-from oml_analysis.points import Point, grouped
+from oml_analysis.scores.bootstrap import Floats
+from oml_analysis.scores.points import PointResults, grouped
 
 _SAMPLES = 3
 _ASPECT = 72 / 32
 
 
-def activations(selected: Sequence[Point]) -> Iterator[Drawing]:
+def activations(selected: Sequence[PointResults]) -> Iterator[Drawing]:
     stored = [p for p in selected if p.has("sample_activation") and p.has("mean_activation")]
     points = [of_arm[0] for of_arm in grouped(stored, lambda point: point.pretrain).values()]
     if not points:

@@ -10,14 +10,14 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from numpy.typing import ArrayLike
 
-from oml_analysis.bootstrap import Band, mean
 from oml_analysis.figures import panels
 from oml_analysis.figures.render import Drawing
 from oml_analysis.figures.styles import Styles
-from oml_analysis.points import METRIC_NAMES, Point, grouped
-from oml_analysis.selection import Selection, best
-from oml_analysis.study import as_text
-from oml_analysis.summary import describe_intervals
+from oml_analysis.reading.study import as_text
+from oml_analysis.scores.bootstrap import Band, mean
+from oml_analysis.scores.points import METRIC_NAMES, PointResults, grouped
+from oml_analysis.scores.selection import Selection, best
+from oml_analysis.tables.summary import describe_intervals
 
 _TICK_LABELS = 12
 _TICK_CHARACTERS = 40
@@ -36,7 +36,7 @@ def grid_axes(selection: Selection, axes: Sequence[str], styles: Styles) -> Iter
             )
 
 
-def _axis_values(points: Sequence[Point], axis: str) -> list[str]:
+def _axis_values(points: Sequence[PointResults], axis: str) -> list[str]:
     """Numbers in rising order, and anything else in the spec's."""
     values: list[Any] = [point.axes[axis] for point in points]
     if all(isinstance(value, int | float) for value in values):
@@ -45,7 +45,7 @@ def _axis_values(points: Sequence[Point], axis: str) -> list[str]:
 
 
 def _grid_axis(
-    points: Sequence[Point], axis: str, selected: Sequence[Point], styles: Styles
+    points: Sequence[PointResults], axis: str, selected: Sequence[PointResults], styles: Styles
 ) -> Figure:
     arms = panels.by_online_arm(points)
     figure, axes = panels.panel_grid(len(arms))
@@ -83,7 +83,7 @@ def _label_values(panel: Axes, values: Sequence[str]) -> None:
     panel.set_xlim(-0.4, len(values) - 0.6)
 
 
-def learning_rates(selected: Sequence[Point], styles: Styles) -> Iterator[Drawing]:
+def learning_rates(selected: Sequence[PointResults], styles: Styles) -> Iterator[Drawing]:
     points = [point for point in selected if len(set(point.candidates.get("lr", ()))) > 1]
     if not points:
         return
@@ -115,7 +115,7 @@ def learning_rates(selected: Sequence[Point], styles: Styles) -> Iterator[Drawin
     )
 
 
-def _score_axes(axes: Sequence[Axes], contents: Sequence[Sequence[Point]]) -> None:
+def _score_axes(axes: Sequence[Axes], contents: Sequence[Sequence[PointResults]]) -> None:
     kinds = grouped(zip(axes, contents, strict=True), lambda pair: pair[1][0].is_regression)
     for regression, pairs in kinds.items():
         panels.score_axes([panel for panel, _ in pairs], regression=regression, zoom=True)

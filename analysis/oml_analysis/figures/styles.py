@@ -4,16 +4,16 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import Literal, TypedDict
 
-from oml_analysis.points import Point
-from oml_analysis.study import Study
+from oml_analysis.reading.study import StudyResults
+from oml_analysis.scores.points import PointResults
 
-Line = Literal["-", "--", ":", "-."]
+LineStyle = Literal["-", "--", ":", "-."]
 
 
 class Style(TypedDict):
     color: str
     marker: str
-    linestyle: Line
+    linestyle: LineStyle
 
 
 Styles = Mapping[str, Style]
@@ -30,10 +30,10 @@ _METHODS = {
     "shuffled_oml": ("#56B4E9", "X"),
 }
 _SPARE = [("#000000", "<"), ("#882255", ">"), ("#999933", "p"), ("#332288", "h"), ("#44AA99", "d")]
-_LINES: tuple[Line, ...] = ("-", "--", ":", "-.")
+_LINES: tuple[LineStyle, ...] = ("-", "--", ":", "-.")
 
 
-def arm_styles(study: Study, points: Sequence[Point]) -> Styles:
+def arm_styles(study: StudyResults, points: Sequence[PointResults]) -> Styles:
     """A method's colour goes to the arm of that name, or else to the first arm of that kind."""
     arms = list(dict.fromkeys(entry["pretrain"] for entry in study.entries))
     owners = {point.method: point.pretrain for point in reversed(points)}

@@ -8,15 +8,15 @@ from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from oml_analysis.bootstrap import across_seeds, mean
 from oml_analysis.figures import panels
 from oml_analysis.figures.render import Drawing
 from oml_analysis.figures.styles import Styles
-from oml_analysis.points import METRIC_NAMES, Point, grouped
-from oml_analysis.summary import describe_intervals
+from oml_analysis.scores.bootstrap import across_seeds, mean
+from oml_analysis.scores.points import METRIC_NAMES, PointResults, grouped
+from oml_analysis.tables.summary import describe_intervals
 
 
-def error_per_function(selected: Sequence[Point], styles: Styles) -> Iterator[Drawing]:
+def error_per_function(selected: Sequence[PointResults], styles: Styles) -> Iterator[Drawing]:
     points = [p for p in selected if p.is_regression and not p.is_iid and p.has("final_task_score")]
     if not points:
         return
@@ -42,7 +42,7 @@ def error_per_function(selected: Sequence[Point], styles: Styles) -> Iterator[Dr
     )
 
 
-def forgetting_maps(selected: Sequence[Point]) -> Iterator[Drawing]:
+def forgetting_maps(selected: Sequence[PointResults]) -> Iterator[Drawing]:
     ordered = [point for point in selected if not point.is_iid and point.has("forgetting")]
     for metric, points in grouped(ordered, lambda point: point.metric).items():
         regression = points[0].is_regression
@@ -82,7 +82,7 @@ def forgetting_maps(selected: Sequence[Point]) -> Iterator[Drawing]:
         yield Drawing(name, "Forgetting", caption, figure)
 
 
-def _panel_per_pair(points: Sequence[Point]) -> tuple[Figure, list[Axes]]:
+def _panel_per_pair(points: Sequence[PointResults]) -> tuple[Figure, list[Axes]]:
     """A panel for each point. If every pair of arms is there, each pretraining arm starts a row."""
     learners = len({point.online for point in points})
     is_full = learners * len({point.pretrain for point in points}) == len(points)

@@ -9,8 +9,8 @@ from matplotlib.ticker import EngFormatter
 from oml_analysis.figures import panels
 from oml_analysis.figures.render import Drawing
 from oml_analysis.figures.styles import Styles
-from oml_analysis.points import Point, grouped
-from oml_analysis.study import Study
+from oml_analysis.reading.study import StudyResults
+from oml_analysis.scores.points import PointResults, grouped
 
 Curve = tuple[Sequence[int], Sequence[float]]
 
@@ -18,7 +18,9 @@ _CURVES_PER_ARM = 12
 _LARGEST_SHOWN = 1e6
 
 
-def training_curves(study: Study, selected: Sequence[Point], styles: Styles) -> Iterator[Drawing]:
+def training_curves(
+    study: StudyResults, selected: Sequence[PointResults], styles: Styles
+) -> Iterator[Drawing]:
     losses: dict[str, list[Curve]] = {}
     validations: dict[str, list[Curve]] = {}
     for arm, ids in _shown_pretrainings(study, selected).items():
@@ -49,7 +51,9 @@ def training_curves(study: Study, selected: Sequence[Point], styles: Styles) -> 
         yield Drawing(name, f"{quantity} during pretraining", caption, figure)
 
 
-def _shown_pretrainings(study: Study, selected: Sequence[Point]) -> dict[str, list[str]]:
+def _shown_pretrainings(
+    study: StudyResults, selected: Sequence[PointResults]
+) -> dict[str, list[str]]:
     chosen = [run.entry for point in selected for run in point.runs]
     arms = grouped(study.entries, lambda entry: entry["pretrain"])
     arms |= grouped(chosen, lambda entry: entry["pretrain"])

@@ -12,20 +12,20 @@ from numpy.typing import ArrayLike
 from pydantic import ValidationError
 from torch import Tensor, nn
 
-from oml_runner import results
 from oml_runner.errors import InputError
-from oml_runner.learning import head_sgd
-from oml_runner.learning.losses import CrossEntropy, Loss, SquaredError
-from oml_runner.learning.networks import Encoder, Network
-from oml_runner.learning.online.evaluation import OnlineEvaluation
-from oml_runner.learning.online.representation import Representation
+from oml_runner.kinds.evaluation import Evaluation
+from oml_runner.kinds.section import Section
+from oml_runner.learning.criteria import Criterion, CrossEntropy, SquaredError
+from oml_runner.learning.encoders.network import Encoder, Network
+from oml_runner.learning.evaluation.protocol import OnlineEvaluation
+from oml_runner.learning.evaluation.representation import Representation
+from oml_runner.learning.fast import head_sgd
 from oml_runner.learning.problems.arrays import ArrayProblem, Tasks
-from oml_runner.spec.base import Section
 from oml_runner.spec.checks import check_protocol
-from oml_runner.spec.evaluation import Evaluation
 from oml_runner.spec.mistakes import explain, refuse
 from oml_runner.spec.online import Online
 from oml_runner.spec.toml_file import dotted
+from oml_runner.storage import results
 
 if TYPE_CHECKING:
     import xarray
@@ -56,7 +56,7 @@ def oml_loss(
     if isinstance(inner_lr, Tensor):
         raise InputError("inner_lr must be a number. It can't be learned through this function.")
     weights = _head_weights(head)
-    loss: Loss = SquaredError() if targets.is_floating_point() else CrossEntropy()
+    loss: Criterion = SquaredError() if targets.is_floating_point() else CrossEntropy()
     if isinstance(loss, SquaredError) and weights[-1].numel() != 1:
         raise InputError("Float targets need a head with one output. Give classes as integers.")
     features = encoder(torch.cat([inputs, query_inputs])).flatten(1)

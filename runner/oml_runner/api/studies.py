@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from oml_runner.cli.common import INTERRUPTED_STATUS
-from oml_runner.cli.launch import Request, run_here
+from oml_runner.console.commands import INTERRUPTED_STATUS
 from oml_runner.errors import InputError, OmlError
-from oml_runner.jobs.one_run import find_run
-from oml_runner.jobs.states import runs_of, study_names
-from oml_runner.store import Store
+from oml_runner.execution.jobs.one_run import find_run
+from oml_runner.execution.jobs.states import runs_of, study_names
+from oml_runner.execution.launch import Request, run_here
+from oml_runner.storage.store import Store
 
 if TYPE_CHECKING:
-    from oml_runner.learning.networks import Encoder
+    from oml_runner.learning.encoders.network import Encoder
 
 
 def run_spec(

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from oml_runner.cli.common import INTERRUPTED_STATUS, make_app, reporting_errors, say
+from oml_runner.console.commands import INTERRUPTED_STATUS, make_app, reporting_errors
+from oml_runner.console.messages import say, say_waiting
 from oml_runner.errors import DamagedFileError, NewerFormatError, OmlError
-from oml_runner.store import Store
+from oml_runner.storage.store import Store
 
 if TYPE_CHECKING:
-    from oml_runner.jobs.states import Run
+    from oml_runner.execution.jobs.states import ListedRun
 
 app = make_app()
 
@@ -43,9 +44,9 @@ def status(
 ) -> None:
     """Show what is done, running, queued and failed, and why."""
     with reporting_errors():
-        from oml_runner.jobs import report
-        from oml_runner.jobs.follow import follow
-        from oml_runner.jobs.states import Observer
+        from oml_runner.execution.jobs import report
+        from oml_runner.execution.jobs.follow import follow
+        from oml_runner.execution.jobs.states import Observer
 
         store = _store(results)
         observer = Observer(store)
@@ -55,8 +56,8 @@ def status(
             else:
                 clear = _CLEAR_SCREEN if watch and sys.stdout.isatty() else ""
                 typer.echo(clear + report.as_text(states, every_run=every_run))
-            for doubt in observer.doubts:
-                say(doubt)
+            for warning in observer.warnings:
+                say(warning)
             if not watch:
                 break
 
@@ -67,8 +68,8 @@ def logs(
 ) -> None:
     """Show a run's log, and its job's if the run isn't done."""
     with reporting_errors():
-        from oml_runner.jobs.one_run import find_run, logs_of
-        from oml_runner.jobs.states import Observer
+        from oml_runner.execution.jobs.one_run import find_run, logs_of
+        from oml_runner.execution.jobs.states import Observer
 
         store = _store(results)
         found = find_run(_readable_runs(store, study), run)
@@ -94,8 +95,8 @@ def cancel(
 ) -> None:
     """Stop one study's jobs. They checkpoint, so oml-run resumes them."""
     with reporting_errors():
-        from oml_runner.jobs.cancel import cancel as cancel_study
-        from oml_runner.jobs.states import study_names
+        from oml_runner.execution.jobs.cancel import cancel as cancel_study
+        from oml_runner.execution.jobs.states import study_names
 
         store = _store(results)
         study_names(store, study)
@@ -124,9 +125,9 @@ def rerun(
 ) -> None:
     """Repeat one failed run in this process, with its log on the terminal."""
     with reporting_errors():
-        from oml_runner.jobs import one_run
-        from oml_runner.status import is_done
-        from oml_runner.task import STOPPED_STATUS
+        from oml_runner.execution.jobs import one_run
+        from oml_runner.planning.task import STOPPED_STATUS
+        from oml_runner.storage.status import is_done
 
         store = _store(results)
         found = one_run.find_run(_readable_runs(store, study), run)
@@ -137,17 +138,13 @@ def rerun(
         raise typer.Exit(INTERRUPTED_STATUS if exit_status == STOPPED_STATUS else exit_status)
 
 
-def say_waiting() -> None:
-    say("Waiting for another command that is submitting or cancelling in this results folder.")
-
-
 def _store(results: Path) -> Store:
     return Store(results.expanduser().absolute())
 
 
-def _readable_runs(store: Store, study: str | None) -> list["Run"]:
+def _readable_runs(store: Store, study: str | None) -> list["ListedRun"]:
     """One unreadable study doesn't hide the others."""
-    from oml_runner.jobs.states import runs_of, study_names
+    from oml_runner.execution.jobs.states import runs_of, study_names
 
     runs, names = [], study_names(store, study)
     for name in names:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from oml_runner.cli.common import make_app, reporting_errors
+from oml_runner.console.commands import make_app, reporting_errors
 
 app = make_app()
 
@@ -41,7 +41,7 @@ def run(
 ) -> None:
     """Run whatever is missing of a study. The same command resumes it."""
     with reporting_errors():
-        from oml_runner.cli import launch
+        from oml_runner.execution import launch
 
         request = launch.Request(
             spec, results, data, overrides or [], only or [], smoke, jobs, device, as_json
@@ -49,8 +49,8 @@ def run(
         if cluster == "local":
             raise typer.Exit(launch.preview(request) if dry_run else launch.run_here(request))
 
-        from oml_runner.cli import launch_on_cluster
+        from oml_runner.execution.slurm import launch as on_slurm
 
         if dry_run:
-            raise typer.Exit(launch_on_cluster.preview(request, cluster))
-        raise typer.Exit(launch_on_cluster.run(request, cluster, wait=wait))
+            raise typer.Exit(on_slurm.preview(request, cluster))
+        raise typer.Exit(on_slurm.run(request, cluster, wait=wait))

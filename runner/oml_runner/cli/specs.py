@@ -8,8 +8,9 @@ from typing import Annotated
 import typer
 from typer import Argument
 
-from oml_runner import shipped
-from oml_runner.cli.common import make_app, reporting_errors, say
+from oml_runner.console.commands import make_app, reporting_errors
+from oml_runner.console.messages import say
+from oml_runner.spec import shipped
 
 app = make_app()
 

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from oml_runner.console.messages import say_once
 from oml_runner.data import image_folder, mini_imagenet, omniglot
-from oml_runner.data.catalog import Source, catalog_of
+from oml_runner.data.catalog import DataFiles, catalog_of
 from oml_runner.data.folders import cache_folder, check_data_folder
 from oml_runner.data.model import ImageSet, Places, Survey
-from oml_runner.data.reporting import note_once
 from oml_runner.errors import OmlError
 from oml_runner.spec.datasets import ImageDataset, ImageFolder, MiniImageNet, Omniglot
 
@@ -23,7 +23,7 @@ def survey(dataset: ImageDataset, places: Places, *, download: bool) -> Survey |
     catalog = catalog_of(source)
     if (published := source.published) and (images := sum(catalog.sizes)) != published.images:
         found = f"it has {images:,} images instead of {published.images:,}"
-        note_once(f"Note: {source.paths[0].parent} isn't the complete {published.name}: {found}.")
+        say_once(f"Note: {source.paths[0].parent} isn't the complete {published.name}: {found}.")
     class_sizes = {
         split: [catalog.sizes[number] for number in numbers]
         for split, numbers in _split(dataset, catalog.names).items()
@@ -68,7 +68,7 @@ def _decoded_path(dataset: ImageDataset, fingerprint: str) -> Path:
     return cache_folder() / "decoded" / name
 
 
-def _find(dataset: ImageDataset, places: Places, *, download: bool) -> Source | None:
+def _find(dataset: ImageDataset, places: Places, *, download: bool) -> DataFiles | None:
     if download:
         check_data_folder(places)
     match dataset:

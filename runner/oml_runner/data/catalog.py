@@ -7,9 +7,9 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from oml_runner.atomic import write_json
 from oml_runner.data.files import ImageFile, read_all, unreadable, walk
 from oml_runner.data.folders import cache_folder
+from oml_runner.storage.atomic import write_json
 
 # Raise this when the same files come to be listed differently.
 _REVISION = 1
@@ -27,7 +27,7 @@ class Published:
 
 
 @dataclass(frozen=True)
-class Source:
+class DataFiles:
     """A data set that has been found, but not yet read."""
 
     kind: str
@@ -44,7 +44,7 @@ class Catalog:
     sizes: list[int]
 
 
-def catalog_of(source: Source) -> Catalog:
+def catalog_of(source: DataFiles) -> Catalog:
     saved = cache_folder() / "catalogs" / f"{_signature(source)}.json"
     with suppress(OSError, ValueError, TypeError):
         return Catalog(**json.loads(saved.read_bytes()))
@@ -66,7 +66,7 @@ def _fingerprint(classes: Classes) -> str:
     return digest.hexdigest()[:16]
 
 
-def _signature(source: Source) -> str:
+def _signature(source: DataFiles) -> str:
     """A hash that changes when any file is added, removed, renamed or written to."""
     digest = hashlib.sha256(f"{_REVISION} {source.kind}".encode())
     for root in source.paths:

@@ -17,12 +17,13 @@ import filelock
 import numpy as np
 from numpy.typing import NDArray
 
-from oml_runner.atomic import discard_partials, replacing
-from oml_runner.data.catalog import Classes, Source, contents
+from oml_runner.console.bars import progress
+from oml_runner.console.messages import say
+from oml_runner.data.catalog import Classes, DataFiles, contents
 from oml_runner.data.pixels import to_pixels
-from oml_runner.data.reporting import note, progress
 from oml_runner.errors import DamagedFileError, InputError
 from oml_runner.spec.datasets import ImageDataset, Omniglot
+from oml_runner.storage.atomic import discard_partials, replacing
 
 _CHUNK_BYTES = 1 << 20
 # NumPy parses a header as Python source, so it can fail in all the ways that this does.
@@ -37,7 +38,7 @@ class Index:
     """CRC-32 of the array's header and pixels, the names and the sizes."""
 
 
-def ensure_decoded(path: Path, source: Source, dataset: ImageDataset) -> None:
+def ensure_decoded(path: Path, source: DataFiles, dataset: ImageDataset) -> None:
     if _is_sound(path):
         return
     try:
@@ -47,7 +48,7 @@ def ensure_decoded(path: Path, source: Source, dataset: ImageDataset) -> None:
             if _is_sound(path):
                 return
             if path.exists():
-                note(f"{path} is damaged, so it is decoded again.")
+                say(f"{path} is damaged, so it is decoded again.")
                 path.unlink()
             discard_partials(path)
             _write(path, source.list_classes(), dataset)

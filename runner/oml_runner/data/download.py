@@ -9,10 +9,10 @@ from pathlib import Path
 
 import filelock
 
-from oml_runner.atomic import discard_partials, replacing
+from oml_runner.console.bars import progress
 from oml_runner.data.files import MAX_ARCHIVE_BYTES
-from oml_runner.data.reporting import progress
 from oml_runner.errors import InputError
+from oml_runner.storage.atomic import discard_partials, replacing
 
 TIMEOUT_SECONDS = 30.0
 

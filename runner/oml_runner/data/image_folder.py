@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
-from oml_runner.data.catalog import Classes, Source
+from oml_runner.data.catalog import Classes, DataFiles
 from oml_runner.data.files import composed, list_images
 from oml_runner.data.folders import data_folder
 from oml_runner.data.model import SPLITS, Places
@@ -16,7 +16,7 @@ from oml_runner.spec.datasets import ImageFolder
 _SUGGESTION_WIDTH = 200
 
 
-def find(dataset: ImageFolder, places: Places) -> Source:
+def find(dataset: ImageFolder, places: Places) -> DataFiles:
     # Unlike Path.expanduser, this accepts a folder whose own name starts with a tilde.
     folder = Path(os.path.expanduser(dataset.folder))  # noqa: PTH111
     data = data_folder(places)
@@ -27,7 +27,7 @@ def find(dataset: ImageFolder, places: Places) -> Source:
     if root is None:
         tried = " or ".join(dict.fromkeys(map(str, candidates)))
         raise InputError(f"dataset.folder: there is no folder at {tried}.")
-    return Source(dataset.kind, [root], lambda: list_class_folders(root))
+    return DataFiles(dataset.kind, [root], lambda: list_class_folders(root))
 
 
 def list_class_folders(root: Path) -> Classes:

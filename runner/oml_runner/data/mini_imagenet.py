@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from oml_runner.data.catalog import Classes, Published, Source
+from oml_runner.data.catalog import Classes, DataFiles, Published
 from oml_runner.data.files import child, list_images
 from oml_runner.data.folders import data_folder
 from oml_runner.data.image_folder import list_class_folders
@@ -19,7 +19,7 @@ _SPLIT_FOLDERS = [("train",), ("val", "validation"), ("test",)]
 _LAYOUTS = "images/ with train.csv, val.csv and test.csv, or the folders train/, val/ and test/"
 
 
-def find(places: Places, *, required: bool) -> Source | None:
+def find(places: Places, *, required: bool) -> DataFiles | None:
     data = data_folder(places)
     source = _search(data, depth=2)
     if source is None and required:
@@ -34,16 +34,16 @@ def split(names: Sequence[str]) -> dict[str, list[int]]:
     return {s: [n for n, name in enumerate(names) if name.startswith(f"{s}/")] for s in SPLITS}
 
 
-def _search(folder: Path, depth: int) -> Source | None:
+def _search(folder: Path, depth: int) -> DataFiles | None:
     inner = child(folder, *_FOLDERS) if depth else None
     if inner and (source := _search(inner, depth - 1)):
         return source
     tables, missing_tables = _parts(folder, _TABLES)
     if not missing_tables:
-        return Source("mini_imagenet", tables, lambda: _from_tables(tables), _PUBLISHED)
+        return DataFiles("mini_imagenet", tables, lambda: _from_tables(tables), _PUBLISHED)
     folders, missing_folders = _parts(folder, _SPLIT_FOLDERS)
     if not missing_folders:
-        return Source("mini_imagenet", folders, lambda: _from_folders(folders), _PUBLISHED)
+        return DataFiles("mini_imagenet", folders, lambda: _from_folders(folders), _PUBLISHED)
     # One part alone, such as a folder called "test", may be there by chance.
     if len(tables) > 1 or len(folders) > 1:
         missing = " and ".join(missing_tables if len(tables) > 1 else missing_folders)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from oml_runner.data.catalog import Classes, Published, Source
+from oml_runner.data.catalog import Classes, DataFiles, Published
 from oml_runner.data.download import download_all
 from oml_runner.data.files import child, list_images
 from oml_runner.data.folders import cache_folder, data_folder
@@ -28,7 +28,7 @@ _FOLDERS = ("omniglot", "omniglot-py", "omniglot-master", "python")
 _FIX = "Copy Omniglot again, or remove both halves to have it downloaded."
 
 
-def find(places: Places, *, download: bool) -> Source | None:
+def find(places: Places, *, download: bool) -> DataFiles | None:
     data = data_folder(places)
     target = _download_folder(data)
     found = _search(data, depth=2) or _search(target, depth=0)
@@ -62,7 +62,7 @@ def _download_folder(data: Path) -> Path:
     return folder if writable or not data.exists() else cache_folder() / "omniglot"
 
 
-def _search(folder: Path, depth: int) -> Source | None:
+def _search(folder: Path, depth: int) -> DataFiles | None:
     # An archive comes first: it is faster to read than what was unpacked from it.
     found = {half: child(folder, f"images_{half}.zip", f"images_{half}") for half in CLASSES}
     halves = {half: path for half, path in found.items() if path}
@@ -71,7 +71,9 @@ def _search(folder: Path, depth: int) -> Source | None:
             (half,) = found.keys() - halves.keys()
             missing = f"images_{half}.zip, or the folder images_{half}, is missing"
             raise InputError(f"{folder}: holds only half of Omniglot: {missing}. {_FIX}")
-        return Source("omniglot", list(halves.values()), lambda: _list_classes(halves), _PUBLISHED)
+        return DataFiles(
+            "omniglot", list(halves.values()), lambda: _list_classes(halves), _PUBLISHED
+        )
     for name in _FOLDERS if depth else ():
         if (inner := child(folder, name)) and (source := _search(inner, depth - 1)):
             return source

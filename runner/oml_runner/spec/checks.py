@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from oml_runner.kinds.configs import RunConfig
+from oml_runner.kinds.evaluation import Evaluation
+from oml_runner.kinds.section import Section
 from oml_runner.spec import online, pretraining
-from oml_runner.spec.base import Section
-from oml_runner.spec.configs import RunConfig
 from oml_runner.spec.datasets import SYMMETRIES, Images, Sine
-from oml_runner.spec.evaluation import Evaluation
 from oml_runner.spec.mistakes import Mistake
 from oml_runner.spec.sizes import check_sizes
 

@@ -4,8 +4,8 @@ import os
 import re
 from pathlib import Path
 
-from oml_runner import shipped
 from oml_runner.errors import InputError, suggest
+from oml_runner.spec import shipped
 from oml_runner.spec.document import lineage
 from oml_runner.spec.toml_file import as_toml
 

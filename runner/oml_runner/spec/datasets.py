@@ -4,7 +4,15 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from oml_runner.spec.base import Choices, Count, Natural, NonNegative, Positive, Section, Unhashed
+from oml_runner.kinds.section import (
+    Choices,
+    Count,
+    Natural,
+    NonNegative,
+    Positive,
+    Section,
+    Unhashed,
+)
 
 SYMMETRIES = 8
 """A square's quarter turns and their mirror images."""

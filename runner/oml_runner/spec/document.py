@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from oml_runner import shipped
 from oml_runner.errors import InputError, suggest
+from oml_runner.spec import shipped
 from oml_runner.spec.grid import grids, merge
 from oml_runner.spec.mistakes import Mistake
 from oml_runner.spec.toml_file import Key, Table, as_toml, dotted, holds, parse_toml, read_toml

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pydantic import BaseModel
 
 from oml_runner.errors import suggest
-from oml_runner.spec.configs import RunConfig
+from oml_runner.kinds.configs import RunConfig
 from oml_runner.spec.toml_file import Key
 
 SHARED_TABLES = ("dataset", "model", "evaluation")

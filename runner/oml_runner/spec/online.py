@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from oml_runner.spec.base import Choices, Count, Positive, Section
+from oml_runner.kinds.section import Choices, Count, Positive, Section
 
 Fraction = Annotated[float, Field(gt=0, le=1)]
 Optimizer = Literal["sgd", "adam"]

@@ -6,8 +6,8 @@ from typing import Annotated
 from pydantic import Field, ValidationError
 
 from oml_runner.errors import suggest
+from oml_runner.kinds.section import Choices, Positive, Section
 from oml_runner.spec import grid
-from oml_runner.spec.base import Choices, Positive, Section
 from oml_runner.spec.document import Document
 from oml_runner.spec.keys import OVERRIDES, kinds_of, models_of, place_stray_key
 from oml_runner.spec.mistakes import Mistake, explain, refuse

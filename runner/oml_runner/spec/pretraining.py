@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from oml_runner.spec.base import Added, Choices, Count, Natural, NonNegative, Positive, Section
+from oml_runner.kinds.section import Added, Choices, Count, Natural, NonNegative, Positive, Section
 
 
 class Scratch(Section):

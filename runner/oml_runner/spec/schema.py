@@ -6,7 +6,7 @@ may be partial, because a parent or an arm can supply the rest.
 
 from typing import Any
 
-from oml_runner.spec.configs import RunConfig
+from oml_runner.kinds.configs import RunConfig
 from oml_runner.spec.keys import OVERRIDES, SHARED_TABLES
 from oml_runner.spec.outline import Outline
 

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from oml_runner.spec.architecture import Conv, Linear, Shape, shapes
-from oml_runner.spec.configs import RunConfig
+from oml_runner.kinds.configs import RunConfig
+from oml_runner.kinds.model import Conv, Linear, Shape, shapes
 from oml_runner.spec.datasets import Sine
 from oml_runner.spec.mistakes import Mistake
 from oml_runner.spec.online import Mer, Oracle, Replay

@@ -3,8 +3,8 @@
 import math
 from typing import Any, TypeVar
 
-from oml_runner.spec.base import Section
-from oml_runner.spec.configs import RunConfig
+from oml_runner.kinds.configs import RunConfig
+from oml_runner.kinds.section import Section
 from oml_runner.spec.pretraining import Episodic, Trained
 
 S = TypeVar("S", bound=Section)

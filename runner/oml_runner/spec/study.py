@@ -9,9 +9,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from oml_runner.errors import InputError
+from oml_runner.kinds.configs import RunConfig
 from oml_runner.spec import grid
 from oml_runner.spec.checks import check_config
-from oml_runner.spec.configs import RunConfig
 from oml_runner.spec.document import Document, read_document
 from oml_runner.spec.keys import SHARED_TABLES, place_stray_key
 from oml_runner.spec.mistakes import MAX_SHOWN, ONE_VALUE_FIX, Mistake, explain, refuse
@@ -24,7 +24,7 @@ MAX_NAME_BYTES = 200
 
 
 @dataclass(frozen=True)
-class Point:
+class GridPoint:
     """One grid point of one pair of arms, before it is multiplied by the seeds."""
 
     pretrain: str
@@ -39,10 +39,10 @@ class Study:
     description: str
     seeds: list[int]
     checkpoint_seconds: float
-    points: list[Point]
+    points: list[GridPoint]
     document: Document
 
-    def refuse(self, mistakes: Iterable[tuple[Point, Mistake]]) -> None:
+    def refuse(self, mistakes: Iterable[tuple[GridPoint, Mistake]]) -> None:
         """Raise one `InputError` for what is wrong with these points, if anything is."""
         placed = (_Pair(self.document, p.pretrain, p.online).placed(m) for p, m in mistakes)
         _refuse(self.document, placed)
@@ -80,10 +80,10 @@ def _study_name(path: Path) -> str:
     return name
 
 
-def _rehearsed(points: list[Point]) -> list[Point]:
+def _rehearsed(points: list[GridPoint]) -> list[GridPoint]:
     """The first and the last grid point, with their budgets cut."""
     ends = points if len(points) <= 2 else [points[0], points[-1]]
-    return [Point(p.pretrain, p.online, p.axes, rehearsal(p.config)) for p in ends]
+    return [GridPoint(p.pretrain, p.online, p.axes, rehearsal(p.config)) for p in ends]
 
 
 def _refuse(document: Document, mistakes: Iterable[Mistake]) -> None:
@@ -136,13 +136,13 @@ class _Pair:
             if isinstance(found := self._validate(values), list):
                 yield from found
 
-    def points(self) -> Iterator[Point]:
+    def points(self) -> Iterator[GridPoint]:
         for values in grid.points(self.axes):
             if isinstance(found := self._validate(values), list):
                 _refuse(self.document, found)
             else:
                 axes = {dotted(k).removeprefix("pretrain."): v for k, v in values.items()}
-                yield Point(self.pretrain, self.online, axes, found)
+                yield GridPoint(self.pretrain, self.online, axes, found)
 
     def _validate(self, values: dict[Key, Any]) -> RunConfig | list[Mistake]:
         resolved = grid.at_point(self.table, values)

@@ -2,7 +2,7 @@
 
 import sys
 
-from oml_runner.task import Assignment
+from oml_runner.planning.task import Assignment
 from oml_runner.worker.stopping import StopRequest
 
 if __name__ == "__main__":

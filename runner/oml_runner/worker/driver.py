@@ -10,9 +10,9 @@ from typing import Any, Protocol
 
 import torch
 
-from oml_runner.atomic import discard_partials
 from oml_runner.errors import DamagedFileError
-from oml_runner.status import Status
+from oml_runner.storage.atomic import discard_partials
+from oml_runner.storage.status import Status
 from oml_runner.worker import checkpoints
 from oml_runner.worker.stopping import Stopped, StopRequest
 

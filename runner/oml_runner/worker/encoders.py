@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from oml_runner.learning.networks import Encoder, build_network
-from oml_runner.spec.configs import PretrainingConfig
+from oml_runner.kinds.configs import PretrainingConfig
+from oml_runner.learning.encoders.network import Encoder, build_network
 from oml_runner.worker import checkpoints
 
 

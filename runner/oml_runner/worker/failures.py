@@ -4,8 +4,8 @@ import traceback
 
 import torch
 
-from oml_runner.atomic import NO_ROOM
 from oml_runner.errors import OmlError
+from oml_runner.storage.atomic import NO_ROOM
 
 
 def cause(error: Exception) -> str:

@@ -3,7 +3,7 @@
 import os
 import signal
 
-from oml_runner.task import STOP_SIGNALS
+from oml_runner.planning.task import STOP_SIGNALS
 
 
 class Stopped(BaseException):

@@ -13,20 +13,27 @@ from typing import Any
 import filelock
 import torch
 
-from oml_runner import data, provenance
-from oml_runner.atomic import discard_partials, write_json
+from oml_runner import data
 from oml_runner.errors import DamagedFileError, NewerFormatError
 from oml_runner.learning import devices
-from oml_runner.learning.online.evaluation import OnlineEvaluation
-from oml_runner.learning.online.representation import Representation
-from oml_runner.learning.pretrain.training import Training, starting_network
+from oml_runner.learning.evaluation.protocol import OnlineEvaluation
+from oml_runner.learning.evaluation.representation import Representation
 from oml_runner.learning.problems import Problem, build_problem
-from oml_runner.results import Result, has_result, write_result
+from oml_runner.learning.training.loop import Training, starting_network
+from oml_runner.planning.task import (
+    STOPPED_STATUS,
+    EvaluationRun,
+    PretrainingRun,
+    Task,
+    WorkerOptions,
+)
 from oml_runner.spec.datasets import Sine
 from oml_runner.spec.pretraining import Scratch
-from oml_runner.status import Status, clear_status, write_status
-from oml_runner.store import Store
-from oml_runner.task import STOPPED_STATUS, EvaluationRun, PretrainingRun, Settings, Task
+from oml_runner.storage import provenance
+from oml_runner.storage.atomic import discard_partials, write_json
+from oml_runner.storage.results import Result, has_result, write_result
+from oml_runner.storage.status import Status, clear_status, write_status
+from oml_runner.storage.store import Store
 from oml_runner.worker import checkpoints
 from oml_runner.worker.driver import Driver, Work, log
 from oml_runner.worker.failures import cause
@@ -34,7 +41,7 @@ from oml_runner.worker.stopping import Stopped, StopRequest
 
 
 class Worker:
-    def __init__(self, task: Task, settings: Settings, stop: StopRequest) -> None:
+    def __init__(self, task: Task, settings: WorkerOptions, stop: StopRequest) -> None:
         self._task = task
         self._pretraining = task.pretraining
         self._settings = settings

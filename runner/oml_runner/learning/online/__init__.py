@@ -1,1 +1,1 @@
-"""Judge a representation by learning streams of unseen tasks on it."""
+"""What learners are made of: copies, heads and optimisers."""

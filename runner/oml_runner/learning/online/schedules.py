@@ -6,7 +6,7 @@ Shuffling and reservoir replay never look at the data, so they are drawn in adva
 import numpy as np
 from numpy.typing import NDArray
 
-from oml_runner.spec.evaluation import Evaluation
+from oml_runner.kinds.evaluation import Evaluation
 from oml_runner.spec.online import ApproxIid, Mer, OnlineLearner, Oracle, Replay
 
 Indices = NDArray[np.int64]

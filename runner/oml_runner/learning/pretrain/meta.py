@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from oml_runner.learning import head_sgd
-from oml_runner.learning.losses import Loss
-from oml_runner.learning.networks import Network, draw
-from oml_runner.learning.pretrain.factored_layer import FactoredLayer
+from oml_runner.learning.criteria import Criterion
+from oml_runner.learning.encoders.network import Network, draw
+from oml_runner.learning.fast import head_sgd
+from oml_runner.learning.fast.factored_layer import FactoredLayer
 from oml_runner.learning.problems.interface import Encode, Episode
 from oml_runner.spec.pretraining import Anml, Episodic, MamlRep, Oml
 
@@ -42,7 +42,7 @@ def oml_loss(
     encode: Encode,
     episode: Episode,
     method: Oml,
-    loss: Loss,
+    loss: Criterion,
     generator: torch.Generator,
 ) -> Tensor:
     order = None
@@ -60,7 +60,7 @@ def oml_loss(
 
 
 def maml_rep_loss(
-    network: Network, encode: Encode, episode: Episode, method: MamlRep, loss: Loss
+    network: Network, encode: Encode, episode: Episode, method: MamlRep, loss: Criterion
 ) -> Tensor:
     def repeated(rows: Tensor) -> Rows:
         support, query = _arrange(rows, method, batch=method.tasks * method.shots)
@@ -70,7 +70,7 @@ def maml_rep_loss(
     return _head_loss(network, features, targets, method, loss)
 
 
-def anml_loss(network: Network, episode: Episode, method: Anml, loss: Loss) -> Tensor:
+def anml_loss(network: Network, episode: Episode, method: Anml, loss: Criterion) -> Tensor:
     """The convolutions adapt, so no features can be shared between the inner steps."""
     assert network.encoder.gate is not None
     inputs, gates, targets = (
@@ -135,7 +135,7 @@ def _head_weights(network: Network) -> list[Tensor]:
 
 
 def _head_loss(
-    network: Network, features: Rows, targets: Rows, method: Episodic, loss: Loss
+    network: Network, features: Rows, targets: Rows, method: Episodic, loss: Criterion
 ) -> Tensor:
     weights, queries = _head_weights(network), features.query[None]
     steps = features.trajectory[None], targets.trajectory[None]
@@ -147,7 +147,7 @@ def _head_loss(
 
 
 def _descend(
-    weights: list[Tensor], inputs: Tensor, targets: Tensor, method: Episodic, loss: Loss
+    weights: list[Tensor], inputs: Tensor, targets: Tensor, method: Episodic, loss: Criterion
 ) -> list[Tensor]:
     if not method.first_order:
         return head_sgd.descend(weights, inputs, targets, method.inner_lr, loss)
@@ -158,7 +158,7 @@ def _descend(
 
 
 def _truncated_loss(
-    network: Network, features: Rows, targets: Rows, method: Oml, loss: Loss
+    network: Network, features: Rows, targets: Rows, method: Oml, loss: Criterion
 ) -> Tensor:
     """The mean over windows of the loss on the tasks begun so far and the samples to remember."""
     weights, losses = _head_weights(network), []

@@ -4,14 +4,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from oml_runner.learning.losses import Loss
-from oml_runner.learning.networks import Network
+from oml_runner.learning.criteria import Criterion
+from oml_runner.learning.encoders.network import Network
 from oml_runner.learning.problems.interface import Batch, Encode
 from oml_runner.spec.pretraining import Srnn, Supervised
 
 
 def supervised_loss(
-    network: Network, encode: Encode, batch: Batch, method: Supervised, loss: Loss
+    network: Network, encode: Encode, batch: Batch, method: Supervised, loss: Criterion
 ) -> Tensor:
     features = encode(batch.inputs)
     hidden, last = network.head[:-1](features), network.output_layer

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oml_runner.learning.losses import CrossEntropy, Loss, SquaredError
+from oml_runner.kinds.evaluation import Evaluation
+from oml_runner.learning.criteria import Criterion, CrossEntropy, SquaredError
 from oml_runner.learning.problems.class_streams import class_stream
 from oml_runner.learning.problems.interface import Encode, Features, Split, Stream
-from oml_runner.spec.evaluation import Evaluation
 
 
 class Tasks(NamedTuple):
@@ -28,7 +28,7 @@ class ArrayProblem:
         self._splits = splits
         self._regression = splits["test"].targets is not None
         self.device = splits["test"].inputs.device
-        self.loss: Loss = SquaredError() if self._regression else CrossEntropy()
+        self.loss: Criterion = SquaredError() if self._regression else CrossEntropy()
 
     def stream_outputs(self, protocol: Evaluation, length: int) -> int:
         if self._regression:

@@ -5,8 +5,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from oml_runner.kinds.evaluation import Evaluation
 from oml_runner.learning.problems.interface import Stream
-from oml_runner.spec.evaluation import Evaluation
 
 
 def class_stream(

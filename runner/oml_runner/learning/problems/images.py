@@ -11,7 +11,9 @@ import torch
 from torch import Tensor
 
 from oml_runner.data import ImageSet
-from oml_runner.learning.losses import CrossEntropy, Loss
+from oml_runner.kinds.evaluation import Evaluation
+from oml_runner.kinds.model import Model
+from oml_runner.learning.criteria import Criterion, CrossEntropy
 from oml_runner.learning.problems import transforms
 from oml_runner.learning.problems.class_streams import class_stream
 from oml_runner.learning.problems.interface import (
@@ -23,9 +25,7 @@ from oml_runner.learning.problems.interface import (
     Stream,
     unseen_queries,
 )
-from oml_runner.spec.architecture import Model
 from oml_runner.spec.datasets import SYMMETRIES, Images, Jitter
-from oml_runner.spec.evaluation import Evaluation
 from oml_runner.spec.pretraining import Episodic
 
 _CACHE_BYTES = 1024**3
@@ -36,7 +36,7 @@ class ImageProblem:
         self.dataset = dataset
         self.data = data
         self.device = device
-        self.loss: Loss = CrossEntropy()
+        self.loss: Criterion = CrossEntropy()
         self.input_shape = tuple(data.images.shape[1:])
         self._images = torch.from_numpy(data.images).to(device)
         self._starts = torch.tensor(data.starts, device=device)

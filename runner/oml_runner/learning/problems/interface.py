@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oml_runner.learning.losses import Loss
-from oml_runner.spec.architecture import Model, Shape
-from oml_runner.spec.evaluation import Evaluation
+from oml_runner.kinds.evaluation import Evaluation
+from oml_runner.kinds.model import Model, Shape
+from oml_runner.learning.criteria import Criterion
 from oml_runner.spec.pretraining import Episodic
 
 Split = Literal["validation", "test"]
@@ -55,7 +55,7 @@ class StreamSource(Protocol):
     """What evaluation needs. Streams are drawn on the CPU, and so are the same on every device."""
 
     device: torch.device
-    loss: Loss
+    loss: Criterion
 
     def stream_outputs(self, protocol: Evaluation, length: int) -> int: ...
 

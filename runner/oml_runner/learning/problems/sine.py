@@ -7,7 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oml_runner.learning.losses import Loss, SquaredError
+from oml_runner.kinds.evaluation import Evaluation
+from oml_runner.kinds.model import Model
+from oml_runner.learning.criteria import Criterion, SquaredError
 from oml_runner.learning.problems.interface import (
     Batch,
     Encode,
@@ -18,9 +20,7 @@ from oml_runner.learning.problems.interface import (
     unseen_queries,
 )
 from oml_runner.learning.randomness import numpy_generator
-from oml_runner.spec.architecture import Model
 from oml_runner.spec.datasets import Sine
-from oml_runner.spec.evaluation import Evaluation
 from oml_runner.spec.pretraining import Episodic
 
 AMPLITUDES = (0.1, 5.0)
@@ -32,7 +32,7 @@ class SineProblem:
     def __init__(self, dataset: Sine, seed: int, device: torch.device) -> None:
         self.dataset = dataset
         self.device = device
-        self.loss: Loss = SquaredError()
+        self.loss: Criterion = SquaredError()
         self.input_shape = dataset.input_shape
         self.functions = {
             "train": _draw_functions(seed, "train", dataset.train_functions).to(device),

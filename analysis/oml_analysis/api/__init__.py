@@ -1,0 +1,1 @@
+"""The functions that `oml_analysis` exports."""

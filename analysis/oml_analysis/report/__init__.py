@@ -1,0 +1,1 @@
+"""Put a study's figures, tables and cautions into its output folder."""

@@ -1,0 +1,69 @@
+"""What a reader should know before trusting a study's numbers."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from oml_analysis.reading.study import StudyResults, run_name
+from oml_analysis.scores.points import PointResults
+from oml_analysis.scores.selection import Selection
+from oml_analysis.tables.formats import Cell, ReportTable
+
+
+def cautions(study: StudyResults, selection: Selection) -> Iterator[str]:
+    if any(point.config.get("smoke") for point in selection.points):
+        yield "This is a smoke run. Its budgets are cut, so its scores say nothing of the methods."
+    if study.unfinished:
+        yield (
+            f"{len(study.unfinished):,} of {len(study.entries):,} runs have no usable result. "
+            "Their arms' scores and selected grid points are provisional."
+        )
+    for tuned_on, consequence in (
+        ("test_images", "Test images chose the settings, which flatters the scores"),
+        ("train_images", "The test tasks' training images chose the settings"),
+    ):
+        if names := dict.fromkeys(p.name for p in selection.points if p.tuned_on == tuned_on):
+            yield f"{consequence}, in: {', '.join(names)}."
+    for point in selection.selected:
+        if diverged := point.diverged.max():
+            worst = "an infinite error" if point.is_regression else "an accuracy of 0"
+            yield (
+                f"{point.name}: up to {diverged} of {point.streams} streams diverged. "
+                f"Each counts with {worst}."
+            )
+        yield from _edge_cautions(point)
+
+
+def _edge_cautions(point: PointResults) -> Iterator[str]:
+    for name, candidates in point.candidates.items():
+        # With two values one is always at an edge. That is only worth saying of the rate.
+        if len(set(candidates)) < (2 if name == "lr" else 3):
+            continue
+        used = candidates[point.stack("chosen")]
+        for edge, value in (("smallest", candidates.min()), ("largest", candidates.max())):
+            if counts := point.learned[(used == value).any(axis=0)].tolist():
+                everywhere = len(counts) == len(point.learned)
+                where = "" if everywhere else f" at {', '.join(map(str, counts))} learned"
+                yield (
+                    f"{point.name}: the best {name}{where} is {value:g}, the {edge} tried. "
+                    f"Widen {name}_candidates past this edge."
+                )
+
+
+def troubled_runs(study: StudyResults) -> ReportTable:
+    """Every run that has no result, or whose streams diverged. The gravest come first."""
+    rows: list[list[Cell]] = [
+        [run_name(run.entry), run.state, run.detail, run.entry["id"]] for run in study.unfinished
+    ]
+    for run in study.runs:
+        if count := np.count_nonzero(run.arrays["diverged"], axis=1).max():
+            detail = f"Up to {count} of {run.arrays['diverged'].shape[1]} streams."
+            rows.append([run_name(run.entry), "diverged", detail, run.entry["id"]])
+    order = ["failed", "damaged", "newer format", "diverged", "stopped", "running", "missing"]
+    return ReportTable(
+        "troubled_runs",
+        "Missing, failed and diverged runs",
+        "Running the spec again makes the missing, stopped, failed and damaged ones.",
+        ["Run", "State", "Detail", "Id"],
+        sorted(rows, key=lambda row: order.index(str(row[1]))),
+    )

@@ -1,0 +1,1 @@
+"""From runs to scores: grid points, intervals, selection, and published figures."""

@@ -1,0 +1,145 @@
+"""A grid point: the runs that differ only in their seed."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oml_analysis.reading.study import FinishedRun, StudyResults
+from oml_analysis.scores.bootstrap import Band, across_seeds, mean
+from oml_runner.storage.results import CANDIDATE_PREFIX
+
+Item = TypeVar("Item")
+Group = TypeVar("Group", bound=Hashable)
+
+METRIC_NAMES = {
+    "train_accuracy": "Train accuracy",
+    "test_accuracy": "Test accuracy",
+    "test_mse": "Mean squared error",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class PointResults:
+    pretrain: str
+    online: str
+    axes: Mapping[str, Any]
+    runs: list[FinishedRun]
+    """The finished seeds. There is at least one."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.pretrain}/{self.online}"
+
+    @property
+    def config(self) -> Mapping[str, Any]:
+        return self.runs[0].config
+
+    @property
+    def method(self) -> str:
+        """The pretraining's kind. OML on shuffled trajectories is a method of its own."""
+        pretrain = self.config["pretrain"]
+        return "shuffled_oml" if pretrain.get("order") == "shuffled" else str(pretrain["kind"])
+
+    @property
+    def learner(self) -> str:
+        return str(self.config["online"]["kind"])
+
+    @property
+    def dataset(self) -> str:
+        return str(self.config["dataset"]["kind"])
+
+    @property
+    def is_iid(self) -> bool:
+        return self.learner in ("oracle", "approx_iid")
+
+    @property
+    def classes_per_task(self) -> int:
+        return int(self.config["evaluation"].get("classes_per_task", 1))
+
+    @property
+    def metric(self) -> str:
+        return str(self.runs[0].attributes["metric"])
+
+    @property
+    def is_regression(self) -> bool:
+        return self.metric == "test_mse"
+
+    @property
+    def tuned_on(self) -> str:
+        return str(self.runs[0].attributes.get("tuned_on", "validation"))
+
+    @property
+    def used_test_images(self) -> bool:
+        return self.tuned_on == "test_images"
+
+    @property
+    def learned(self) -> NDArray[np.int64]:
+        return self.runs[0].arrays["learned"]
+
+    @property
+    def streams(self) -> int:
+        """Reported streams at each count, over all seeds."""
+        return sum(run.arrays["diverged"].shape[1] for run in self.runs)
+
+    @property
+    def diverged(self) -> NDArray[np.int64]:
+        """How many of them diverged, at each count."""
+        return np.asarray(np.count_nonzero(self.stack("diverged"), axis=(0, 2)))
+
+    @property
+    def candidates(self) -> dict[str, NDArray[np.float64]]:
+        """Each searched setting, such as `lr`, with its value in every candidate."""
+        return {
+            name.removeprefix(CANDIDATE_PREFIX): values
+            for name, values in self.runs[0].arrays.items()
+            if name.startswith(CANDIDATE_PREFIX)
+        }
+
+    @cached_property
+    def curves(self) -> dict[str, Band]:
+        """Each metric against the counts in `learned`."""
+        return {
+            metric: across_seeds(self.stack(metric).swapaxes(1, 2))
+            for metric in METRIC_NAMES
+            if self.has(metric)
+        }
+
+    @cached_property
+    def tuning_score(self) -> float:
+        """The chosen candidate's tuning score at the last count, averaged over seeds."""
+        of_seeds = [run.arrays["tuning_score"][-1, run.arrays["chosen"][-1]] for run in self.runs]
+        return float(mean(of_seeds, axis=(0, 1)))
+
+    def has(self, variable: str) -> bool:
+        return all(variable in run.arrays for run in self.runs)
+
+    def stack(self, variable: str) -> NDArray[Any]:
+        """A stored variable, with the seeds as a new first dimension."""
+        return np.stack([run.arrays[variable] for run in self.runs])
+
+
+def grid_points(study: StudyResults) -> list[PointResults]:
+    """Every point that has a finished run, in the spec's order."""
+
+    def identity(run: FinishedRun) -> tuple[str, str, str]:
+        entry = run.entry
+        return entry["pretrain"], entry["online"], json.dumps(entry["axes"], sort_keys=True)
+
+    return [
+        PointResults(pretrain, online, runs[0].entry["axes"], runs)
+        for (pretrain, online, _), runs in grouped(study.runs, identity).items()
+    ]
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Group]) -> dict[Group, list[Item]]:
+    """Groups in the order of their first members."""
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)

@@ -1,0 +1,139 @@
+"""Published figures, and the test of whether a result's protocol matches theirs."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from oml_analysis.scores.points import PointResults
+
+
+class Publication(NamedTuple):
+    name: str
+    citation: str
+
+
+PAPER = Publication("Javed & White", "Javed & White, NeurIPS 2019, arXiv:1905.12588")
+REPORT = Publication(
+    "Stoycheva et al.",
+    "Stoycheva, Liberman Bronfman & Saitas Zarkias, NeurIPS 2019 reproducibility report, "
+    "github.com/sergiolib/reproduce_oml",
+)
+NUMENTA = Publication(
+    "Numenta", "the authors' 2020 code as run by Numenta, github.com/numenta/nupic.research"
+)
+BEAULIEU = Publication("Beaulieu et al.", "Beaulieu et al. 2020, figure taken second-hand")
+PUBLICATIONS = (PAPER, REPORT, NUMENTA, BEAULIEU)
+
+
+class Series(NamedTuple):
+    source: Publication
+    method: str
+    metric: str
+    scores: dict[int, float]
+    """The score after each number of classes or functions."""
+    read_off_plot: bool = False
+    train_samples: int = 15
+
+
+_SERIES = (
+    Series(PAPER, "oml", "test_accuracy", {10: 0.93, 50: 0.82, 100: 0.78, 200: 0.60}, True),
+    Series(PAPER, "maml_rep", "test_accuracy", {10: 0.86, 50: 0.71, 100: 0.70, 200: 0.35}, True),
+    Series(PAPER, "srnn", "test_accuracy", {10: 0.70, 50: 0.54, 100: 0.44, 200: 0.18}, True),
+    Series(PAPER, "pretraining", "test_accuracy", {10: 0.39, 50: 0.19, 100: 0.14, 200: 0.08}, True),
+    Series(PAPER, "oml", "train_accuracy", {200: 0.89}, True),
+    Series(PAPER, "maml_rep", "train_accuracy", {200: 0.47}, True),
+    Series(PAPER, "srnn", "train_accuracy", {200: 0.38}, True),
+    Series(PAPER, "pretraining", "train_accuracy", {200: 0.13}, True),
+    Series(REPORT, "oml", "test_accuracy", {10: 0.406, 50: 0.194, 100: 0.111, 200: 0.058}),
+    Series(REPORT, "srnn", "test_accuracy", {10: 0.601, 50: 0.429, 100: 0.318, 200: 0.239}),
+    Series(REPORT, "pretraining", "test_accuracy", {10: 0.254, 50: 0.131, 100: 0.064, 200: 0.023}),
+    Series(REPORT, "oml", "train_accuracy", {200: 0.099}),
+    Series(REPORT, "srnn", "train_accuracy", {200: 0.627}),
+    Series(REPORT, "pretraining", "train_accuracy", {200: 0.043}),
+    Series(NUMENTA, "oml", "test_accuracy", {10: 0.91, 50: 0.82, 100: 0.76, 200: 0.69, 600: 0.55}),
+    Series(NUMENTA, "oml", "train_accuracy", {200: 0.94}),
+    Series(BEAULIEU, "anml", "test_accuracy", {600: 0.638}),
+    Series(PAPER, "oml", "test_mse", {10: 0.35}, True, train_samples=320),
+    Series(PAPER, "srnn", "test_mse", {10: 0.87}, True, train_samples=320),
+    Series(PAPER, "pretraining", "test_mse", {10: 1.45}, True, train_samples=320),
+    Series(PAPER, "oracle", "test_mse", {10: 0.07}, True, train_samples=320),
+    Series(REPORT, "oml", "test_mse", {10: 3.05}, train_samples=1600),
+    Series(REPORT, "pretraining", "test_mse", {10: 3.96}, train_samples=1600),
+)
+
+METHOD_NAMES = {
+    "oml": "OML",
+    "maml_rep": "MAML-Rep",
+    "srnn": "SR-NN",
+    "pretraining": "Pretraining",
+    "anml": "ANML",
+    "oracle": "Oracle",
+}
+
+# The paper's Table 2, in percent: (tasks, classes per task), then learner, then _TABLE_2_COLUMNS.
+_TABLE_2_COLUMNS = ("standard", "oml", "pretraining")
+_TABLE_2 = {
+    (50, 1): {
+        "sgd": (4.64, 64.72, 21.16),
+        "approx_iid": (53.95, 75.12, 54.29),
+        "replay": (52.56, 68.16, 36.72),
+        "mer": (54.88, 76.00, 62.76),
+        "ewc": (5.08, 64.44, 18.72),
+    },
+    (20, 5): {
+        "sgd": (1.40, 55.32, 11.80),
+        "approx_iid": (48.02, 67.03, 46.02),
+        "replay": (24.32, 60.92, 37.44),
+        "mer": (29.02, 62.05, 42.05),
+        "ewc": (2.04, 56.03, 10.03),
+    },
+}
+
+# The paper's percentages of units that are active per input, and never active.
+_SPARSITY = {"oml": (3.8, 0.0), "srnn": (15.0, 0.7), "pretraining": (38.0, 3.0)}
+
+
+def matching_series(point: PointResults, metric: str) -> Iterator[Series]:
+    """The published scores of the point's method under its protocol, up to its last count."""
+    if not (_has_frozen_encoder(point) and point.classes_per_task == 1):
+        return
+    # The paper says SGD where its code uses Adam, so either counts as the plain online learner.
+    method = {"sgd": point.method, "adam": point.method, "oracle": "oracle"}.get(point.learner)
+    for series in _SERIES:
+        same_data = _has_published_data(point, series.train_samples)
+        if (series.method, series.metric) == (method, metric) and same_data:
+            scores = {n: score for n, score in series.scores.items() if n <= point.learned[-1]}
+            if scores:
+                yield series._replace(scores=scores)
+
+
+def table_2_percent(point: PointResults) -> float | None:
+    """The paper's test accuracy for the point's learner, protocol and representation."""
+    if point.method == "pretraining" and point.config["evaluation"].get("frozen_layers") == 0:
+        column = "standard"
+    elif _has_frozen_encoder(point):
+        column = point.method
+    else:
+        return None
+    protocol = (int(point.learned[-1]) // point.classes_per_task, point.classes_per_task)
+    row = _TABLE_2.get(protocol, {}).get("sgd" if point.learner == "adam" else point.learner)
+    if row is None or not _has_published_data(point, train_samples=15):
+        return None
+    return dict(zip(_TABLE_2_COLUMNS, row, strict=True)).get(column)
+
+
+def sparsity_percent(point: PointResults) -> tuple[float, float] | None:
+    is_comparable = point.dataset == "omniglot" and not point.config.get("smoke")
+    return _SPARSITY.get(point.method) if is_comparable else None
+
+
+def _has_frozen_encoder(point: PointResults) -> bool:
+    whole = ("encoder", len(point.config["model"].get("encoder", ())))
+    return point.config["evaluation"].get("frozen_layers") in whole
+
+
+def _has_published_data(point: PointResults, train_samples: int) -> bool:
+    protocol = point.config["evaluation"]
+    if point.config.get("smoke") or protocol.get("train_samples") != train_samples:
+        return False
+    is_split_omniglot = point.dataset == "omniglot" and protocol.get("test_samples") == 5
+    return is_split_omniglot or point.dataset == "sine"

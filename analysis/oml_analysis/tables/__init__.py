@@ -1,0 +1,1 @@
+"""A study's tables, and their CSV and LaTeX."""

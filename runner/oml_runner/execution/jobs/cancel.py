@@ -1,0 +1,92 @@
+"""Stop the jobs of one study, apart from those that another study is waiting for."""
+
+import os
+import signal
+import socket
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from oml_runner.errors import OmlError
+from oml_runner.execution.jobs.causes import CANCELLED
+from oml_runner.execution.jobs.ledger import Ledger
+from oml_runner.execution.jobs.locks import is_held
+from oml_runner.execution.jobs.queue import Job, Queue
+from oml_runner.execution.slurm import commands as slurm
+from oml_runner.storage.status import is_done
+from oml_runner.storage.store import Store
+
+_PATIENCE_SECONDS = 60
+
+
+@dataclass
+class Cancellation:
+    stopped: list[Job] = field(default_factory=list)
+    kept: dict[Job, list[str]] = field(default_factory=dict)
+    """Jobs that go on, with the studies that need them."""
+    out_of_reach: list[Job] = field(default_factory=list)
+    """Local pools on other machines."""
+
+
+def cancel(store: Store, study: str, on_wait: Callable[[], None]) -> Cancellation:
+    ledger = Ledger(store)
+    with ledger.locked(on_wait):
+        claimed = {run for s in ledger.read()[0] for run in s.claims.get(study, [])}
+        queue = Queue(store, claimed)
+        if queue.warnings:
+            raise OmlError(" ".join([*queue.warnings, "Nothing was cancelled."]))
+        outcome = _decide(queue, study)
+        _stop(queue, outcome.stopped)
+        # Without this study's claim, a shared job stops when its last study is cancelled.
+        for submission in {job.submission.name: job.submission for job in outcome.kept}.values():
+            del submission.claims[study]
+            ledger.save(submission)
+    _await_pools(ledger, outcome.stopped)
+    return outcome
+
+
+def _decide(queue: Queue, study: str) -> Cancellation:
+    outcome = Cancellation()
+    submissions = {job.submission.name: job.submission for job in queue.jobs}
+    claims = {
+        name: {claimant: set(runs) for claimant, runs in submission.claims.items()}
+        for name, submission in submissions.items()
+    }
+    for job in queue.jobs:
+        claimed = {name: job.runs.keys() & of for name, of in claims[job.submission.name].items()}
+        if not (job.alive and claimed.pop(study, set())):
+            continue
+        store, process = queue.ledger.store, job.submission.process
+        if others := [n for n, runs in claimed.items() if not all(is_done(store, r) for r in runs)]:
+            outcome.kept[job] = others
+        elif process and process.host != socket.gethostname():
+            outcome.out_of_reach.append(job)
+        else:
+            outcome.stopped.append(job)
+    return outcome
+
+
+def _stop(queue: Queue, jobs: list[Job]) -> None:
+    chosen = set(jobs)
+    spared = {job.submission.name for job in queue.jobs if job.alive and job not in chosen}
+    # Whole arrays where possible, and the newest first, so that no waiting job is set free.
+    ids = [
+        job.id if job.submission.name in spared else job.id.partition("_")[0]
+        for job in reversed(jobs)
+        if job.id
+    ]
+    slurm.cancel(list(dict.fromkeys(ids)))
+    for job in jobs:
+        queue.ledger.write_ending(job.submission.name, job.index, CANCELLED)
+        if process := job.submission.process:
+            with suppress(ProcessLookupError):
+                os.kill(process.pid, signal.SIGTERM)
+
+
+def _await_pools(ledger: Ledger, jobs: list[Job]) -> None:
+    """Give local pools the time to checkpoint, so that the next command finds them gone."""
+    locks = [ledger.pool_lock(job.submission.name) for job in jobs if job.submission.process]
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while any(map(is_held, locks)) and time.monotonic() < deadline:
+        time.sleep(0.1)

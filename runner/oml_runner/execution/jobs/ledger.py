@@ -1,0 +1,156 @@
+"""The record of what was handed to SLURM or to a local pool: one folder for each submission."""
+
+import os
+import re
+import secrets
+import shutil
+import socket
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from oml_runner.errors import DamagedFileError
+from oml_runner.execution.jobs.locks import holding
+from oml_runner.kinds.section import Section
+from oml_runner.planning.task import Task, WorkerOptions
+from oml_runner.storage.atomic import replacing
+from oml_runner.storage.status import is_done
+from oml_runner.storage.store import Store
+
+
+class JobOrder(Section):
+    """All that one job is to do, as it was when submitted."""
+
+    tasks: list[Task]
+    settings: WorkerOptions
+    workers: int = 1
+    cpus: int = 1
+    stalled_requeues: int = 0
+
+
+class Process(BaseModel):
+    host: str
+    pid: int
+
+
+class Submission(BaseModel):
+    """A job array, a single job, or a local pool."""
+
+    name: str
+    """Unique. It names the folder, and the jobs in SLURM."""
+    created: float
+    jobs: list[dict[str, str]]
+    """For each job, the ids of its runs, each with the id of its pretraining."""
+    claims: dict[str, list[str]]
+    """For each study, the runs that it expects of these jobs."""
+    slurm_id: str | None = None
+    """None until sbatch has answered, and for a local pool."""
+    process: Process | None = None
+    """The local pool."""
+
+    def job_id(self, index: int) -> str | None:
+        # submitit makes a plain job of an array of one.
+        return f"{self.slurm_id}_{index}" if self.slurm_id and self.jobs[1:] else self.slurm_id
+
+
+def new_name(study: str) -> str:
+    return f"oml-{re.sub(r'[^A-Za-z0-9_-]', '_', study)[:40]}-{secrets.token_hex(4)}"
+
+
+@dataclass(frozen=True)
+class Ledger:
+    store: Store
+
+    def folder(self, name: str) -> Path:
+        return self.store.jobs() / name
+
+    def pool_lock(self, name: str) -> Path:
+        return self.folder(name) / "pool.lock"
+
+    def job_log(self, name: str, job_id: str) -> Path:
+        return self.folder(name) / f"{job_id}_0_log.out"
+
+    def _record(self, name: str) -> Path:
+        return self.folder(name) / "submission.json"
+
+    def _order(self, name: str, index: int) -> Path:
+        return self.folder(name) / f"{index}.json"
+
+    def _ending(self, name: str, index: int) -> Path:
+        return self.folder(name) / f"{index}.ended"
+
+    def locked(self, on_wait: Callable[[], None]) -> AbstractContextManager[int]:
+        """Keep out other commands that would submit or cancel."""
+        return holding(self.store.jobs() / "ledger.lock", on_wait)
+
+    def add(
+        self, name: str, study: str, orders: Sequence[JobOrder], process: Process | None = None
+    ) -> Submission:
+        self.folder(name).mkdir(parents=True, exist_ok=True)
+        for index, order in enumerate(orders):
+            self._order(name, index).write_text(order.model_dump_json(), encoding="utf-8")
+        jobs = [
+            {run.id: task.pretraining.id for task in order.tasks for run in task.runs}
+            for order in orders
+        ]
+        claims = {study: sorted({run_id for job in jobs for run_id in job})}
+        added = Submission(
+            name=name, created=time.time(), jobs=jobs, claims=claims, process=process
+        )
+        self.save(added)
+        return added
+
+    def save(self, submission: Submission) -> None:
+        with replacing(self._record(submission.name)) as temporary:
+            temporary.write_text(submission.model_dump_json(), encoding="utf-8")
+
+    def remove(self, name: str) -> None:
+        shutil.rmtree(self.folder(name), ignore_errors=True)
+
+    def read(self) -> tuple[list[Submission], list[Path]]:
+        """The submissions, oldest first, and the records that can't be read."""
+        submissions, damaged = [], []
+        for path in self.store.jobs().glob("*/submission.json"):
+            try:
+                with suppress(FileNotFoundError):
+                    submissions.append(Submission.model_validate_json(path.read_bytes()))
+            except ValueError:
+                damaged.append(path)
+        return sorted(submissions, key=lambda submission: submission.created), damaged
+
+    def read_order(self, name: str, index: int) -> JobOrder:
+        path = self._order(name, index)
+        try:
+            return JobOrder.model_validate_json(path.read_bytes())
+        except ValueError as error:
+            message = f"{path} is damaged, or from another release. Run its spec again."
+            raise DamagedFileError(message) from error
+
+    def write_ending(self, name: str, index: int, cause: str) -> None:
+        """Note why a job ends with work left, which SLURM may not know and soon forgets."""
+        with suppress(OSError), replacing(self._ending(name, index), durable=False) as temporary:
+            temporary.write_text(cause, encoding="utf-8")
+
+    def read_ending(self, name: str, index: int) -> str | None:
+        try:
+            return self._ending(name, index).read_text(encoding="utf-8", errors="replace")
+        except OSError:
+            return None
+
+    def clear_ending(self, name: str, index: int) -> None:
+        self._ending(name, index).unlink(missing_ok=True)
+
+    @contextmanager
+    def running_here(self, study: str, order: JobOrder) -> Iterator[None]:
+        """List this process as a job, which is alive for as long as it holds its lock."""
+        name = new_name(study)
+        with holding(self.pool_lock(name)):
+            self.add(name, study, [order], Process(host=socket.gethostname(), pid=os.getpid()))
+            yield
+        runs = (run for task in order.tasks for run in task.runs)
+        if all(is_done(self.store, run.id) for run in runs):
+            self.remove(name)

@@ -1,0 +1,74 @@
+"""Find one run, read its logs, and repeat it in the foreground."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from oml_runner.errors import InputError, suggest
+from oml_runner.execution import hardware
+from oml_runner.execution.jobs.ledger import JobOrder, Ledger
+from oml_runner.execution.jobs.states import ListedRun, RunState
+from oml_runner.planning.task import Task
+from oml_runner.storage import provenance
+from oml_runner.storage.store import Store
+
+_CANDIDATES_SHOWN = 10
+
+
+def find_run(runs: Sequence[ListedRun], wanted: str) -> ListedRun:
+    """The run with this label, this start of an id, or these words of a label."""
+    words = set(wanted.split())
+    matches = (
+        [run for run in runs if run.label == wanted]
+        or [run for run in runs if words and words <= set(run.label.split())]
+        or [run for run in runs if wanted and run.id.startswith(wanted)]
+    )
+    found = list({run.id: run for run in matches}.values())
+    if not found:
+        arms = {run.arm if run.online else run.pretrain for run in runs}
+        raise InputError(f"No run has the id or the label {wanted!r}. {suggest(wanted, arms)}")
+    if len(found) > 1:
+        lines = [f"  {run.id}  {run.study}: {run.label}" for run in found[:_CANDIDATES_SHOWN]]
+        title = f"{wanted!r} fits {len(found)} runs. Give an id, or more of the label:"
+        raise InputError("\n".join([title, *lines]))
+    return found[0]
+
+
+def logs_of(store: Store, state: RunState) -> list[Path]:
+    """The run's log, and after it those that may explain a run that isn't done."""
+    paths = [store.log(state.run.id)]
+    if state.phase == "failed" and not paths[0].exists():
+        paths.append(store.log(state.run.pretraining_id))
+    if state.job and state.job.id:
+        paths.append(Ledger(store).job_log(state.job.submission.name, state.job.id))
+    return [path for path in dict.fromkeys(paths) if path.exists()]
+
+
+def rerun(store: Store, run: ListedRun, device: str) -> int:
+    """Make a run in this process, with today's code and the config that it was submitted with."""
+    hardware.check_device_name(device)
+    ledger = Ledger(store)
+    task, order = _last_order(ledger, run)
+    (slot,) = hardware.share_out(device, jobs=1, tasks=1)
+    here = {"results": store.root, "device": slot.device, "threads": slot.threads}
+    settings = order.settings.model_copy(update=here | {"commit": provenance.commit()})
+
+    from oml_runner.worker.driver import log
+    from oml_runner.worker.stopping import StopRequest
+    from oml_runner.worker.tasks import Worker
+
+    log.addHandler(logging.StreamHandler())
+    stop = StopRequest()
+    stop.listen()
+    with ledger.running_here(run.study, JobOrder(tasks=[task], settings=settings)):
+        return Worker(task, settings, stop).run()
+
+
+def _last_order(ledger: Ledger, run: ListedRun) -> tuple[Task, JobOrder]:
+    for submission in reversed(ledger.read()[0]):
+        for index, runs in enumerate(submission.jobs):
+            if run.id in runs:
+                order = ledger.read_order(submission.name, index)
+                task = next(t for t in order.tasks if any(r.id == run.id for r in t.runs))
+                return task.with_evaluations([e for e in task.evaluations if e.id == run.id]), order
+    raise InputError(f"{run.label} was never started. Start it with oml-run.")

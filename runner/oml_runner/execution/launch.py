@@ -1,0 +1,137 @@
+"""What `oml-run` does once its flags are parsed."""
+
+import json
+import shlex
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import typer
+
+from oml_runner.console.commands import INTERRUPTED_STATUS
+from oml_runner.console.messages import count_table, say
+from oml_runner.data import Places
+from oml_runner.execution import hardware
+from oml_runner.execution.jobs.ledger import JobOrder, Ledger
+from oml_runner.execution.jobs.queue import Queue
+from oml_runner.execution.pool import run_pool
+from oml_runner.execution.progress import StudyProgress
+from oml_runner.planning.cost import slow_study_warning
+from oml_runner.planning.plan import Plan, make_plan
+from oml_runner.planning.task import WorkerOptions
+from oml_runner.spec.study import expand
+from oml_runner.storage import provenance
+from oml_runner.storage.store import Store
+
+
+@dataclass(frozen=True)
+class Request:
+    spec: str
+    results: Path
+    data: Path | None
+    overrides: Sequence[str]
+    only: Sequence[str]
+    smoke: bool
+    jobs: int | None
+    device: str
+    as_json: bool
+
+    @property
+    def store(self) -> Store:
+        return Store(self.results.expanduser().absolute())
+
+    def plan(self, *, prepare: bool) -> Plan:
+        hardware.check_device_name(self.device)
+        study = expand(self.spec, self.overrides, smoke=self.smoke)
+        places = Places(self.data and self.data.expanduser(), study.document.path.parent)
+        plan = make_plan(study, self.store, places, self.only, prepare=prepare)
+        for note in plan.notes:
+            say(note)
+        return plan
+
+    def settings(self, plan: Plan) -> WorkerOptions:
+        return WorkerOptions(
+            results=plan.store.root,
+            device=self.device,
+            checkpoint_seconds=plan.study.checkpoint_seconds,
+            commit=provenance.commit(),
+        )
+
+    def jobs_command(self, *arguments: str) -> str:
+        folder = [] if self.results == Path("results") else ["--results", str(self.results)]
+        return shlex.join(["oml-jobs", *arguments, *folder])
+
+    @property
+    def analysis_hint(self) -> str:
+        return f"Draw the figures with: oml-analyze {shlex.quote(str(self.results))}"
+
+
+def preview(request: Request) -> int:
+    plan = request.plan(prepare=False)
+    queued = find_queued(plan)
+    if request.device == "cpu" or not hardware.may_have_gpu():
+        _warn_if_slow(plan)
+    typer.echo(plan_json(plan, queued) if request.as_json else plan_table(plan, queued))
+    return 0
+
+
+def _warn_if_slow(plan: Plan) -> None:
+    if warning := slow_study_warning(plan, hardware.usable_cores()):
+        say(warning)
+
+
+def find_queued(plan: Plan) -> set[str]:
+    unfinished = plan.unfinished()
+    queue = Queue(plan.store, unfinished)
+    for warning in queue.warnings:
+        say(warning)
+    return queue.covering(unfinished)
+
+
+def plan_json(plan: Plan, queued: Collection[str] = (), **more: object) -> str:
+    return json.dumps({"study": plan.study.name, **plan.counts(queued), **more})
+
+
+def plan_table(plan: Plan, queued: Collection[str]) -> str:
+    selected = {run.id for task in plan.tasks for run in task.evaluations}
+    rows: dict[str, set[str]] = {}
+    for run in plan.manifest["runs"]:
+        if run["id"] in selected:
+            rows.setdefault(f"{run['pretrain']} (pretraining)", set()).add(run["pretraining_id"])
+            rows.setdefault(f"{run['pretrain']}/{run['online']}", set()).add(run["id"])
+    counts = {name: Counter(plan.state(i, queued) for i in ids) for name, ids in rows.items()}
+    counts |= {f"All {kind}": Counter(of_kind) for kind, of_kind in plan.counts(queued).items()}
+    return count_table(plan.study.name, ("new", "queued", "done"), counts)
+
+
+def run_here(request: Request) -> int:
+    plan = request.plan(prepare=True)
+    slots = hardware.share_out(request.device, request.jobs, len(plan.tasks))
+    plan.store.write_manifest(plan.manifest)
+    if request.as_json:
+        typer.echo(plan_json(plan))
+    tasks = plan.missing()
+    labels = {run.id: run.label for task in tasks for run in task.runs if run.id not in plan.done}
+    if not tasks:
+        say(f"{plan.study.name}: nothing to do, every run is done. {request.analysis_hint}")
+        return 0
+    say(
+        f"{plan.study.name}: {len(labels)} runs to do, {len(slots)} at a time on {slots[0].device}."
+    )
+    if slots[0].device == "cpu":
+        _warn_if_slow(plan)
+    order = JobOrder(tasks=tasks, settings=request.settings(plan))
+    with (
+        Ledger(plan.store).running_here(plan.study.name, order),
+        StudyProgress(plan.store, set(labels)) as progress,
+    ):
+        outcome = run_pool(tasks, order.settings, slots, progress)
+    for run_id, cause in outcome.failed.items():
+        say(f"Failed: {labels.get(run_id, run_id)}: {cause}\n  Log: {plan.store.log(run_id)}")
+    if outcome.stopped_by:
+        say("Stopped. The same command resumes from the checkpoints.")
+        return INTERRUPTED_STATUS
+    if not outcome.failed:
+        say(f"{plan.study.name}: done. {request.analysis_hint}")
+    return 1 if outcome.failed else 0

@@ -1,0 +1,124 @@
+"""The inside of a SLURM job: run its tasks in a pool, and requeue it if time runs out."""
+
+import signal
+import sys
+from pathlib import Path
+
+from oml_runner.errors import InputError, OmlError
+from oml_runner.execution import hardware
+from oml_runner.execution.jobs.causes import TIME_LIMIT
+from oml_runner.execution.jobs.ledger import JobOrder, Ledger
+from oml_runner.execution.pool import Outcome, run_pool
+from oml_runner.execution.slurm import commands as slurm
+from oml_runner.planning.task import STOP_SIGNALS, STOPPED_STATUS, Task
+from oml_runner.storage.status import is_done, read_status, slurm_job
+from oml_runner.storage.store import Store
+
+
+def run_job(results: str, name: str, index: int) -> None:
+    """What submitit calls. It exits with a non-zero status unless every run is done."""
+    ledger = Ledger(Store(Path(results)))
+    try:
+        exit_status = _Attempt(ledger, name, index).run()
+    except OmlError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        ledger.write_ending(name, index, str(error))
+        exit_status = 1
+    if exit_status:
+        sys.exit(exit_status)
+
+
+class _Attempt:
+    """A job's life from one start to its end or its requeue."""
+
+    def __init__(self, ledger: Ledger, name: str, index: int) -> None:
+        self._signals: list[signal.Signals] = []
+        # submitit's own handlers ignore SIGTERM, and would requeue before the workers have saved.
+        for number in STOP_SIGNALS:
+            signal.signal(number, lambda n, _: self._signals.append(signal.Signals(n)))
+        self._ledger, self._store = ledger, ledger.store
+        self._name, self._index = name, index
+        ledger.clear_ending(name, index)
+        self._order = ledger.read_order(name, index)
+        self._labels = {run.id: run.label for task in self._order.tasks for run in task.runs}
+
+    def run(self) -> int:
+        before = self._progress()
+        outcome = self._work()
+        failures = {run_id: cause for run_id in self._labels if (cause := self._failure(run_id))}
+        for run_id, cause in (failures | outcome.failed).items():
+            print(f"Failed: {self._labels[run_id]}: {cause}", file=sys.stderr)
+        if outcome.stopped_by is None:
+            return 1 if failures or outcome.failed else 0
+        if self._should_requeue(outcome.stopped_by):
+            self._requeue(advanced=self._progress() != before)
+        return STOPPED_STATUS
+
+    def _work(self) -> Outcome:
+        tasks = [rest for task in self._order.tasks if (rest := self._remainder(task))]
+        if not tasks:
+            return Outcome()
+        try:
+            slots = _slots(self._order)
+        except OmlError:
+            # The signal also ends the process that counts the GPUs.
+            if not self._signals:
+                raise
+        if self._signals:
+            return Outcome(stopped_by=self._signals[0])
+        return run_pool(tasks, self._order.settings, slots)
+
+    def _remainder(self, task: Task) -> Task | None:
+        """What is neither done nor has failed in an earlier attempt of this job."""
+        if self._failure(task.pretraining.id):
+            return None
+        unfailed = (run.id for run in task.runs if not self._failure(run.id))
+        left = {run_id for run_id in unfailed if not is_done(self._store, run_id, verify=True)}
+        evaluations = [run for run in task.evaluations if run.id in left]
+        return task.with_evaluations(evaluations) if left else None
+
+    def _failure(self, run_id: str) -> str | None:
+        status = read_status(self._store, run_id)
+        is_ours = status is not None and status.slurm_job == slurm_job()
+        return status.cause if status and is_ours else None
+
+    def _progress(self) -> list[tuple[bool, int]]:
+        statuses = {run_id: read_status(self._store, run_id) for run_id in self._labels}
+        return [(is_done(self._store, i), s.step if s else 0) for i, s in statuses.items()]
+
+    def _should_requeue(self, stopped_by: signal.Signals) -> bool:
+        """Not if the job was cancelled, which a requeue would undo, or is requeued already."""
+        try:
+            listing = slurm.queued([self._name]).get((self._name, self._index))
+        except slurm.SlurmError:
+            listing = None
+        if listing is None:
+            return stopped_by == signal.SIGUSR2
+        return listing.state == "RUNNING" or listing.reason == "TimeLimit"
+
+    def _requeue(self, *, advanced: bool) -> None:
+        counter = self._ledger.folder(self._name) / f"{self._index}.stalls"
+        # One mark for each attempt in a row that got nowhere.
+        stalls = 0 if advanced else 1 + (counter.stat().st_size if counter.exists() else 0)
+        counter.write_text("x" * stalls)
+        if stalls > self._order.stalled_requeues:
+            raise OmlError(
+                f"{TIME_LIMIT}, with no progress in {stalls} attempt(s). Raise time_minutes."
+            )
+        print("Stopped with work left. Requeueing.", file=sys.stderr)
+        try:
+            slurm.requeue(slurm_job() or "")
+        except slurm.SlurmError as error:
+            raise OmlError(f"{TIME_LIMIT}, and not requeued: {error}.") from error
+
+
+def _slots(order: JobOrder) -> list[hardware.Slot]:
+    cores = min(order.cpus, hardware.usable_cores())
+    try:
+        return hardware.share_out(order.settings.device, order.workers, order.workers, cores)
+    except InputError as error:
+        raise OmlError(
+            f"no GPU: the profile asks for one, but torch can't use {order.settings.device} in the "
+            "job. Install a CUDA build of torch, load the site's modules under setup, or pass "
+            "--device cpu."
+        ) from error

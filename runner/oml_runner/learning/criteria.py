@@ -1,0 +1,58 @@
+"""The two losses. Outputs are [..., sample, output] and targets are [..., sample]."""
+
+import math
+from typing import Protocol
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+class Criterion(Protocol):
+    metric: str
+    """The name of the test score."""
+    worst: float
+    """The score of a diverged stream."""
+    sign: int
+    """1 if a higher score is better, else -1."""
+
+    def mean(self, outputs: Tensor, targets: Tensor) -> Tensor: ...
+
+    def slope(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """The gradient of each sample's loss with respect to its outputs."""
+
+    def score(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """Each sample's score."""
+
+
+class CrossEntropy:
+    metric = "test_accuracy"
+    worst = 0.0
+    sign = 1
+
+    def mean(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return F.cross_entropy(outputs.flatten(0, -2), targets.flatten())
+
+    def slope(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        probabilities = outputs.softmax(-1)
+        return probabilities - torch.zeros_like(probabilities).scatter_(-1, targets[..., None], 1.0)
+
+    def score(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return (outputs.argmax(-1) == targets).to(outputs.dtype)
+
+
+class SquaredError:
+    """For a single output."""
+
+    metric = "test_mse"
+    worst = math.inf
+    sign = -1
+
+    def mean(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return F.mse_loss(outputs.squeeze(-1), targets)
+
+    def slope(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return 2 * (outputs - targets[..., None])
+
+    def score(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return (outputs.squeeze(-1) - targets).square()

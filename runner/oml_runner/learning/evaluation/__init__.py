@@ -1,0 +1,1 @@
+"""Judge a representation by learning streams of unseen tasks on it."""

@@ -1,0 +1,195 @@
+"""The protocol: try every candidate on the tuning streams, then report the best on fresh ones."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from oml_runner.kinds.evaluation import Evaluation
+from oml_runner.learning.criteria import CrossEntropy
+from oml_runner.learning.evaluation.batching import copies_at_once, in_batches
+from oml_runner.learning.evaluation.representation import Representation
+from oml_runner.learning.evaluation.rollout import Rollout, StreamBatch
+from oml_runner.learning.online.schedules import shuffled_passes
+from oml_runner.spec.online import OnlineLearner
+
+
+class OnlineEvaluation:
+    """One learner on one representation, one resumable step at a time."""
+
+    def __init__(
+        self,
+        representation: Representation,
+        learner: OnlineLearner,
+        protocol: Evaluation,
+        seed: int,
+    ) -> None:
+        self._representation, self._learner = representation, learner
+        self._protocol, self._seed = protocol, seed
+        self._loss = representation.problem.loss
+        self._counts = protocol.learned
+        self._candidates = learner.candidates()
+        counts, streams = len(self._counts), protocol.streams
+        tasks = self._counts[-1] // protocol.classes_per_task
+        shapes = {
+            "tuning": (counts, len(self._candidates), protocol.tuning_streams),
+            "test": (counts, streams),
+            "train": (counts, streams),
+            "diverged": (counts, streams),
+            "final_tasks": (streams, tasks),
+            "task_sums": (counts, tasks),
+        }
+        self._scores = {
+            name: torch.full(shape, math.nan, dtype=torch.float64) for name, shape in shapes.items()
+        }
+        self._chosen: list[int] = []
+        self._queue = self._tuning_legs()
+        self._rollout: Rollout | None = None
+        self._completed = 0
+
+    @property
+    def finished(self) -> bool:
+        return not self._queue
+
+    def progress(self) -> tuple[int, int, float | None]:
+        """In classes or functions learned, over all streams and candidates."""
+        total = self._completed + sum(map(_work, self._queue))
+        if not self._chosen:
+            reported = self._passes(self._counts)
+            total += self._protocol.streams * sum(counts[-1] for _, counts in reported)
+        within = self._rollout.fraction_done * _work(self._rollout.leg) if self._rollout else 0
+        return self._completed + int(within), total, None
+
+    def step(self) -> None:
+        if self._rollout is None:
+            self._rollout = self._start(self._queue[0])
+            return
+        self._rollout.step()
+        if self._rollout.finished:
+            self._record(self._rollout)
+            self._completed += _work(self._queue.pop(0))
+            self._rollout = None
+            if not self._queue and not self._chosen:
+                self._chosen = self._choose()
+                self._queue = self._reported_legs()
+
+    def tune(self) -> float:
+        """Run the tuning alone, and return the chosen candidate's score at the last count."""
+        while not self._chosen:
+            self.step()
+        return float(self._scores["tuning"][-1, self._chosen[-1]].mean())
+
+    def _start(self, leg: StreamBatch) -> Rollout:
+        return Rollout(self._representation, self._learner, self._protocol, self._seed, leg)
+
+    def _passes(self, counts: list[int]) -> list[tuple[int, list[int]]]:
+        """The passes that score these counts, each as its streams' length and its counts."""
+        if self._protocol.streams_per_count:
+            return [(count, [count]) for count in counts]
+        if shuffled_passes(self._learner):
+            return [(self._counts[-1], [count]) for count in counts]
+        return [(self._counts[-1], counts)]
+
+    def _batched(self, leg: StreamBatch) -> list[StreamBatch]:
+        copies = copies_at_once(self._representation, self._learner, self._protocol, leg.length)
+        return list(in_batches(leg, copies))
+
+    def _tuning_legs(self) -> list[StreamBatch]:
+        passes = self._passes(self._counts)
+        streams = list(range(self._protocol.tuning_streams))
+        candidates = list(range(len(self._candidates)))
+        return [
+            batch
+            for length, counts in (passes if self._protocol.rate_per_count else passes[-1:])
+            for batch in self._batched(StreamBatch(True, length, counts, streams, candidates))
+        ]
+
+    def _choose(self) -> list[int]:
+        """The best candidate for each count. The first of equals wins."""
+        merit = self._loss.sign * self._scores["tuning"].mean(2)
+        if self._protocol.rate_per_count:
+            return [int(row.argmax()) for row in merit]
+        return [int(merit[-1].argmax())] * len(self._counts)
+
+    def _reported_legs(self) -> list[StreamBatch]:
+        legs, streams = [], list(range(self._protocol.streams))
+        for candidate in dict.fromkeys(self._chosen):
+            own = [
+                c
+                for c, chosen in zip(self._counts, self._chosen, strict=True)
+                if chosen == candidate
+            ]
+            for length, counts in self._passes(own):
+                if counts[-1] == self._counts[-1] and not shuffled_passes(self._learner):
+                    counts = self._counts  # The longest pass also draws the forgetting map.
+                legs += self._batched(StreamBatch(False, length, counts, streams, [candidate]))
+        return legs
+
+    def _record(self, rollout: Rollout) -> None:
+        leg, scores = rollout.leg, self._scores
+        for count in leg.counts:
+            row = self._counts.index(count)
+            found = {name: by[count].cpu() for name, by in rollout.scores.items() if count in by}
+            diverged = found.pop("diverged")
+            if leg.tuning:
+                (by_task,) = found.values()
+                block = torch.tensor(leg.candidates)[:, None], torch.tensor(leg.streams)
+                scores["tuning"][row][block] = by_task.mean(2)
+                continue
+            own_streams = leg.length == count or not self._protocol.streams_per_count
+            if own_streams and leg.candidates == [self._chosen[row]]:
+                scores["diverged"][row, leg.streams] = diverged[0].double()
+                for name, by_task in found.items():
+                    scores[name][row, leg.streams] = by_task[0].mean(1)
+            if leg.counts[-1] == self._counts[-1]:
+                self._record_tasks(row, leg.streams, found["test"][0])
+
+    def _record_tasks(self, row: int, streams: list[int], by_task: Tensor) -> None:
+        sums = self._scores["task_sums"][row, : by_task.shape[1]]
+        sums.nan_to_num_(nan=0.0, posinf=math.inf).add_(by_task.sum(0))
+        if row == len(self._counts) - 1:
+            self._scores["final_tasks"][streams] = by_task
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        """The finished evaluation, as the variables of a run file."""
+        scores = {name: tensor.numpy() for name, tensor in self._scores.items()}
+        arrays = {
+            "learned": np.array(self._counts),
+            self._loss.metric: scores["test"],
+            "diverged": scores["diverged"].astype(np.int8),
+            "tuning_score": scores["tuning"],
+            "chosen": np.array(self._chosen),
+            "final_task_score": scores["final_tasks"],
+            "forgetting": scores["task_sums"] / self._protocol.streams,
+        }
+        if isinstance(self._loss, CrossEntropy):
+            arrays["train_accuracy"] = scores["train"]
+        for name in self._candidates[0]:
+            arrays[f"candidate_{name}"] = np.array([values[name] for values in self._candidates])
+        return arrays
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "completed": self._completed,
+            "chosen": self._chosen,
+            "scores": self._scores,
+            # Saved, not planned again: another device would size the batches differently.
+            "queue": [list(leg) for leg in self._queue],
+            "rollout": self._rollout.state_dict() if self._rollout else None,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._completed, self._chosen = state["completed"], state["chosen"]
+        self._scores = state["scores"]
+        self._queue = [StreamBatch(*leg) for leg in state["queue"]]
+        self._rollout = None
+        if state["rollout"] is not None:
+            self._rollout = self._start(self._queue[0])
+            self._rollout.load_state_dict(state["rollout"])
+
+
+def _work(leg: StreamBatch) -> int:
+    return leg.counts[-1] * len(leg.streams) * len(leg.candidates)

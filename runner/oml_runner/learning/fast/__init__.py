@@ -1,0 +1,1 @@
+"""Exact shortcuts for SGD and Adam on a head. Tests hold each to its textbook loop."""

@@ -1,0 +1,190 @@
+"""The outer loop of every trained method, one resumable step at a time."""
+
+import math
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from oml_runner.errors import DivergedError
+from oml_runner.kinds.configs import PretrainingConfig
+from oml_runner.learning import devices
+from oml_runner.learning.adam import Adam, restore
+from oml_runner.learning.encoders.network import Network, build_network
+from oml_runner.learning.pretrain import meta
+from oml_runner.learning.pretrain.supervised import supervised_loss
+from oml_runner.learning.problems import Problem
+from oml_runner.learning.problems.interface import Batch, Episode
+from oml_runner.learning.randomness import derive
+from oml_runner.learning.training.validation import validation_score
+from oml_runner.spec.pretraining import (
+    Anml,
+    Episodic,
+    MamlRep,
+    Oml,
+    Pretraining,
+    Srnn,
+    Supervised,
+    Trained,
+    TrainedMethod,
+)
+
+_HISTORY_POINTS = 200
+_LONGEST_WINDOW = 100
+
+
+def starting_network(config: PretrainingConfig, problem: Problem) -> Network:
+    method = config.pretrain
+    outputs = problem.pretraining_outputs(config.model, supervised=isinstance(method, Supervised))
+    starts_at_zero = isinstance(method, Episodic) and method.reset == "zero"
+    if isinstance(method, Episodic) and starts_at_zero:
+        outputs = min(outputs, method.tasks)
+    network = build_network(config.model, problem.input_shape, outputs, config.seed)
+    if starts_at_zero:
+        for weight in network.output_layer.parameters():
+            weight.requires_grad_(False).zero_()
+    if isinstance(method, Supervised) and method.cosine_head:
+        network.output_layer.bias.requires_grad_(False).zero_()
+    return network.to(problem.device)
+
+
+def learning_rate(method: Trained, step: int) -> float:
+    """The rate of a step, counted from 0."""
+    warmup = min(1.0, (step + 1) / max(method.warmup_steps, 1))
+    decay = (1 + math.cos(math.pi * step / method.steps)) / 2 if method.schedule == "cosine" else 1
+    return method.lr * warmup * decay
+
+
+class Training:
+    """Trains `network` in place. A step's randomness depends on the seed and its number alone."""
+
+    def __init__(
+        self, network: Network, problem: Problem, method: TrainedMethod, seed: int
+    ) -> None:
+        self.network, self.problem, self.method, self.seed = network, problem, method, seed
+        self.completed = 0
+        self.samples_seen = 0
+        self.history: dict[str, list[Any]] = {
+            name: [] for name in ("step", "loss", "validation_step", "validation_score")
+        }
+        self._weights: list[Tensor] = [w for w in network.parameters() if w.requires_grad]
+        self._adam = Adam([weight.detach() for weight in self._weights], method.weight_decay)
+        self._encoder = torch.compile(network.encoder) if method.compile else network.encoder
+        self._generator = torch.Generator(
+            problem.device if problem.device.type == "cuda" else "cpu"
+        )
+        # The loss is summed on the device, and read back only once for each window of steps.
+        self._window = max(1, min(method.steps // _HISTORY_POINTS, _LONGEST_WINDOW))
+        self._loss_sum = self._weights[0].new_zeros(())
+        self._best: dict[str, Tensor] = {}
+
+    @property
+    def finished(self) -> bool:
+        return self.completed >= self.method.steps
+
+    def progress(self) -> tuple[int, int, float | None]:
+        losses = self.history["loss"]
+        loss = losses[-1] if losses else self._window_loss() if self.completed else None
+        return self.completed, self.method.steps, loss
+
+    def step(self) -> None:
+        self._generator.manual_seed(derive(self.seed, "training", self.completed))
+        with devices.tensor_float_32() if self.method.precision == "tf32" else nullcontext():
+            loss = self.objective()
+            loss.backward()  # type: ignore[no-untyped-call]
+        self._update()
+        self._loss_sum += loss.detach()
+        self.completed += 1
+        if self.completed % self._window == 0 or self.finished:
+            self._record_loss()
+        every = self.method.validation.every
+        if every and (self.completed % every == 0 or self.finished):
+            self._validate()
+
+    def objective(self) -> Tensor:
+        """Draw one step's data, and return its loss."""
+        network, encode, loss = self.network, self._encode, self.problem.loss
+        match method := self.method:
+            case Pretraining() | Srnn():
+                return supervised_loss(network, encode, self._batch(method), method, loss)
+            case Oml():
+                episode = self._episode(method)
+                return meta.oml_loss(network, encode, episode, method, loss, self._generator)
+            case MamlRep():
+                return meta.maml_rep_loss(network, encode, self._episode(method), method, loss)
+            case Anml():
+                return meta.anml_loss(network, self._episode(method), method, loss)
+
+    def _batch(self, method: Supervised) -> Batch:
+        batch = self.problem.batch(method.batch_size, self._generator)
+        self.samples_seen += len(batch.inputs)
+        return batch
+
+    def _episode(self, method: Episodic) -> Episode:
+        episode = self.problem.episode(method, self._generator)
+        self.samples_seen += len(episode.inputs)
+        meta.reset_outputs(self.network, episode, method, self._generator)
+        return episode
+
+    def _encode(self, inputs: Tensor) -> Tensor:
+        bf16 = self.method.precision == "bf16"
+        with torch.autocast(inputs.device.type, torch.bfloat16) if bf16 else nullcontext():
+            features: Tensor = self._encoder(inputs)
+        return features.to(inputs.dtype)
+
+    def _update(self) -> None:
+        method = self.method
+        if method.clip_value:
+            torch.nn.utils.clip_grad_value_(self._weights, method.clip_value)
+        if method.clip_norm:
+            torch.nn.utils.clip_grad_norm_(self._weights, method.clip_norm)
+        if method.rebuild_optimizer:
+            for moment in self._adam.state:
+                moment.zero_()
+        gradients = [torch.zeros_like(w) if w.grad is None else w.grad for w in self._weights]
+        self._adam.step(gradients, learning_rate(method, self.completed))
+        for weight in self._weights:
+            weight.grad = None
+
+    def _window_loss(self) -> float:
+        steps = self.history["step"]
+        return self._loss_sum.item() / (self.completed - (steps[-1] if steps else 0))
+
+    def _record_loss(self) -> None:
+        loss = self._window_loss()
+        if not math.isfinite(loss):
+            raise DivergedError(
+                f"diverged: the loss is {loss} by step {self.completed}. Try lower rates."
+            )
+        self.history["step"].append(self.completed)
+        self.history["loss"].append(loss)
+        self._loss_sum.zero_()
+
+    def _validate(self) -> None:
+        validation, sign = self.method.validation, self.problem.loss.sign
+        score = validation_score(self.network, self.problem, validation, self.seed)
+        earlier = self.history["validation_score"]
+        if validation.keep_best and all(sign * score > sign * other for other in earlier):
+            self._best = {name: value.clone() for name, value in self.network.state_dict().items()}
+        self.history["validation_step"].append(self.completed)
+        earlier.append(score)
+        if validation.keep_best and self.finished:
+            self.network.load_state_dict(self._best)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "completed": self.completed,
+            "samples_seen": self.samples_seen,
+            "history": self.history,
+            "network": dict(self.network.state_dict()),
+            "optimizer": self._adam.state,
+            "loss_sum": self._loss_sum,
+            "best": self._best,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.completed, self.samples_seen = state["completed"], state["samples_seen"]
+        self.history, self._best = state["history"], state["best"]
+        self.network.load_state_dict(state["network"])
+        restore([*self._adam.state, self._loss_sum], [*state["optimizer"], state["loss_sum"]])

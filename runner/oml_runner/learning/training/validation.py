@@ -1,0 +1,33 @@
+"""Score a network in training by what it is for: learning validation tasks online."""
+
+import copy
+
+from oml_runner.kinds.evaluation import Evaluation
+from oml_runner.learning.criteria import SquaredError
+from oml_runner.learning.encoders.network import Network
+from oml_runner.learning.evaluation.protocol import OnlineEvaluation
+from oml_runner.learning.evaluation.representation import Representation
+from oml_runner.learning.problems import Problem
+from oml_runner.spec.online import Adam, Sgd
+from oml_runner.spec.pretraining import Validation
+
+
+def validation_score(network: Network, problem: Problem, settings: Validation, seed: int) -> float:
+    """The best rate's mean score. The streams are the same every time."""
+    protocol = Evaluation(
+        learned=[settings.learned],
+        tuning_streams=settings.streams,
+        train_samples=settings.train_samples,
+        test_samples=settings.test_samples,
+        batch_size=settings.batch_size,
+        reset="none" if isinstance(problem.loss, SquaredError) else "last_layer",
+        output_init="zeros",
+    )
+    rates = settings.lr_candidates
+    learner = (
+        Sgd(kind="sgd", lr_candidates=rates)
+        if settings.optimizer == "sgd"
+        else Adam(kind="adam", lr_candidates=rates)
+    )
+    representation = Representation(copy.deepcopy(network), problem)
+    return OnlineEvaluation(representation, learner, protocol, seed).tune()

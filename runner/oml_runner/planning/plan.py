@@ -1,0 +1,225 @@
+"""Give a study's runs their ids, and find which of them are missing."""
+
+import re
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from oml_runner import data
+from oml_runner.errors import DamagedFileError, InputError, NewerFormatError, suggest
+from oml_runner.planning import identity
+from oml_runner.planning.task import EvaluationRun, PretrainingRun, Task
+from oml_runner.spec.checks import check_against_data
+from oml_runner.spec.datasets import ImageDataset, Sine
+from oml_runner.spec.mistakes import Mistake
+from oml_runner.spec.study import GridPoint, Study
+from oml_runner.storage.results import has_result
+from oml_runner.storage.store import FORMAT_VERSION, Manifest, ManifestRun, Store, check_archive
+
+GENERATED = "generated"
+_ABSENT = "absent"
+
+
+@dataclass
+class Plan:
+    study: Study
+    store: Store
+    manifest: Manifest
+    """The whole study, also under `--only`, so that its parts can be run one by one."""
+    tasks: list[Task]
+    """One for each selected representation, finished or not."""
+    done: set[str] = field(default_factory=set)
+    notes: list[str] = field(default_factory=list)
+    """What the user should know: absent data, and stored files that can't be read."""
+
+    def missing(self, queued: Collection[str] = ()) -> list[Task]:
+        """Tasks for the runs that are neither done nor `queued`."""
+        covered = self.done.union(queued)
+        return [
+            task.with_evaluations([run for run in task.evaluations if run.id not in covered])
+            for task in self.tasks
+            if any(run.id not in covered for run in task.runs)
+        ]
+
+    def unfinished(self) -> set[str]:
+        return {run.id for task in self.tasks for run in task.runs} - self.done
+
+    def state(self, run_id: str, queued: Collection[str] = ()) -> str:
+        return "done" if run_id in self.done else "queued" if run_id in queued else "new"
+
+    def counts(self, queued: Collection[str] = ()) -> dict[str, dict[str, int]]:
+        counts = {k: {"new": 0, "queued": 0, "done": 0} for k in ("pretrainings", "evaluations")}
+        for task in self.tasks:
+            counts["pretrainings"][self.state(task.pretraining.id, queued)] += 1
+            for run in task.evaluations:
+                counts["evaluations"][self.state(run.id, queued)] += 1
+        return counts
+
+
+def make_plan(
+    study: Study,
+    store: Store,
+    places: data.Places,
+    only: Sequence[str] = (),
+    *,
+    prepare: bool = False,
+) -> Plan:
+    """Plan a study. Nothing is downloaded or written without `prepare`.
+
+    With it, the images are downloaded and decoded where needed, and the results folder is made.
+    """
+    labels = {point.pretrain for point in study.points}
+    for label in only:
+        if label not in labels:
+            raise InputError(f"--only {label}: no such pretraining arm. {suggest(label, labels)}")
+    if prepare:
+        store.check_writable()
+    users = {repr(p.config.dataset): p for p in study.points}
+    datasets = {k: d for k, p in users.items() if not isinstance(d := p.config.dataset, Sine)}
+    surveys = {key: _survey(study, users[key], places, download=prepare) for key in datasets}
+    _check_data(study, surveys)
+    if prepare:
+        for dataset in datasets.values():
+            data.decode(dataset, places)
+        store.create()
+    plan = _identify(study, store, surveys, only or labels)
+    plan.notes += _absent([datasets[key] for key, found in surveys.items() if found is None])
+    _find_done(plan)
+    return plan
+
+
+def _survey(
+    study: Study, point: GridPoint, places: data.Places, download: bool
+) -> data.Survey | None:
+    assert not isinstance(point.config.dataset, Sine)
+    try:
+        return data.survey(point.config.dataset, places, download=download)
+    except InputError as error:
+        # The data package knows the key, and only the study knows which file and arm wrote it.
+        if named := re.fullmatch(r"dataset\.(\w+): (.*)", str(error), re.DOTALL):
+            study.refuse([(point, Mistake(("dataset", named[1]), named[2]))])
+        raise
+
+
+def _absent(datasets: list[ImageDataset]) -> list[str]:
+    kinds = dict.fromkeys(dataset.kind for dataset in datasets)
+    return [f"The {kind} data isn't here yet, so all its runs count as new." for kind in kinds]
+
+
+def _check_data(study: Study, surveys: dict[str, data.Survey | None]) -> None:
+    study.refuse(
+        (point, mistake)
+        for point in study.points
+        if (survey := surveys.get(repr(point.config.dataset)))
+        for mistake in check_against_data(point.config, survey.class_sizes)
+    )
+
+
+def _identify(
+    study: Study, store: Store, surveys: dict[str, data.Survey | None], selected: Collection[str]
+) -> Plan:
+    entries: list[ManifestRun] = []
+    pretrainings: dict[str, PretrainingRun] = {}
+    evaluations: dict[str, dict[str, EvaluationRun]] = {}
+    for point in study.points:
+        survey = surveys.get(repr(point.config.dataset))
+        unsurveyed = GENERATED if isinstance(point.config.dataset, Sine) else _ABSENT
+        fingerprint = survey.fingerprint if survey else unsurveyed
+        for seed in study.seeds:
+            config = point.config.model_copy(update={"seed": seed})
+            parent = identity.pretraining_id(config, fingerprint)
+            run_id = identity.evaluation_id(config, parent)
+            entries.append(_entry(point, seed, parent, run_id))
+            if point.pretrain not in selected:
+                continue
+            if parent not in pretrainings:
+                pretrainings[parent] = PretrainingRun(
+                    id=parent,
+                    label=run_label(entries[-1], pretraining=True),
+                    config=config.pretraining,
+                    fingerprint=fingerprint,
+                    decoded=survey.decoded if survey else None,
+                )
+            run = EvaluationRun(id=run_id, label=run_label(entries[-1]), config=config)
+            evaluations.setdefault(parent, {}).setdefault(run_id, run)
+    manifest = Manifest(
+        format_version=FORMAT_VERSION, name=study.name, description=study.description, runs=entries
+    )
+    tasks = [
+        Task(pretraining=run, evaluations=list(evaluations[run.id].values()))
+        for run in pretrainings.values()
+    ]
+    return Plan(study, store, manifest, tasks)
+
+
+def _entry(point: GridPoint, seed: int, pretraining_id: str, run_id: str) -> ManifestRun:
+    return ManifestRun(
+        id=run_id,
+        pretraining_id=pretraining_id,
+        pretrain=point.pretrain,
+        online=point.online,
+        seed=seed,
+        axes=point.axes,
+    )
+
+
+def run_label(run: ManifestRun, *, pretraining: bool = False) -> str:
+    """Name an evaluation, or its pretraining, as in `oml/sgd inner_lr=0.03 seed=0`."""
+    settings: dict[str, Any] = {
+        name: value
+        for name, value in run["axes"].items()
+        if not (pretraining and name.startswith(("online.", "evaluation.")))
+    } | {"seed": run["seed"]}
+    arms = run["pretrain"] if pretraining else f"{run['pretrain']}/{run['online']}"
+    return " ".join([arms, *(f"{name}={value}" for name, value in settings.items())])
+
+
+def _find_done(plan: Plan) -> None:
+    store = plan.store
+    for task in plan.tasks:
+        for run in task.evaluations:
+            finished = partial(has_result, store, run.id)
+            _inspect(plan, run.id, finished, store.evaluation_checkpoint(run.id))
+        parent = task.pretraining.id
+        finished = partial(_has_weights, plan, task)
+        _inspect(plan, parent, finished, store.pretraining_checkpoint(parent))
+
+
+def _inspect(plan: Plan, run_id: str, finished: Callable[[], bool], checkpoint: Path) -> None:
+    """Count a run as done or not, and note each of its files that can't be used."""
+    try:
+        if finished():
+            plan.done.add(run_id)
+            return
+    except DamagedFileError as error:
+        plan.notes.append(f"{error} It counts as new.")
+    except NewerFormatError as error:
+        plan.done.add(run_id)
+        plan.notes.append(f"{error} It is left as it is.")
+        return
+    try:
+        with suppress(FileNotFoundError):
+            check_archive(checkpoint)
+    except DamagedFileError as error:
+        plan.notes.append(f"{error} Its run starts again from the beginning.")
+    except NewerFormatError as error:
+        plan.notes.append(f"{error} It is left as it is, so its run can't go on.")
+
+
+def _has_weights(plan: Plan, task: Task) -> bool:
+    weights = plan.store.weights(task.pretraining.id)
+    try:
+        changed = weights.stat().st_mtime_ns
+        # Reading all of a big study's weights takes minutes. Results made since vouch for them.
+        vouched_for = all(
+            run.id in plan.done and plan.store.result(run.id).stat().st_mtime_ns > changed
+            for run in task.evaluations
+        )
+        if not (vouched_for and plan.store.has_weights(task.pretraining.id)):
+            check_archive(weights)
+    except FileNotFoundError:
+        return False
+    return True

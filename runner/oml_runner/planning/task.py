@@ -1,0 +1,69 @@
+"""The unit of work, on a laptop and on a cluster alike. It travels to its worker as JSON."""
+
+import signal
+from pathlib import Path
+
+from oml_runner.kinds.configs import PretrainingConfig, RunConfig
+from oml_runner.kinds.section import Section
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
+"""Ctrl-C, SLURM's preemption or cancellation, and its warning before the time limit."""
+STOPPED_STATUS = 75
+"""A worker's exit status when it has checkpointed and left on such a signal."""
+
+
+class PretrainingRun(Section):
+    id: str
+    label: str
+    config: PretrainingConfig
+    fingerprint: str
+    decoded: Path | None
+    """The cached images, if the data set has any."""
+
+
+class EvaluationRun(Section):
+    id: str
+    label: str
+    config: RunConfig
+
+
+class Task(Section):
+    """Make sure that a representation exists, then that these evaluations of it exist.
+
+    A task is idempotent, so a requeue, a retry and a second study are all the same case.
+    """
+
+    pretraining: PretrainingRun
+    evaluations: list[EvaluationRun]
+
+    @property
+    def runs(self) -> list[PretrainingRun | EvaluationRun]:
+        return [self.pretraining, *self.evaluations]
+
+    def with_evaluations(self, evaluations: list[EvaluationRun]) -> "Task":
+        return self.model_copy(update={"evaluations": evaluations})
+
+    def split(self, size: int) -> list["Task"]:
+        """Tasks of at most `size` evaluations each."""
+        starts = range(0, max(len(self.evaluations), 1), size)
+        return [self.with_evaluations(self.evaluations[at : at + size]) for at in starts]
+
+
+class WorkerOptions(Section):
+    """Where and how tasks run. None of it is part of an id."""
+
+    results: Path
+    device: str = "auto"
+    checkpoint_seconds: float = 60.0
+    report_seconds: float = 1.0
+    """Time between updates of a run's status file."""
+    threads: int = 1
+    commit: str = "unknown"
+    """The code's commit when the work was planned."""
+
+
+class Assignment(Section):
+    task: Task
+    settings: WorkerOptions
+    parent: int | None = None
+    """A process whose end stops the worker, so that a killed pool leaves no orphans."""

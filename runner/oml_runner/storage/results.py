@@ -1,0 +1,134 @@
+"""The netCDF file of one evaluation: its variables, and how it is written, read and checked."""
+
+from __future__ import annotations
+
+import tempfile
+import zlib
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from oml_runner.errors import DamagedFileError
+from oml_runner.storage.atomic import replacing
+from oml_runner.storage.store import FORMAT_VERSION, Store, require_known_format
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+class Variable(NamedTuple):
+    dimensions: tuple[str, ...]
+    long_name: str
+    units: str = "1"
+
+
+_PER_STREAM = ("learned", "stream")
+
+# A "score" is the test metric that the attribute `metric` names. On a diverged stream an accuracy
+# is 0 and an error is infinite, so that no mean can drop the stream.
+VARIABLES = {
+    "learned": Variable(("learned",), "classes or functions learned"),
+    "test_accuracy": Variable(_PER_STREAM, "accuracy on held-out images of the learned classes"),
+    "train_accuracy": Variable(_PER_STREAM, "accuracy on the images that were learned"),
+    "test_mse": Variable(_PER_STREAM, "mean squared error on fresh points"),
+    "diverged": Variable(_PER_STREAM, "1 where the stream's predictions aren't finite"),
+    "tuning_score": Variable(("learned", "candidate", "tuning_stream"), "score in tuning"),
+    "chosen": Variable(("learned",), "index of the candidate that was used"),
+    "final_task_score": Variable(("stream", "task"), "score of each task at the stream's end"),
+    "forgetting": Variable(("learned", "task"), "mean score of each task along the longest stream"),
+    "active_fraction": Variable((), "fraction of features above zero, per input"),
+    "dead_fraction": Variable((), "fraction of features never above zero"),
+    "mean_activation": Variable(("unit",), "each feature's mean over inputs"),
+    "sample_activation": Variable(("sample", "unit"), "the features of single inputs"),
+}
+CANDIDATE_PREFIX = "candidate_"
+
+
+def describe(name: str) -> Variable:
+    if name.startswith(CANDIDATE_PREFIX):
+        return Variable(("candidate",), f"each candidate's {name.removeprefix(CANDIDATE_PREFIX)}")
+    return VARIABLES[name]
+
+
+@dataclass(frozen=True)
+class Result:
+    arrays: Mapping[str, NDArray[Any]]
+    attributes: Mapping[str, str | int | float]
+
+
+def write_result(store: Store, evaluation_id: str, result: Result) -> None:
+    content = _encode(result)
+    with replacing(store.result(evaluation_id)) as temporary:
+        temporary.write_bytes(content)
+    with replacing(store.checksum(evaluation_id), durable=False) as temporary:
+        temporary.write_bytes(_checksum(content))
+
+
+def _encode(result: Result) -> bytes:
+    # Imported here because planning needs this module, but not the time that netCDF4 takes to load.
+    import netCDF4
+
+    # HDF5 works on local scratch space: its locks fail on some shared file systems.
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch) / "result.nc"
+        with netCDF4.Dataset(path, "w") as file:
+            file.setncatts({"format_version": FORMAT_VERSION, **result.attributes})
+            for name, array in result.arrays.items():
+                dimensions, long_name, units = describe(name)
+                for dimension, size in zip(dimensions, array.shape, strict=True):
+                    if dimension not in file.dimensions:
+                        file.createDimension(dimension, size)
+                # Small arrays are compressed too: a zeroed block would pass Fletcher's checksum.
+                variable = file.createVariable(
+                    name, array.dtype, dimensions, zlib=True, fletcher32=True
+                )
+                variable.setncatts({"long_name": long_name, "units": units})
+                variable[...] = array
+        return path.read_bytes()
+
+
+def read_result(path: Path) -> Result:
+    """Load a whole run file. Raises `DamagedFileError` or `NewerFormatError`."""
+    import netCDF4
+    import numpy as np
+
+    content = path.read_bytes()
+    try:
+        with netCDF4.Dataset("result.nc", memory=content) as file:
+            file.set_auto_mask(False)
+            stored = {name: file.getncattr(name) for name in file.ncattrs()}
+            attributes = {
+                k: v.item() if isinstance(v, np.generic) else v for k, v in stored.items()
+            }
+            require_known_format(attributes.get("format_version"), path)
+            arrays = {name: np.asarray(variable[...]) for name, variable in file.variables.items()}
+    except (OSError, RuntimeError, ValueError, AttributeError) as error:
+        raise DamagedFileError(f"{path} is damaged: it can't be read as netCDF.") from error
+    if "config" not in attributes or attributes.get("metric") not in arrays:
+        raise DamagedFileError(f"{path} is damaged: its scores or its config are missing.")
+    for name, array in arrays.items():
+        # HDF5 has no checksum on its index of chunks, and fills in a chunk that it can't find.
+        if (array == netCDF4.default_fillvals.get(array.dtype.str[1:])).any():
+            raise DamagedFileError(f"{path} is damaged: part of {name} is lost.")
+    return Result(arrays, attributes)
+
+
+def has_result(store: Store, evaluation_id: str) -> bool:
+    """Whether the result exists. Raises as `read_result` does if it exists but is unreadable."""
+    path = store.result(evaluation_id)
+    try:
+        content = path.read_bytes()
+    except FileNotFoundError:
+        return False
+    # A matching checksum spares opening the file, which would dominate planning.
+    with suppress(OSError):
+        if store.checksum(evaluation_id).read_bytes() == _checksum(content):
+            return True
+    read_result(path)
+    return True
+
+
+def _checksum(content: bytes) -> bytes:
+    return f"{FORMAT_VERSION} {zlib.crc32(content):08x}\n".encode()
