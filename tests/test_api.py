@@ -11,8 +11,8 @@ from torch.testing import assert_close
 
 from oml_analysis import load_study
 from oml_runner import InputError, OmlError, evaluate_online, load_encoder, oml_loss, run_spec
+from oml_runner.kinds.datasets.sine import Sine
 from oml_runner.learning.problems.sine import SineProblem
-from oml_runner.spec.datasets import Sine
 from support.commands import write_spec
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -56,11 +56,40 @@ def test_run_spec_raises_on_bad_input_and_on_a_failed_run(tmp_path):
         load_encoder(results, "oml")
 
 
+class Cosine(nn.Linear):
+    def forward(self, features):
+        return 3 * F.linear(F.normalize(features), F.normalize(self.weight), self.bias)
+
+
+def tied(outputs):
+    first, second = nn.Linear(6, 6), nn.Linear(6, 6)
+    second.weight = first.weight
+    return nn.Sequential(first, nn.ReLU(), second, nn.ReLU(), nn.Linear(6, outputs))
+
+
+def hooked(outputs):
+    head = nn.Linear(6, outputs)
+    head.register_forward_hook(lambda module, inputs, result: 2 * result)
+    return head
+
+
+HEADS = {
+    "dense": lambda outputs: nn.Sequential(nn.Linear(6, 4), nn.ReLU(), nn.Linear(4, outputs)),
+    "tanh": lambda outputs: nn.Sequential(nn.Linear(6, 4), nn.Tanh(), nn.Linear(4, outputs)),
+    "no bias": lambda outputs: nn.Linear(6, outputs, bias=False),
+    "subclass": lambda outputs: Cosine(6, outputs),
+    "weight norm": lambda outputs: nn.utils.parametrizations.weight_norm(nn.Linear(6, outputs)),
+    "tied": tied,
+    "hooked": hooked,
+}
+
+
 @pytest.mark.parametrize("classes", [3, None])
-def test_oml_loss_is_the_textbook_loop(classes):
+@pytest.mark.parametrize("name", HEADS)
+def test_oml_loss_is_the_textbook_loop_on_any_head(classes, name):
     torch.manual_seed(0)
     encoder = nn.Sequential(nn.Conv1d(1, 2, 3), nn.Tanh()).double()
-    head = nn.Sequential(nn.Linear(6, 4), nn.ReLU(), nn.Linear(4, classes or 1)).double()
+    head = HEADS[name](classes or 1).double()
     inputs = torch.randn(10, 1, 5).double()
     targets = torch.randint(classes, (10,)) if classes else torch.randn(10, 1).double()
 
@@ -84,13 +113,12 @@ def test_oml_loss_is_the_textbook_loop(classes):
 @pytest.mark.parametrize(
     ("head", "targets", "message"),
     [
-        (nn.Sequential(nn.Linear(2, 2), nn.Tanh(), nn.Linear(2, 2)), torch.arange(2), "nn.ReLU"),
-        (nn.Linear(2, 2, bias=False), torch.arange(2), "with biases"),
+        (nn.Linear(2, 2, bias=False), torch.zeros(2), "one output"),
         (nn.Linear(2, 2), torch.zeros(2), "one output"),
         (nn.Linear(2, 2), torch.arange(3), "one target for each"),
     ],
 )
-def test_oml_loss_refuses_what_the_fast_path_would_get_wrong(head, targets, message):
+def test_oml_loss_refuses_targets_that_do_not_fit(head, targets, message):
     pair = torch.zeros(2, 2), targets
     with pytest.raises(InputError, match=message):
         oml_loss(nn.Identity(), head, pair, pair, inner_lr=0.1)

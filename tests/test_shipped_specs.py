@@ -7,7 +7,6 @@ import pytest
 from torch.utils.flop_counter import FlopCounterMode
 
 from oml_runner.data import Places
-from oml_runner.planning import cost
 from oml_runner.planning.plan import make_plan
 from oml_runner.planning.task import WorkerOptions
 from oml_runner.spec import shipped
@@ -81,7 +80,7 @@ def test_real_omniglot_has_what_each_spec_asks_for(name, real_omniglot, tmp_path
 def test_the_paper_networks_have_the_papers_features():
     for name, features in (("omniglot_grid", 2304), ("mini_imagenet", 2304), ("sine_grid", 900)):
         configs = [point.config for point in expand(name).points]
-        assert {c.model.features(c.dataset.input_shape) for c in configs} == {features}
+        assert {c.features for c in configs} == {features}
 
 
 @pytest.mark.parametrize(
@@ -108,4 +107,4 @@ def test_the_forecast_counts_the_products_that_torch_counts():
     training = make_training(config)
     with FlopCounterMode(display=False) as counter:
         training.objective()
-    assert cost.pretraining_products(config) == 3 * counter.get_total_flops() / 2
+    assert config.pretrain.cost(config) == 3 * counter.get_total_flops() / 2

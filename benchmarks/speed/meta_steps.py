@@ -5,7 +5,7 @@ import copy
 import higher
 import torch
 
-from oml_runner.learning.pretrain.meta import oml_loss
+from oml_runner.learning.training.step import Step
 from speed import workloads
 from speed.measuring import race, require_agreement, usage
 
@@ -15,9 +15,9 @@ class Contest:
         self.config = workloads.configure(workload, **tables)
         self.method = self.config.pretrain
         self.training = workloads.start_training(self.config, device)
-        self.loss = self.training.problem.loss
+        self.criterion = self.training.problem.criterion
         generator = torch.Generator(device).manual_seed(0)
-        self.inputs, self.targets = self.episode = self.training.problem.episode(
+        self.inputs, self.targets, _ = self.episode = self.training.problem.episode(
             self.method, generator
         )
         self.network = copy.deepcopy(self.training.network).requires_grad_()
@@ -26,7 +26,7 @@ class Contest:
     def floor_step(self):
         """An ordinary supervised step on the same inputs, which are already at hand."""
         self.optimizer.zero_grad()
-        self.loss.mean(self.network(self.inputs), self.targets).backward()
+        self.criterion.mean(self.network(self.inputs), self.targets).backward()
         self.optimizer.step()
 
     def higher_step(self):
@@ -41,8 +41,8 @@ class Contest:
         steps = zip(inputs[:length].split(batch), self.targets[:length].split(batch), strict=True)
         with higher.innerloop_ctx(module, inner, copy_initial_weights=False) as (patched, sgd):
             for x, y in steps:
-                sgd.step(self.loss.mean(patched(x), y))
-            query = self.loss.mean(patched(inputs[length:]), self.targets[length:])
+                sgd.step(self.criterion.mean(patched(x), y))
+            query = self.criterion.mean(patched(inputs[length:]), self.targets[length:])
         return query.backward(retain_graph=module is not network)
 
     def check(self, name, *, whole=False):
@@ -51,7 +51,9 @@ class Contest:
         leaf = features.detach().requires_grad_()
         leaves = list(network.parameters()) if whole else [leaf, *network.head.parameters()]
         encoded = features if whole else leaf
-        ours = oml_loss(network, lambda _: encoded, self.episode, self.method, self.loss, None)
+        ours = self.method.loss(
+            Step(network, self.episode, self.criterion, lambda _: encoded, None)
+        )
         found = torch.autograd.grad(ours, leaves)
         network.zero_grad()
         module, inputs = (network, self.inputs) if whole else (network.head, leaf)

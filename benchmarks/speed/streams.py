@@ -47,13 +47,13 @@ class Contest:
         self.keys, self.labels = (part.flatten(0, 1)[rows].to(device) for part in stream[:2])
 
     def rollout(self, candidates=(0,), *, tuning=True):
-        leg = StreamBatch(tuning, self.classes, [self.classes], [0], list(candidates))
-        return Rollout(self.representation, self.config.online, self.config.evaluation, 0, leg)
+        batch = StreamBatch(tuning, self.classes, [self.classes], [0], list(candidates))
+        return Rollout(self.representation, self.config.online, self.config.evaluation, 0, batch)
 
     def cached(self):
         """The head, and the features of each step."""
         self.rollout()
-        features = self.representation.cut(self.config.evaluation).features(self.keys)
+        features = self.representation.features(self.config.evaluation)(self.keys)
         return self.representation.network.head, features
 
     def whole(self, steps=None):
@@ -157,7 +157,7 @@ def paper_evaluation(device):
     reported()  # Fills the cache of features.
 
     def encode_five_classes():
-        fresh = Representation(network, short.problem).cut(contest.config.evaluation).features
+        fresh = Representation(network, short.problem).features(contest.config.evaluation)
         fresh.prepare(contest.keys[: 5 * 15].cpu())
 
     contestants = [encode_five_classes, lambda: finish(reported()), plain]

@@ -6,8 +6,9 @@ import numpy as np
 
 from oml_runner.data import ImageSet
 from oml_runner.kinds.configs import RunConfig
-from oml_runner.learning.problems import build_problem
-from oml_runner.learning.training.loop import Training, starting_network
+from oml_runner.learning.encoders.network import starting_network
+from oml_runner.learning.problems.images import ImageProblem
+from oml_runner.learning.training.loop import Training
 from oml_runner.spec.grid import merge
 
 
@@ -84,6 +85,8 @@ def configure(workload, **tables):
 
 def start_training(config, device):
     dataset = config.dataset
-    images = None if dataset.kind == "sine" else _images(dataset.image_size)
-    problem = build_problem(dataset, images, config.seed, device)
+    if dataset.has_classes:
+        problem = ImageProblem(dataset, _images(dataset.image_size), device)
+    else:
+        problem = dataset.build(None, config.seed, device)
     return Training(starting_network(config, problem), problem, config.pretrain, config.seed)

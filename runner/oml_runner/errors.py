@@ -16,6 +16,10 @@ class InputError(OmlError):
     exit_status = 2
 
 
+class OwnCodeError(InputError):
+    """A user's own code can't be found, imported or used. The message has its file and line."""
+
+
 class DivergedError(OmlError):
     """Pretraining reached a loss that isn't finite."""
 

@@ -11,7 +11,7 @@ import pytest
 from oml_runner import data
 from oml_runner.data import catalog
 from oml_runner.errors import DamagedFileError, InputError, OmlError
-from oml_runner.spec.datasets import ImageFolder
+from oml_runner.kinds.datasets.images import ImageFolder
 from support.images import prepared, write_image_folder
 
 
@@ -150,7 +150,7 @@ def test_a_survey_imports_no_heavy_library(dataset):
     script = f"""
 import sys
 from oml_runner import data
-from oml_runner.spec.datasets import ImageFolder
+from oml_runner.kinds.datasets.images import ImageFolder
 dataset = ImageFolder.model_validate_json({dataset.model_dump_json()!r})
 data.survey(dataset, data.Places(), download=False)
 print([name for name in ("numpy", "PIL", "torch") if name in sys.modules])

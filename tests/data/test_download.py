@@ -8,7 +8,7 @@ import pytest
 from oml_runner import data
 from oml_runner.data import download, omniglot
 from oml_runner.errors import InputError
-from oml_runner.spec.datasets import Omniglot
+from oml_runner.kinds.datasets.images import Omniglot
 from support.images import prepared, write_omniglot
 
 DATASET = Omniglot(kind="omniglot", image_size=8, validation_alphabets=1)

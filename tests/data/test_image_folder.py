@@ -4,7 +4,7 @@ import pytest
 
 from oml_runner import data
 from oml_runner.errors import InputError
-from oml_runner.spec.datasets import ImageFolder
+from oml_runner.kinds.datasets.images import ImageFolder
 from support.images import class_folders, prepared, write_files, write_image_folder
 
 NAMES = ["cat_1", "cat_2", "dog", "dog [old]", "émeu"]

@@ -6,7 +6,7 @@ import pytest
 from oml_runner import data
 from oml_runner.data import split_table
 from oml_runner.errors import InputError
-from oml_runner.spec.datasets import MiniImageNet
+from oml_runner.kinds.datasets.images import MiniImageNet
 from support.images import prepared, write_mini_imagenet
 
 DATASET = MiniImageNet(kind="mini_imagenet", image_size=8)

@@ -9,7 +9,7 @@ from PIL import Image
 from oml_runner import data
 from oml_runner.data import files
 from oml_runner.errors import InputError
-from oml_runner.spec.datasets import Omniglot
+from oml_runner.kinds.datasets.images import Omniglot
 from support.images import omniglot_half, prepared, write_files, write_omniglot, write_zip
 
 DATASET = Omniglot(kind="omniglot", image_size=8, validation_alphabets=1)

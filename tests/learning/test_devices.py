@@ -48,6 +48,7 @@ METHODS = {
 }
 IMAGE_METHODS = {
     "rows": EPISODE | {"reset": "rows", "halves": True, "remember": 2},
+    "protonet": EPISODE | {"kind": "through_learner", "learner": {"kind": "prototypes"}},
     "zero": EPISODE | {"reset": "zero", "tasks": 4, "neighbours": 2},
 }
 TRAININGS = [
@@ -90,8 +91,8 @@ def test_learning_and_scoring_a_stream_stay_on_the_device(base, kind, frozen):
     config = online_config(base, kind, frozen)
     training = make_training(config, "meta")
     representation = Representation(training.network, training.problem)
-    leg = StreamBatch(tuning=False, length=2, counts=[2], streams=[0, 1], candidates=[0])
-    rollout = Rollout(representation, config.online, config.evaluation, 0, leg)
+    batch = StreamBatch(tuning=False, length=2, counts=[2], streams=[0, 1], candidates=[0])
+    rollout = Rollout(representation, config.online, config.evaluation, 0, batch)
     with StaysOnDevice():
         finish(rollout)
     assert rollout.scores["test"][2].shape == (1, 2, 2)

@@ -9,12 +9,12 @@ import torch
 import torch.nn.functional as F
 from numpy.testing import assert_allclose, assert_array_equal
 
+from oml_runner.learning.encoders.network import starting_network
 from oml_runner.learning.evaluation import batching
 from oml_runner.learning.evaluation.protocol import OnlineEvaluation
 from oml_runner.learning.evaluation.representation import Representation
-from oml_runner.learning.problems import images
+from oml_runner.learning.problems import finite
 from oml_runner.learning.randomness import numpy_generator
-from oml_runner.learning.training.loop import starting_network
 from support.problems import GATE, finish, make_config, make_problem, seeded, through_a_file
 
 pytestmark = pytest.mark.usefixtures("float64")
@@ -138,7 +138,7 @@ def test_batching_and_the_feature_cache_change_nothing(kind, frozen, monkeypatch
     monkeypatch.setattr(batching, "_MOST_CPU_COPIES", 1)
     # No room at all, and room for one stream's four classes but not for all.
     for classes in (0, 5):
-        monkeypatch.setattr(images, "_CACHE_BYTES", classes * 7 * (10 if frozen else 36) * 8)
+        monkeypatch.setattr(finite, "_CACHE_BYTES", classes * 7 * (10 if frozen else 36) * 8)
         assert_same(batched, evaluate(config), assert_allclose)
     assert np.isfinite(batched["test_accuracy"]).all()
 
@@ -151,11 +151,16 @@ def test_copies_of_normalised_layers_get_the_gradients_of_a_single_one(norm, gat
     config = make_config("images", model=model, evaluation={"frozen_layers": 0})
     problem = make_problem(config)
     representation = Representation(starting_network(config, problem), problem)
-    cut, head = representation.cut(config.evaluation), representation.network.head.parameters()
-    weights = [torch.stack([weight] * 2).contiguous() for weight in [*cut.encoder_weights, *head]]
+    layers, head = (
+        representation.online_layers(config.evaluation, 12),
+        representation.network.head.parameters(),
+    )
+    weights = [
+        torch.stack([weight] * 2).contiguous() for weight in [*layers.encoder_weights, *head]
+    ]
     inputs, targets = problem.training_inputs(6).unflatten(0, (2, 3)), torch.arange(6).view(2, 3)
-    together = cut.copies.gradients(weights, inputs, targets)
-    alone = cut.copies.gradients([weight[1:] for weight in weights], inputs[1:], targets[1:])
+    together = layers.head.gradients(weights, inputs, targets)
+    alone = layers.head.gradients([weight[1:] for weight in weights], inputs[1:], targets[1:])
     torch.testing.assert_close([gradient[1:] for gradient in together], alone)
 
 

@@ -11,8 +11,8 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 from torch.testing import assert_close
 
 from oml_runner.learning.criteria import CrossEntropy, SquaredError
+from oml_runner.learning.online.copies import Copies
 from oml_runner.learning.online.heads import DenseHead, ModuleHead
-from oml_runner.learning.online.optimizers import build_learner
 from support.problems import make_config, seeded
 
 pytestmark = pytest.mark.usefixtures("float64")
@@ -33,6 +33,37 @@ LEARNERS = {
         "across_candidates": [0.6, 1.0],
     },
 }
+
+
+class Batched:
+    """A learner's copies on one head, which start from `weights`."""
+
+    def __init__(self, learner, head, weights, batch=1):
+        candidates = learner.candidates()
+        self._learner = learner
+        self._copies = Copies(
+            candidates=candidates,
+            streams=[(stream,) for stream in range(len(weights[0]) // len(candidates))],
+            features=weights[0].shape[2],
+            outputs=weights[-1].shape[1],
+            batch_size=batch,
+            criterion=head.criterion,
+            device=torch.device("cpu"),
+            dtype=weights[0].dtype,
+            head=head,
+            starting_weights=lambda: weights,
+        )
+        self._state = learner.start(self._copies)
+
+    @property
+    def state(self):
+        return self._learner.save(self._state)
+
+    def learn(self, inputs, targets):
+        self._state = self._learner.learn(self._copies, self._state, inputs, targets)
+
+    def predict(self, inputs):
+        return self._learner.predict(self._copies, self._state, inputs)
 
 
 def plain_loss(module, inputs, targets):
@@ -100,7 +131,7 @@ def test_update_rules(learner, classes, layers):
     candidates = spec.candidates()
     count = len(candidates) * STREAMS
     weights = [torch.stack([weight.detach()] * count) for weight in module.parameters()]
-    batched = build_learner(spec, copies, weights, candidates, shape[-1])
+    batched = Batched(spec, copies, weights, shape[-1])
     for piece in (slice(1), slice(1, None)):
         batched.learn(
             *(torch.cat([part[:, piece]] * len(candidates)) for part in (inputs, targets))
@@ -124,7 +155,7 @@ def test_the_compiled_loops_are_torch_optim(kind, dtype, tolerance):
     inputs = torch.randn(STREAMS, 10, 7, 1, 37, dtype=dtype).relu()
     targets = torch.randint(5, inputs.shape[:-1])
     weights = [torch.stack([weight.detach()] * 2 * STREAMS) for weight in module.parameters()]
-    learner = build_learner(spec, DenseHead(CrossEntropy()), weights, spec.candidates(), 1)
+    learner = Batched(spec, DenseHead(CrossEntropy()), weights)
     for piece in (slice(3), slice(3, None)):
         learner.learn(*(torch.cat([part[:, piece]] * 2) for part in (inputs, targets)))
     for index, (settings, stream) in enumerate(product(spec.candidates(), range(STREAMS))):
@@ -143,7 +174,7 @@ def test_compiled_adam_catches_up_after_long_rests(scale):
     inputs = scale * (torch.randn(1, 20, 10, 1, 37) - 2).relu()
     targets = torch.randint(5, inputs.shape[:-1])
     weights = [weight.detach().clone()[None] for weight in module.parameters()]
-    learner = build_learner(spec, DenseHead(CrossEntropy()), weights, spec.candidates(), 1)
+    learner = Batched(spec, DenseHead(CrossEntropy()), weights)
     for piece in (slice(13), slice(13, None)):
         learner.learn(inputs[:, piece], targets[:, piece])
     optimiser_loop(module, inputs[0], targets[0], spec, {"lr": 0.01})
@@ -160,7 +191,7 @@ def test_compiled_adam_in_single_precision_catches_up_to_rounding_error(scale):
     inputs = scale * (torch.randn(1, 60, 10, 1, 37) - 2.2).relu()
     targets = torch.randint(5, inputs.shape[:-1])
     weights = [weight.detach().float()[None] for weight in module.parameters()]
-    learner = build_learner(spec, DenseHead(CrossEntropy()), weights, spec.candidates(), 1)
+    learner = Batched(spec, DenseHead(CrossEntropy()), weights)
     learner.learn(inputs.float(), targets)
     optimiser_loop(module, inputs[0], targets[0], spec, {"lr": 0.01})
     tolerance = 3e-6 * module.weight.abs().max().item()
@@ -180,7 +211,7 @@ def test_compiled_adam_from_a_head_of_zeros(classes, odd_one_out):
     inputs = torch.randn(1, 6, 5, 1, 37).relu()
     targets = torch.tensor(classes).view(1, 6, 1, 1).expand(1, 6, 5, 1)
     weights = [weight.detach().clone()[None] for weight in module.parameters()]
-    learner = build_learner(spec, DenseHead(CrossEntropy()), weights, spec.candidates(), 1)
+    learner = Batched(spec, DenseHead(CrossEntropy()), weights)
     for piece in (slice(2), slice(2, 3), slice(3, None)):
         learner.learn(inputs[:, piece], targets[:, piece])
     optimiser_loop(module, inputs[0], targets[0], spec, {"lr": 0.01})
@@ -194,7 +225,7 @@ def test_prototypes_pick_the_nearest_mean_of_the_classes_seen(distance):
     inputs = torch.randn(1, 4, 5, 1, 6, generator=seeded())
     queries = torch.randn(1, 200, 6, generator=seeded(1))
     head = [torch.zeros(1, 9, 6), torch.zeros(1, 9)]
-    learner = build_learner(spec, DenseHead(CrossEntropy()), head, spec.candidates(), 1)
+    learner = Batched(spec, DenseHead(CrossEntropy()), head)
     learner.learn(inputs, torch.arange(4).view(1, 4, 1, 1).expand(1, 4, 5, 1))
     means = inputs[0].mean((1, 2))
     if distance == "cosine":

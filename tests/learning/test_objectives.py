@@ -8,10 +8,10 @@ import torch.nn.functional as F
 from torch.func import functional_call
 from torch.testing import assert_close
 
-from oml_runner.learning.pretrain import meta
-from oml_runner.learning.pretrain.supervised import set_kl, supervised_loss
-from oml_runner.learning.training.loop import starting_network
-from support.problems import GATE, make_config, make_problem, seeded
+from oml_runner.kinds.methods.supervised import set_kl
+from oml_runner.learning import textbook
+from oml_runner.learning.encoders.network import starting_network
+from support.problems import GATE, make_config, make_problem, make_step, seeded
 
 pytestmark = pytest.mark.usefixtures("float64")
 
@@ -38,12 +38,7 @@ class Case:
         self.weights = [w for w in self.network.parameters() if w.requires_grad]
 
     def product(self):
-        network, loss = self.network, self.problem.loss
-        if self.method.kind == "anml":
-            return meta.anml_loss(network, self.episode, self.method, loss)
-        if self.method.kind == "maml_rep":
-            return meta.maml_rep_loss(network, network.encoder, self.episode, self.method, loss)
-        return meta.oml_loss(network, network.encoder, self.episode, self.method, loss, seeded(1))
+        return self.method.loss(make_step(self.network, self.problem, self.episode))
 
     def start(self, prefixes=("head.",)):
         return {
@@ -90,6 +85,49 @@ def test_oml(base, hidden, first_order, batch):
     )
     batches = torch.arange(LENGTH).split(batch)
     case.assert_matches(case.loss_at(case.adapt(case.start(), batches, not first_order), QUERY))
+
+
+@both
+@pytest.mark.parametrize("hidden", [[], [5, 4]], ids=str)
+def test_the_fast_path_is_the_textbook_loop_of_the_source(base, hidden):
+    case = Case(base, model={"head_widths": hidden}, inner_batch_size=2)
+    features, targets = case.network.encoder(case.episode.inputs), case.episode.targets
+    trajectory = zip(features[:LENGTH].split(2), targets[:LENGTH].split(2), strict=True)
+    query, criterion = (features[QUERY], targets[QUERY]), case.problem.criterion
+    case.assert_matches(textbook.oml_loss(case.network.head, trajectory, query, RATE, criterion))
+
+
+@both
+@pytest.mark.parametrize("first_order", [False, True])
+def test_oml_on_a_head_that_the_fast_path_does_not_serve(base, first_order):
+    case = Case(base, model={"head_widths": [5]}, first_order=first_order)
+    case.network.head[1] = torch.nn.Tanh()
+    case.assert_matches(case.loss_at(case.adapt(case.start(), ONE_BY_ONE, not first_order), QUERY))
+
+
+def through(base, learner):
+    episode = {"tasks": TASKS, "shots": SHOTS, "queries": QUERIES}
+    config = make_config(base, pretrain={"kind": "through_learner", "learner": learner, **episode})
+    case = Case(base)
+    case.method, case.network = config.pretrain, starting_network(config, case.problem)
+    case.episode = case.problem.episode(case.method, seeded())
+    case.weights = list(case.network.parameters())
+    return case
+
+
+def test_through_prototypes_is_protonet():
+    case = through("images", {"kind": "prototypes"})
+    features = case.network.encoder(case.episode.inputs)
+    means = features[:LENGTH].view(TASKS, SHOTS, -1).mean(1)
+    distances = (features[QUERY, None] - means).square().sum(2)
+    labels = torch.arange(TASKS).repeat_interleave(QUERIES)
+    case.assert_matches(F.cross_entropy(-distances / 2, labels))
+
+
+@both
+def test_through_sgd_is_oml(base):
+    case = through(base, {"kind": "sgd", "lr_candidates": [RATE]})
+    case.assert_matches(case.loss_at(case.adapt(case.start(), ONE_BY_ONE), QUERY))
 
 
 @both
@@ -187,7 +225,8 @@ def test_the_meta_gradient_matches_finite_differences(base, kind, model):
 def test_reset_redraws_what_it_names(reset):
     case = Case("images", reset=reset)
     before = case.network.output_layer.weight.clone()
-    meta.reset_outputs(case.network, case.episode, case.method, seeded(3))
+    with torch.no_grad():
+        case.method.before_loss(make_step(case.network, case.problem, case.episode, seed=3))
     changed = (case.network.output_layer.weight != before).any(1).nonzero().flatten().tolist()
     trajectory = sorted(set(case.episode.targets[:LENGTH].tolist()))
     assert changed == {"none": [], "rows": trajectory, "output_layer": list(range(12))}[reset]
@@ -211,11 +250,11 @@ def test_supervised_objectives(base, srnn):
     network, batch = starting_network(config, problem), problem.batch(9, seeded())
     outputs = network(batch.inputs)
     if base == "sine":
-        outputs = outputs[torch.arange(9), batch.output, None]
+        outputs = outputs[torch.arange(9), batch.functions, None]
     expected = plain_loss(outputs, batch.targets)
     if srnn:
         expected = expected + 2 * set_kl(network.encoder(batch.inputs), 0.05)
-    found = supervised_loss(network, network.encoder, batch, config.pretrain, problem.loss)
+    found = config.pretrain.loss(make_step(network, problem, batch))
     assert_close(found, expected)
 
 
@@ -226,5 +265,5 @@ def test_a_cosine_head_compares_directions():
     network, batch = starting_network(config, problem), problem.batch(9, seeded())
     raw = network.encoder.layers(batch.inputs)
     cosines = F.cosine_similarity(raw[:, None], network.output_layer.weight, dim=2)
-    found = supervised_loss(network, network.encoder, batch, config.pretrain, problem.loss)
+    found = config.pretrain.loss(make_step(network, problem, batch))
     assert_close(found, F.cross_entropy(16 * cosines, batch.targets))

@@ -8,8 +8,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from oml_runner.kinds.datasets.images import Jitter
 from oml_runner.learning.problems import transforms
-from oml_runner.spec.datasets import Jitter
 from support.problems import CLASS_SIZES, SPLITS, image_set, make_config, make_problem, seeded
 
 
@@ -37,7 +37,7 @@ def image_episodes(dataset=None, **method):
     config = make_config("images", pretrain=method, dataset=dataset or {})
     problem = make_problem(config)
     for seed in range(60):
-        inputs, targets = problem.episode(config.pretrain, seeded(seed))
+        inputs, targets, _ = problem.episode(config.pretrain, seeded(seed))
         yield identify(inputs), targets.tolist()
 
 
@@ -176,7 +176,7 @@ def test_each_sine_function_of_an_episode_has_its_own_id(id_order):
     dataset = {"id_order": id_order, "id_scale": 3.0}
     config = make_config("sine", dataset=dataset, pretrain={"tasks": 10, "shots": 6, "queries": 2})
     problem = make_problem(config)
-    inputs, targets = problem.episode(config.pretrain, seeded())
+    inputs, targets, _ = problem.episode(config.pretrain, seeded())
     ids, functions = [], set()
     for task in range(10):
         rows = [*range(6 * task, 6 * task + 6), 60 + 2 * task, 61 + 2 * task]
@@ -212,6 +212,6 @@ def test_sine_splits_are_disjoint_and_cover_their_ranges():
     assert functions.amax(0).tolist() == pytest.approx([5, math.pi], abs=0.02)
     batch = problem.batch(20_000, seeded())
     assert batch.inputs[:, 0].aminmax() == pytest.approx((-5, 5), abs=0.01)
-    own = batch.output == 17
+    own = batch.functions == 17
     assert function_number(problem, "train", batch.inputs[own], batch.targets[own]) == 17
     assert batch.inputs[own, 1:].argmax(1).unique().tolist() == [7]

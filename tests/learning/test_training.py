@@ -8,11 +8,10 @@ import torch
 from torch.testing import assert_close
 
 from oml_runner.errors import DivergedError
-from oml_runner.learning.pretrain.supervised import supervised_loss
 from oml_runner.learning.randomness import torch_generator
 from oml_runner.learning.training.loop import learning_rate
 from oml_runner.learning.training.validation import validation_score
-from support.problems import GATE, finish, make_config, make_training, through_a_file
+from support.problems import GATE, finish, make_config, make_step, make_training, through_a_file
 
 VALIDATION = {"every": 2, "learned": 3, "streams": 2, "train_samples": 4, "test_samples": 3}
 
@@ -40,7 +39,7 @@ def test_the_outer_loop_is_torch_adamw(settings):
             optimizer = torch.optim.AdamW(network.parameters(), 0.01, weight_decay=decay)
         optimizer.zero_grad()
         batch = problem.batch(8, torch_generator(0, "training", step))
-        loss = supervised_loss(network, network.encoder, batch, training.method, problem.loss)
+        loss = training.method.loss(make_step(network, problem, batch))
         loss.backward()
         torch.nn.utils.clip_grad_value_(network.parameters(), settings.get("clip_value", 1e9))
         torch.nn.utils.clip_grad_norm_(network.parameters(), settings.get("clip_norm", 1e9))

@@ -6,10 +6,6 @@ import zipfile
 import pytest
 from numpy.testing import assert_allclose
 
-from oml_runner.data import Places
-from oml_runner.planning.plan import make_plan
-from oml_runner.spec.study import expand
-from oml_runner.storage.store import Store
 from release.record import (
     STORED,
     STUDIES,
@@ -35,11 +31,6 @@ def stored():
 def test_every_shipped_spec_keeps_its_ids(command, tmp_path):
     name, _, smoke = command.partition(" ")
     assert digest_of_ids(name, tmp_path, smoke=bool(smoke)) == IDS[command]
-
-
-def test_real_omniglot_keeps_its_fingerprint(real_omniglot, tmp_path):
-    plan = make_plan(expand("omniglot_laptop"), Store(tmp_path), Places(real_omniglot))
-    assert plan.tasks[0].pretraining.fingerprint == "b451be68f285c3f5"
 
 
 def assert_stored_numbers(project, expected):

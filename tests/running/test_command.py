@@ -38,7 +38,7 @@ def test_an_image_study_from_another_folder_gives_self_describing_files(images, 
         assert list(result.candidate_lr) == [0.03, 0.003]
         assert all({"long_name", "units"} <= v.attrs.keys() for v in result.variables.values())
         about = result.attrs
-    assert json.loads(about["config"]) == task.evaluations[0].config.model_dump()
+    assert json.loads(about["config"]) == task.evaluations[0].config
     assert json.loads(about["versions"])["torch"] == metadata.version("torch")
     assert about["commit"].removesuffix("-dirty") == provenance.commit().removesuffix("-dirty")
     assert about["data_fingerprint"] == task.pretraining.fingerprint

@@ -59,7 +59,9 @@ def test_light_commands_load_neither_torch_nor_submitit(command, tmp_path):
 
 
 def test_only_the_modules_that_run_networks_load_torch():
-    light = SOURCES.keys() - within(SOURCES, own("learning", "worker", "api.networks"))
+    light = SOURCES.keys() - within(
+        SOURCES, own("learning", "worker", "api.evaluation", "api.meta_loss")
+    )
     assert "torch" not in loaded_by(light)
 
 

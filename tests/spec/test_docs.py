@@ -3,17 +3,22 @@
 import itertools
 import re
 import shlex
+import typing
 from pathlib import Path
 
 import pytest
 from pydantic import BaseModel
 
-from oml_runner.kinds import model as architecture
+from oml_runner.kinds import limits
 from oml_runner.kinds.configs import RunConfig
-from oml_runner.kinds.evaluation import SINE_DEFAULTS, Evaluation
-from oml_runner.spec import datasets, outline, pretraining, sizes, smoke
+from oml_runner.kinds.datasets.images import Jitter
+from oml_runner.kinds.datasets.sine import Sine
+from oml_runner.kinds.evaluation import Evaluation
+from oml_runner.kinds.methods.trained import Validation
+from oml_runner.kinds.model import LAYERS, Model
+from oml_runner.spec import outline
 from oml_runner.spec.document import MAX_PARENTS
-from oml_runner.spec.keys import kinds_of, models_of
+from oml_runner.spec.keys import models_of
 from oml_runner.spec.schema import EXTENDS, ON
 from oml_runner.spec.study import MAX_RUNS, expand
 from oml_runner.spec.toml_file import MAX_BYTES, MAX_DEPTH, as_toml
@@ -24,17 +29,21 @@ MANUAL, _, REFERENCE = PAGE.read_text(encoding="utf-8").partition(MARK)
 
 TABLES = {
     "The top level": [outline.Outline],
-    "`[dataset]`": models_of("dataset"),
-    "`dataset.jitter`": [datasets.Jitter],
-    "`[model]`": [architecture.Model],
-    "Layers of `model.encoder` and `model.gate`": [architecture.Conv, architecture.Linear],
-    "`[pretrain.LABEL]`": models_of("pretrain"),
-    "`pretrain.LABEL.validation`": [pretraining.Validation],
-    "`[online.LABEL]`": models_of("online"),
+    "`[dataset]`": list(models_of("dataset").values()),
+    "`dataset.jitter`": [Jitter],
+    "`[model]`": [Model],
+    "Layers of `model.encoder` and `model.gate`": list(LAYERS.built_in.values()),
+    "`[pretrain.LABEL]`": list(models_of("pretrain").values()),
+    "`pretrain.LABEL.validation`": [Validation],
+    "`[online.LABEL]`": list(models_of("online").values()),
     "`[evaluation]`": [Evaluation],
 }
 OUTSIDE_THE_MODELS = {"The top level": {"extends": EXTENDS}, "`[online.LABEL]`": {"on": ON}}
 BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
+
+
+def kinds_of(model):
+    return typing.get_args(model.model_fields["kind"].annotation)
 
 
 def code(value):
@@ -43,6 +52,8 @@ def code(value):
 
 def type_of(field):
     if members := field.get("anyOf"):
+        if "$ref" in members[0]:
+            return "table"
         return " or ".join(map(type_of, members))
     if "enum" in field or "const" in field:
         return ", ".join(map(code, field.get("enum") or [field["const"]]))
@@ -50,8 +61,8 @@ def type_of(field):
         return f"list of {type_of(field['items'])}"
     if field.get("type", "object") == "object":
         return "table"
-    limits = (f"{s} {field[w]:,}" for w, s in BOUNDS.items() if field.get(w, 10**9) != 10**9)
-    return f"{field['type']} {', '.join(limits)}".strip()
+    bounds = (f"{s} {field[w]:,}" for w, s in BOUNDS.items() if field.get(w, 10**9) != 10**9)
+    return f"{field['type']} {', '.join(bounds)}".strip()
 
 
 def default_of(model, name):
@@ -60,7 +71,7 @@ def default_of(model, name):
         return "required"
     if isinstance(field.default, BaseModel):
         return "see below"
-    on_sine = SINE_DEFAULTS.get(name) if model is Evaluation else None
+    on_sine = Sine.protocol_defaults.get(name) if model is Evaluation else None
     return code(field.default) + ("" if on_sine is None else f"; on sine {code(on_sine)}")
 
 
@@ -109,7 +120,9 @@ def test_every_model_has_a_table():
 
 def test_the_example_has_the_runs_that_the_text_counts(study):
     example = study(text=re.search(r"```toml\n(.*?)```", MANUAL, re.DOTALL)[1])
-    pretrainings = {repr(point.config.pretraining) for point in example.points}
+    pretrainings = {
+        point.config.model_dump_json(exclude={"online", "evaluation"}) for point in example.points
+    }
     counts = [len(example.seeds) * len(runs) for runs in (pretrainings, example.points)]
     assert "{} pretrainings and {} evaluations".format(*counts) in MANUAL
 
@@ -124,15 +137,23 @@ def test_the_limits_are_the_real_ones():
     for stated in (
         f"| {MAX_BYTES:,} bytes, nested {MAX_DEPTH} deep |",
         f"| {outline.MAX_ARMS} each, with labels of {outline.MAX_LABEL_LENGTH} characters |",
-        *(f"| {limit:,} |" for limit in (MAX_PARENTS, MAX_RUNS, sizes.MAX_CANDIDATES)),
-        *(f"| {limit:,} |" for limit in (sizes.MAX_WEIGHTS, sizes.MAX_VALUES)),
+        *(f"| {limit:,} |" for limit in (MAX_PARENTS, MAX_RUNS, limits.MAX_CANDIDATES)),
+        *(f"| {limit:,} |" for limit in (limits.MAX_WEIGHTS, limits.MAX_VALUES)),
     ):
         assert stated in MANUAL
 
 
 def test_the_cuts_of_smoke_are_the_real_ones():
-    for name, limits in smoke.LIMITS.items():
-        assert f"| `{name}` | {', '.join(f'`{k}` {v}' for k, v in limits.items())} |" in MANUAL
+    for name, models in {
+        "pretrain": models_of("pretrain").values(),
+        "pretrain.validation": [Validation],
+        "online": models_of("online").values(),
+        "evaluation": [Evaluation],
+    }.items():
+        ancestors = (ancestor for model in models for ancestor in model.__mro__)
+        cuts = {cut for a in ancestors for cut in vars(a).get("smoke_limits", {}).items()}
+        (row,) = re.findall(rf"^\| `{name}` \| (`\w+` \d.*) \|$", MANUAL, re.MULTILINE)
+        assert set(row.split(", ")) == {f"`{key}` {most}" for key, most in cuts}
 
 
 def source_columns():

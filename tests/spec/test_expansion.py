@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 from oml_runner.kinds.configs import RunConfig
 from oml_runner.spec import grid, shipped
-from oml_runner.spec.checks import check_config
 from oml_runner.spec.study import expand
 from support.commands import TINY_SINE, write_spec
 
@@ -147,7 +146,7 @@ def test_smoke_keeps_every_pair_of_arms_with_its_network_and_data(name):
         cut, full = point.config, originals[point.pretrain, point.online, repr(point.axes)]
         assert (cut.dataset, cut.model) == (full.dataset, full.model)
         assert getattr(cut.pretrain, "steps", 0) <= 2
-        assert not list(check_config(RunConfig.model_validate(cut.model_dump())))
+        assert not list(RunConfig.model_validate(cut.model_dump()).check())
 
 
 def test_smoke_takes_the_ends_of_a_grid_and_the_smallest_rates(study):

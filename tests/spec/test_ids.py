@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from oml_runner.kinds.configs import RunConfig
-from oml_runner.kinds.evaluation import SINE_DEFAULTS
+from oml_runner.kinds.datasets.sine import Sine
+from oml_runner.kinds.learners.base import Learner
+from oml_runner.kinds.methods.trained import TrainedMethod
 from oml_runner.kinds.section import Added, Section
 from oml_runner.planning import identity
-from oml_runner.spec.online import Learner
-from oml_runner.spec.pretraining import Trained
 from oml_runner.spec.toml_file import as_toml
 from support.commands import TINY_SINE
 
@@ -105,7 +105,7 @@ def test_writing_out_every_default_in_any_order_keeps_the_ids(kinds, random):
 @pytest.mark.parametrize(
     "same",
     [
-        *(f"evaluation.{key}={as_toml(value)}" for key, value in SINE_DEFAULTS.items()),
+        *(f"evaluation.{key}={as_toml(value)}" for key, value in Sine.protocol_defaults.items()),
         "evaluation.learned=[10,9,8,7,6,5,4,3,2,1]",
         "evaluation.frozen_layers=1",
         "evaluation.frozen_layers=encoder",
@@ -149,7 +149,7 @@ def test_a_revision_changes_the_ids_that_depend_on_it(monkeypatch):
     before = ids(config)
     monkeypatch.setattr(Learner, "revision", Learner.revision + 1)
     assert [a == b for a, b in zip(ids(config), before, strict=True)] == [True, False]
-    monkeypatch.setattr(Trained, "revision", Trained.revision + 1)
+    monkeypatch.setattr(TrainedMethod, "revision", TrainedMethod.revision + 1)
     assert ids(config)[0] != before[0]
 
 

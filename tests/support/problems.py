@@ -7,9 +7,10 @@ import torch
 
 from oml_runner.data import ImageSet
 from oml_runner.kinds.configs import RunConfig
-from oml_runner.learning.problems import build_problem
-from oml_runner.learning.training.loop import Training, starting_network
-from oml_runner.spec.checks import check_config
+from oml_runner.learning.encoders.network import starting_network
+from oml_runner.learning.problems.images import ImageProblem
+from oml_runner.learning.training.loop import Training
+from oml_runner.learning.training.step import Step
 from oml_runner.spec.grid import merge
 
 SIDE = 6
@@ -53,18 +54,23 @@ def make_config(base, **tables):
         "evaluation": {"streams": 3, "tuning_streams": 2},
     }
     config = RunConfig.model_validate(merge(merge(BASES[base], defaults), tables))
-    assert not list(check_config(config))
+    assert not list(config.check())
     return config
 
 
 def make_problem(config, device="cpu"):
-    images = None if config.dataset.kind == "sine" else image_set()
-    return build_problem(config.dataset, images, config.seed, torch.device(device))
+    if config.dataset.kind == "omniglot":
+        return ImageProblem(config.dataset, image_set(), torch.device(device))
+    return config.dataset.build(None, config.seed, torch.device(device))
 
 
 def make_training(config, device="cpu"):
     problem = make_problem(config, device)
     return Training(starting_network(config, problem), problem, config.pretrain, config.seed)
+
+
+def make_step(network, problem, sample, seed=1):
+    return Step(network, sample, problem.criterion, network.encoder, seeded(seed))
 
 
 def finish(work):

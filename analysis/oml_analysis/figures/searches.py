@@ -14,7 +14,7 @@ from oml_analysis.figures import panels
 from oml_analysis.figures.render import Drawing
 from oml_analysis.figures.styles import Styles
 from oml_analysis.reading.study import as_text
-from oml_analysis.scores.bootstrap import Band, mean
+from oml_analysis.scores.bootstrap import Band, Floats, mean
 from oml_analysis.scores.points import METRIC_NAMES, PointResults, grouped
 from oml_analysis.scores.selection import Selection, best
 from oml_analysis.tables.summary import describe_intervals
@@ -84,7 +84,7 @@ def _label_values(panel: Axes, values: Sequence[str]) -> None:
 
 
 def learning_rates(selected: Sequence[PointResults], styles: Styles) -> Iterator[Drawing]:
-    points = [point for point in selected if len(set(point.candidates.get("lr", ()))) > 1]
+    points = [point for point in selected if len(_rates(point)) > 1]
     if not points:
         return
     arms = panels.by_online_arm(points)
@@ -94,7 +94,7 @@ def learning_rates(selected: Sequence[PointResults], styles: Styles) -> Iterator
             candidates = point.candidates["lr"]
             scores = mean(point.stack("tuning_score")[:, -1], axis=(0, 2))
             best_of = np.min if point.is_regression else np.max
-            rates = np.unique(candidates)
+            rates = _rates(point)
             at_rates = np.array([best_of(scores[candidates == rate]) for rate in rates])
             panels.draw_scores(panel, rates, at_rates, styles[point.pretrain])
             used = np.isin(rates, candidates[point.stack("chosen")[:, -1]])
@@ -113,6 +113,12 @@ def learning_rates(selected: Sequence[PointResults], styles: Styles) -> Iterator
         "settings too, each rate shows the best of them.",
         figure,
     )
+
+
+def _rates(point: PointResults) -> Floats:
+    """Those that a logarithmic axis can show. A user's learner may also try a rate of 0."""
+    rates = np.unique(point.candidates.get("lr", np.empty(0)))
+    return rates[rates > 0]
 
 
 def _score_axes(axes: Sequence[Axes], contents: Sequence[Sequence[PointResults]]) -> None:

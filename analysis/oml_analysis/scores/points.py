@@ -44,7 +44,8 @@ class PointResults:
     def method(self) -> str:
         """The pretraining's kind. OML on shuffled trajectories is a method of its own."""
         pretrain = self.config["pretrain"]
-        return "shuffled_oml" if pretrain.get("order") == "shuffled" else str(pretrain["kind"])
+        kind = str(pretrain["kind"])
+        return f"shuffled_{kind}" if pretrain.get("order") == "shuffled" else kind
 
     @property
     def learner(self) -> str:
@@ -56,7 +57,9 @@ class PointResults:
 
     @property
     def is_iid(self) -> bool:
-        return self.learner in ("oracle", "approx_iid")
+        # The first release's results don't say so themselves.
+        of_release = self.learner in ("oracle", "approx_iid")
+        return bool(self.runs[0].attributes.get("shuffled_passes", of_release))
 
     @property
     def classes_per_task(self) -> int:

@@ -56,6 +56,7 @@ def load_encoder(results: str | Path, pretraining: str, *, study: str | None = N
     """A trained encoder, on the CPU and in evaluation mode.
 
     `pretraining` is the start of an id, or enough words of a label such as `"oml seed=0"`.
+    An encoder with own layers runs their code, as it is stored in `results`.
     """
     from oml_runner.worker.encoders import read_encoder
 
@@ -64,4 +65,4 @@ def load_encoder(results: str | Path, pretraining: str, *, study: str | None = N
     run = find_run([run for run in runs if run.online is None], pretraining)
     if not store.weights(run.id).exists():
         raise InputError(f"{run.label} isn't trained yet. Run its study first.")
-    return read_encoder(store.weights(run.id))
+    return read_encoder(store, run.id)

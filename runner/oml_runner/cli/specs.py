@@ -24,8 +24,12 @@ def specs() -> None:
 
 @app.command("list")
 def list_shipped() -> None:
-    """List the shipped specs and site profiles."""
-    headings = {"specs": "Specs (oml-run NAME):", "slurm": "Site profiles (--cluster NAME):"}
+    """List the shipped specs, examples and site profiles."""
+    headings = {
+        "specs": "Specs (oml-run NAME):",
+        "examples": "Examples of your own code (oml-run NAME):",
+        "slurm": "Site profiles (--cluster NAME):",
+    }
     with reporting_errors():
         column = max(len(name) for kind in shipped.COLLECTIONS for name in shipped.names(kind)) + 4
         for collection in shipped.COLLECTIONS:
@@ -39,13 +43,13 @@ def list_shipped() -> None:
 
 @app.command()
 def copy(
-    name: Annotated[str, Argument(metavar="NAME", help="A shipped spec or site profile.")],
+    name: Annotated[str, Argument(metavar="NAME", help="A shipped spec, example or site profile.")],
     destination: Annotated[
         str | None,
         Argument(metavar="DEST", help="A file or folder [default: here; ./slurm for a profile]."),
     ] = None,
 ) -> None:
-    """Copy a spec with all that it extends, or a profile. Nothing is overwritten."""
+    """Copy a spec with all that it extends and its code, or a profile. Nothing is overwritten."""
     with reporting_errors():
         from oml_runner.spec.copying import collection_of, copy_shipped
 
@@ -54,7 +58,7 @@ def copy(
         for path in written:
             typer.echo(path)
         own = shlex.quote(str(written[0]))
-        arguments = own if collection_of(name) == "specs" else f"SPEC --cluster {own}"
+        arguments = own if collection_of(name) != "slurm" else f"SPEC --cluster {own}"
         say(f"Edit it, then check it with: oml-run {arguments} --dry-run")
 
 

@@ -1,4 +1,4 @@
-"""Find, download, decode and cache image data sets. Nothing here imports torch."""
+"""Find, download, decode and cache data sets. Nothing here imports torch."""
 
 from oml_runner.data.access import decode, load, survey
 from oml_runner.data.model import ImageSet, Places, Survey

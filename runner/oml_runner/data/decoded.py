@@ -3,6 +3,8 @@
 NumPy ignores what follows an array. One file means one rename, so the two can never disagree.
 """
 
+from __future__ import annotations
+
 import errno
 import json
 import math
@@ -12,6 +14,7 @@ import tokenize
 import zlib
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import filelock
 import numpy as np
@@ -20,9 +23,12 @@ from numpy.typing import NDArray
 from oml_runner.console.bars import progress
 from oml_runner.console.messages import say
 from oml_runner.data.catalog import Classes, DataFiles, contents
+from oml_runner.data.folders import unwritable_cache
 from oml_runner.data.pixels import to_pixels
-from oml_runner.errors import DamagedFileError, InputError
-from oml_runner.spec.datasets import ImageDataset, Omniglot
+from oml_runner.errors import DamagedFileError
+
+if TYPE_CHECKING:
+    from oml_runner.kinds.datasets.images import Images
 from oml_runner.storage.atomic import discard_partials, replacing
 
 _CHUNK_BYTES = 1 << 20
@@ -38,7 +44,7 @@ class Index:
     """CRC-32 of the array's header and pixels, the names and the sizes."""
 
 
-def ensure_decoded(path: Path, source: DataFiles, dataset: ImageDataset) -> None:
+def ensure_decoded(path: Path, source: DataFiles, dataset: Images) -> None:
     if _is_sound(path):
         return
     try:
@@ -53,10 +59,7 @@ def ensure_decoded(path: Path, source: DataFiles, dataset: ImageDataset) -> None
             discard_partials(path)
             _write(path, source.list_classes(), dataset)
     except OSError as error:
-        raise InputError(
-            f"{path.parent}: can't hold the decoded images: {error.strerror or error}. "
-            "Set OML_CACHE to another folder."
-        ) from error
+        raise unwritable_cache(path, "decoded images", error) from error
 
 
 def read_decoded(path: Path) -> tuple[NDArray[np.uint8], Index]:
@@ -94,10 +97,10 @@ def _checksum_of(names: list[str], sizes: list[int]) -> int:
     return zlib.crc32(json.dumps([names, sizes]).encode())
 
 
-def _write(path: Path, classes: Classes, dataset: ImageDataset) -> None:
+def _write(path: Path, classes: Classes, dataset: Images) -> None:
     names, sizes = list(classes), [len(files) for files in classes.values()]
     count, side = sum(sizes), dataset.image_size
-    shape = (count, *dataset.input_shape)
+    shape = (count, *dataset.input_spec.shape)
     if (needed := math.prod(shape)) > (free := shutil.disk_usage(path.parent).free):
         raise OSError(errno.ENOSPC, f"they need {needed:,} bytes, and {free:,} are free")
     with (
@@ -111,8 +114,7 @@ def _write(path: Path, classes: Classes, dataset: ImageDataset) -> None:
         checksum = zlib.crc32(file.read(), _checksum_of(names, sizes))
         for image, content in contents(classes):
             pixels = to_pixels(image, content, dataset.channels, side)
-            # Omniglot's files have black ink on white paper.
-            row = (255 - pixels if isinstance(dataset, Omniglot) else pixels).tobytes()
+            row = (255 - pixels if dataset.dark_ink else pixels).tobytes()
             file.write(row)
             checksum = zlib.crc32(row, checksum)
             advance(1)

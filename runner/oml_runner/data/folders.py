@@ -6,7 +6,7 @@ from pathlib import Path
 import platformdirs
 
 from oml_runner.data.model import Places
-from oml_runner.errors import InputError
+from oml_runner.errors import InputError, OmlError
 
 
 def cache_folder() -> Path:
@@ -24,3 +24,17 @@ def check_data_folder(places: Places) -> None:
     if places.data and not folder.is_dir():
         problem = "isn't a folder" if folder.exists() else "doesn't exist"
         raise InputError(f"--data {folder}: {problem}. Name the data set's folder, or its parent.")
+
+
+def unwritable_cache(path: Path, content: str, error: OSError) -> InputError:
+    return InputError(
+        f"{path.parent}: can't hold the {content}: {error.strerror or error}. "
+        "Set OML_CACHE to another folder."
+    )
+
+
+def unreadable_cache(path: Path, content: str, error: OSError) -> OmlError:
+    return OmlError(
+        f"{path}: the {content} can't be read on this host: {error.strerror}. "
+        "Set OML_CACHE to a folder that all hosts share, and run the study again."
+    )

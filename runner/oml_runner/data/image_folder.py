@@ -3,7 +3,7 @@
 import fnmatch
 import os
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from oml_runner.data.catalog import Classes, DataFiles
@@ -11,14 +11,13 @@ from oml_runner.data.files import composed, list_images
 from oml_runner.data.folders import data_folder
 from oml_runner.data.model import SPLITS, Places
 from oml_runner.errors import InputError, suggest
-from oml_runner.spec.datasets import ImageFolder
 
 _SUGGESTION_WIDTH = 200
 
 
-def find(dataset: ImageFolder, places: Places) -> DataFiles:
+def find(name: str, places: Places) -> DataFiles:
     # Unlike Path.expanduser, this accepts a folder whose own name starts with a tilde.
-    folder = Path(os.path.expanduser(dataset.folder))  # noqa: PTH111
+    folder = Path(os.path.expanduser(name))  # noqa: PTH111
     data = data_folder(places)
     candidates = [places.spec_folder.absolute() / folder, data / folder]
     if not folder.is_absolute() and data.name == folder.name:
@@ -27,7 +26,7 @@ def find(dataset: ImageFolder, places: Places) -> DataFiles:
     if root is None:
         tried = " or ".join(dict.fromkeys(map(str, candidates)))
         raise InputError(f"dataset.folder: there is no folder at {tried}.")
-    return DataFiles(dataset.kind, [root], lambda: list_class_folders(root))
+    return DataFiles("image_folder", [root], lambda: list_class_folders(root))
 
 
 def list_class_folders(root: Path) -> Classes:
@@ -40,11 +39,11 @@ def list_class_folders(root: Path) -> Classes:
     return classes
 
 
-def split(dataset: ImageFolder, names: Sequence[str]) -> dict[str, list[int]]:
+def split(names: Sequence[str], patterns: Mapping[str, Sequence[str]]) -> dict[str, list[int]]:
     known = set(names)
     split_of: dict[str, str] = {}
     for key in SPLITS:
-        for pattern in map(composed, getattr(dataset, key)):
+        for pattern in map(composed, patterns[key]):
             for name in _matching(pattern, known, key):
                 if split_of.setdefault(name, key) != key:
                     raise InputError(

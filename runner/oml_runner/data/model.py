@@ -1,4 +1,4 @@
-"""What the rest of the runner knows of an image data set."""
+"""What the rest of the runner knows of a data set."""
 
 from __future__ import annotations
 
@@ -27,11 +27,11 @@ class Survey:
     """What planning needs, found without decoding any image."""
 
     fingerprint: str
-    """A hash of the classes' names and images, whatever their packaging."""
+    """A hash of the classes and their samples, whatever their packaging."""
     class_sizes: dict[str, list[int]]
-    """For each split, the number of images in each class."""
-    decoded: Path
-    """Where the decoded images are cached, or will be. Absolute."""
+    """For each split, the number of samples in each class or function."""
+    decoded: Path | None
+    """Where the decoded samples are cached, or will be. Absolute. None if they are generated."""
 
 
 @dataclass(frozen=True)

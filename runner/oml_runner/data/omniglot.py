@@ -10,7 +10,6 @@ from oml_runner.data.files import child, list_images
 from oml_runner.data.folders import cache_folder, data_folder
 from oml_runner.data.model import Places
 from oml_runner.errors import InputError
-from oml_runner.spec.datasets import Omniglot
 
 OFFICIAL_URL = "https://github.com/brendenlake/omniglot/raw/master/python"
 MD5S = {
@@ -38,10 +37,10 @@ def find(places: Places, *, download: bool) -> DataFiles | None:
     return _search(target, depth=0)
 
 
-def split(dataset: Omniglot, names: Sequence[str]) -> dict[str, list[int]]:
+def split(names: Sequence[str], validation_alphabets: int) -> dict[str, list[int]]:
     alphabet_of = [name.rpartition("/")[0] for name in names]
     background = [a for a in dict.fromkeys(alphabet_of) if a.startswith("background/")]
-    total, wanted = len(background), dataset.validation_alphabets
+    total, wanted = len(background), validation_alphabets
     if wanted >= total:
         raise InputError(
             f"dataset.validation_alphabets: {wanted} leaves none of the {total} background "

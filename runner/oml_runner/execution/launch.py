@@ -56,6 +56,7 @@ class Request:
             device=self.device,
             checkpoint_seconds=plan.study.checkpoint_seconds,
             commit=provenance.commit(),
+            working_folder=Path.cwd(),
         )
 
     def jobs_command(self, *arguments: str) -> str:

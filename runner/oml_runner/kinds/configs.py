@@ -1,59 +1,115 @@
-"""The resolved settings of one pretraining and of one evaluation."""
+"""The resolved settings of one pretraining and of one evaluation, and their checks."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Annotated, Any, Self
 
-from pydantic import model_validator
+from pydantic import Field, ValidationInfo, field_validator
 
-from oml_runner.kinds.evaluation import SINE_DEFAULTS, Evaluation
-from oml_runner.kinds.model import Model
-from oml_runner.kinds.section import Section
-from oml_runner.spec.datasets import Dataset
-from oml_runner.spec.online import Online
-from oml_runner.spec.pretraining import Method
+from oml_runner.errors import OwnCodeError
+from oml_runner.kinds.datasets.base import Dataset
+from oml_runner.kinds.datasets.plain import PlainDataset
+from oml_runner.kinds.evaluation import Evaluation, StreamDemand
+from oml_runner.kinds.family import Family
+from oml_runner.kinds.kind import Kind
+from oml_runner.kinds.layers.base import LayerSummary
+from oml_runner.kinds.learners import AnyLearner
+from oml_runner.kinds.limits import check_sizes
+from oml_runner.kinds.methods.base import Method
+from oml_runner.kinds.mistakes import Mistake
+from oml_runner.kinds.model import Model, summaries
+from oml_runner.kinds.section import ClassesOnly, Section
+
+DATASETS = Family(Dataset, "a function that returns the splits' arrays", PlainDataset)
+METHODS = Family(
+    Method, "a subclass of a method of oml_runner, such as Oml, BatchMethod or EpisodicMethod"
+)
+AnyDataset = Annotated[Dataset, DATASETS]
 
 
 class PretrainingConfig(Section):
     """Everything that decides a representation."""
 
-    dataset: Dataset
+    dataset: AnyDataset
     model: Model
-    pretrain: Method
+    pretrain: Annotated[Method, METHODS]
     seed: int = 0
     smoke: bool = False
+
+    @property
+    def encoder_layers(self) -> list[LayerSummary]:
+        return list(summaries(self.model.encoder, self.dataset.input_spec))
+
+    @property
+    def gate_layers(self) -> list[LayerSummary]:
+        return list(summaries(self.model.gate, self.dataset.input_spec))
+
+    @property
+    def features(self) -> int:
+        return self.model.features(self.dataset.input_spec)
 
 
 class RunConfig(PretrainingConfig):
     """Everything that decides an evaluation of that representation."""
 
-    online: Online
-    evaluation: Evaluation
+    online: AnyLearner
+    evaluation: Evaluation = Field(default={})  # type: ignore[assignment]
 
     @property
-    def pretraining(self) -> PretrainingConfig:
-        return PretrainingConfig.model_construct(
-            **{name: getattr(self, name) for name in PretrainingConfig.model_fields}
-        )
+    def stream_outputs(self) -> int:
+        """Of the longest stream."""
+        longest = self.evaluation.learned[-1]
+        return self.evaluation.stream_outputs(longest, classes=self.dataset.has_classes)
 
-    @model_validator(mode="before")
+    def stream_demands(self) -> list[StreamDemand]:
+        return [*self.evaluation.stream_demands(), *self.pretrain.stream_demands()]
+
+    def rehearsal(self) -> Self:
+        """The network, the data and the code path stay."""
+        cuts = {n: getattr(self, n).rehearsal() for n in ("pretrain", "online", "evaluation")}
+        return self.model_copy(update=cuts | {"smoke": True})
+
+    def check(self) -> Iterator[Mistake]:
+        """What doesn't fit together. Only what needs a data set's files is left for planning."""
+        try:
+            inputs = self.dataset.input_spec
+        except OwnCodeError as error:
+            yield Mistake.at("dataset.kind", str(error))
+            return
+        yield from self.evaluation.check(len(self.model.encoder))
+        # The kinds' checks may count on layers that fit, and on sizes that can be tried out.
+        if unusable := list(self.model.check(inputs)) or list(check_sizes(self)):
+            yield from unusable
+            return
+        if not self.dataset.has_classes:
+            yield from self._keys_for_classes()
+        for kind in self.kinds:
+            yield from kind.check(self)
+
+    @property
+    def kinds(self) -> list[Kind]:
+        return [self.dataset, *self.model.encoder, *self.model.gate, self.pretrain, self.online]
+
+    def _keys_for_classes(self) -> Iterator[Mistake]:
+        message = "applies to images and other classes, not to regression"
+        for table in ("model", "pretrain", "evaluation"):
+            section: Section = getattr(self, table)
+            for name, field in type(section).model_fields.items():
+                if ClassesOnly in field.metadata and getattr(section, name) != field.default:
+                    yield Mistake((table, name), message)
+
+    @field_validator("evaluation", mode="before")
     @classmethod
-    def _resolve_protocol(cls, tables: Any) -> Any:
-        """Fill in the protocol's defaults that depend on the other tables."""
-        given = tables.get("evaluation", {}) if isinstance(tables, dict) else None
+    def _resolve_protocol(cls, given: Any, info: ValidationInfo) -> Any:
+        """Fill in the defaults that depend on the other tables, as far as those are valid."""
         if not isinstance(given, dict):
-            return tables
-        defaults = dict(SINE_DEFAULTS) if _entry(tables, "dataset", "kind") == "sine" else {}
-        if _entry(tables, "pretrain", "kind") == "scratch":
-            defaults["frozen_layers"] = 0
-        protocol = defaults | given
-        encoder = _entry(tables, "model", "encoder")
+            return given
+        tables = info.data
+        protocol: dict[str, object] = {}
+        for name in ("dataset", "pretrain"):
+            protocol |= tables[name].protocol_defaults if name in tables else {}
+        protocol |= given
+        adapts = "online" not in tables or tables["online"].adapts_encoder
         whole = protocol.get("frozen_layers", "encoder") == "encoder"
-        if isinstance(encoder, list) and (
-            whole or _entry(tables, "online", "kind") == "prototypes"
-        ):
-            protocol["frozen_layers"] = len(encoder)
-        return tables | {"evaluation": protocol}
-
-
-def _entry(tables: dict[str, Any], table: str, key: str) -> object:
-    found = tables.get(table)
-    return found.get(key) if isinstance(found, dict) else getattr(found, key, None)
+        if "model" in tables and (whole or not adapts):
+            protocol["frozen_layers"] = len(tables["model"].encoder)
+        return protocol

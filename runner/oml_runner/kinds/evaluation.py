@@ -1,16 +1,38 @@
 """The `[evaluation]` table: the protocol that every online learner is held to."""
 
-from typing import Annotated, Literal
+from collections.abc import Iterator
+from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, Field
 
-from oml_runner.kinds.section import Choices, Count, Natural, Section
+from oml_runner.kinds.mistakes import Mistake
+from oml_runner.kinds.section import Choices, ClassesOnly, Count, Natural, Section
 
 StreamCount = Annotated[int, Field(ge=1, le=100_000)]
 
 
+_SMOKE_STEPS_PER_TASK = 3
+
+
+class StreamDemand(NamedTuple):
+    """The largest streams that a table of the spec draws from a split."""
+
+    table: str
+    split: str
+    tasks: int
+    samples: int
+    """Of each class or function, for learning and testing together."""
+
+
 class Evaluation(Section):
     """The protocol. Some defaults differ on sine."""
+
+    smoke_limits: ClassVar = {
+        "streams": 2,
+        "tuning_streams": 1,
+        "test_samples": 5,
+        "representation_samples": 16,
+    }
 
     learned: Annotated[Choices[Count], AfterValidator(sorted)] = Field(
         default=[10, 50, 75, 100, 150, 200]
@@ -28,11 +50,11 @@ class Evaluation(Section):
     """Other samples of each, for the test score."""
     batch_size: Count = 1
     """Samples in each online step."""
-    classes_per_task: Count = 1
+    classes_per_task: Annotated[Count, ClassesOnly] = 1
     """Classes whose images are shuffled together into one task."""
-    class_order: Literal["random", "index"] = "random"
+    class_order: Annotated[Literal["random", "index"], ClassesOnly] = "random"
     """The order of a stream's classes."""
-    replacement: bool = False
+    replacement: Annotated[bool, ClassesOnly] = False
     """Draw classes with replacement, as the report's code does. Each draw gets its own output."""
     streams_per_count: bool = True
     """Give each count its own streams. Otherwise one set is scored along the way."""
@@ -44,18 +66,42 @@ class Evaluation(Section):
     """What is redrawn before each stream. An output layer of the wrong size always is."""
     output_init: Literal["random", "zeros"] = "random"
     """How a redrawn output layer starts."""
-    outputs: Count | Literal["classes"] = "classes"
-    """The head's outputs on images: a number, or as many as the stream has classes."""
+    outputs: Annotated[Count | Literal["classes"], ClassesOnly] = "classes"
+    """The head's outputs for classes: a number, or as many as the stream has classes."""
     representation_samples: Count = 2000
     """Training inputs over which the representation's statistics are taken."""
 
+    @property
+    def longest_stream(self) -> int:
+        """Its training samples."""
+        return self.learned[-1] * self.train_samples
 
-SINE_DEFAULTS: dict[str, object] = {
-    "learned": list(range(1, 11)),
-    "train_samples": 320,
-    "test_samples": 100,
-    "batch_size": 8,
-    "streams_per_count": False,
-    "rate_per_count": False,
-    "reset": "none",
-}
+    def stream_outputs(self, length: int, *, classes: bool) -> int:
+        """The outputs that a stream of `length` classes or functions needs."""
+        if not classes:
+            return 1
+        return length if self.outputs == "classes" else self.outputs
+
+    def stream_demands(self) -> Iterator[StreamDemand]:
+        samples = self.train_samples + self.test_samples
+        for split in ("test", "validation") if self.tune_on == "validation" else ("test",):
+            yield StreamDemand("evaluation", split, self.learned[-1], samples)
+
+    def check(self, layers: int) -> Iterator[Mistake]:
+        per_task, most = self.classes_per_task, self.learned[-1]
+        if isinstance(self.frozen_layers, int) and self.frozen_layers > layers:
+            yield Mistake.at("evaluation.frozen_layers", f"the encoder has only {layers} layers")
+        if any(count % per_task for count in self.learned):
+            message = f"must be multiples of classes_per_task, {per_task}"
+            yield Mistake.at("evaluation.learned", message)
+        if (samples := self.train_samples * per_task) % self.batch_size:
+            message = f"must divide a task's {samples} training samples"
+            yield Mistake.at("evaluation.batch_size", message)
+        if isinstance(self.outputs, int) and self.outputs < most:
+            yield Mistake.at("evaluation.outputs", f"is too few for {most} classes")
+
+    def rehearsal(self) -> Self:
+        learned = {min(tasks * self.classes_per_task, self.learned[-1]) for tasks in (1, 2)}
+        samples = min(self.train_samples, _SMOKE_STEPS_PER_TASK * self.batch_size)
+        cuts = {"learned": sorted(learned), "train_samples": samples}
+        return super().rehearsal().model_copy(update=cuts)

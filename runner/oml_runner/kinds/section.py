@@ -1,7 +1,7 @@
 """The rules that every table of a spec follows."""
 
 from dataclasses import dataclass
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
@@ -21,6 +21,23 @@ class Section(BaseModel):
         use_attribute_docstrings=True,
     )
 
+    smoke_limits: ClassVar[dict[str, int]] = {}
+    """The most that `--smoke` leaves of each budget. A subclass lists only its further ones."""
+
+    @classmethod
+    def known_keys(cls) -> list[str]:
+        return list(cls.model_fields)
+
+    def rehearsal(self) -> Self:
+        """This table with its budgets cut, for `--smoke`."""
+        update: dict[str, Any] = {
+            name: value.rehearsal() for name, value in self if isinstance(value, Section)
+        }
+        for ancestor in reversed(type(self).__mro__):
+            for name, limit in vars(ancestor).get("smoke_limits", {}).items():
+                update[name] = min(getattr(self, name), limit)
+        return self.model_copy(update=update)
+
 
 @dataclass(frozen=True)
 class Added:
@@ -31,6 +48,10 @@ class Added:
 
 class Unhashed:
     """Marks a field that doesn't change results, such as a path. It stays out of ids."""
+
+
+class ClassesOnly:
+    """Marks a field that means nothing in regression, where it must keep its default."""
 
 
 def _distinct(values: list[T]) -> list[T]:

@@ -1,1 +1,1 @@
-"""All torch code. It knows spec models, arrays and seeds, and nothing of jobs or paths."""
+"""What the kinds' algorithms run on. It knows tensors and seeds, and nothing of jobs or paths."""

@@ -1,38 +1,47 @@
 """Adam on plain tensors, through torch's fused kernel.
 
-`torch.optim` would add its per-call overhead to every online step, and can't update slices of a
-tensor at different rates.
+An optimiser of `torch.optim` would add its per-call overhead to every online step, and can't update
+slices of a tensor at different rates.
 """
 
 import torch
 from torch import Tensor
+from torch.optim.adamw import adamw
 
 BETAS = (0.9, 0.999)
 EPSILON = 1e-8
 
 
-class Adam:
+class FusedAdam:
     def __init__(self, weights: list[Tensor], weight_decay: float = 0.0) -> None:
         self.weights = weights
         self._weight_decay = weight_decay
         self.means = [torch.zeros_like(weight) for weight in weights]
         self.squares = [torch.zeros_like(weight) for weight in weights]
-        self.steps = torch.zeros((), dtype=torch.float32, device=weights[0].device)
+        # torch counts each weight's steps. They are all the same, and a checkpoint holds one.
+        self.steps = torch.zeros(len(weights), dtype=torch.float32, device=weights[0].device)
+        self._steps_of_each = list(self.steps.unbind())
 
-    @property
-    def state(self) -> list[Tensor]:
-        return [*self.means, *self.squares, self.steps]
+    def tensors(self) -> list[Tensor]:
+        return [*self.means, *self.squares, self.steps[0]]
+
+    def load(self, saved: list[Tensor]) -> None:
+        copy_into([*self.means, *self.squares, self.steps], saved)
+
+    def forget(self) -> None:
+        for tensor in (*self.means, *self.squares, self.steps):
+            tensor.zero_()
 
     def step(self, gradients: list[Tensor], lr: float) -> None:
         """Update the weights in place. Each gradient must be laid out in memory as its weight."""
-        self.steps += 1
-        torch._fused_adamw_(
+        adamw(
             self.weights,
             gradients,
             self.means,
             self.squares,
             [],
-            [self.steps] * len(gradients),
+            self._steps_of_each,
+            fused=True,
             lr=lr,
             beta1=BETAS[0],
             beta2=BETAS[1],
@@ -43,7 +52,7 @@ class Adam:
         )
 
 
-def restore(state: list[Tensor], saved: list[Tensor]) -> None:
+def copy_into(tensors: list[Tensor], saved: list[Tensor]) -> None:
     """Copy saved tensors in place, which keeps each one's device, layout and views."""
-    for tensor, value in zip(state, saved, strict=True):
+    for tensor, value in zip(tensors, saved, strict=True):
         tensor.copy_(value)

@@ -1,4 +1,7 @@
-"""The two losses. Outputs are [..., sample, output] and targets are [..., sample]."""
+"""The two losses, each with its score.
+
+Outputs are [..., sample, output] and targets are [..., sample].
+"""
 
 import math
 from typing import Protocol
@@ -6,6 +9,8 @@ from typing import Protocol
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from oml_runner.errors import InputError
 
 
 class Criterion(Protocol):
@@ -48,8 +53,15 @@ class SquaredError:
     worst = math.inf
     sign = -1
 
+    @staticmethod
+    def require_one_output(outputs: int) -> None:
+        if outputs != 1:
+            raise InputError("Float targets need a head with one output. Give classes as integers.")
+
     def mean(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return F.mse_loss(outputs.squeeze(-1), targets)
+        if outputs.shape != targets.shape:
+            self.require_one_output(outputs.shape[-1])
+        return F.mse_loss(outputs.view_as(targets), targets)
 
     def slope(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return 2 * (outputs - targets[..., None])

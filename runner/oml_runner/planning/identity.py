@@ -3,7 +3,10 @@
 import hashlib
 import json
 
+from pydantic_core import to_jsonable_python
+
 from oml_runner.kinds.configs import PretrainingConfig, RunConfig
+from oml_runner.kinds.kind import Kind
 from oml_runner.kinds.section import Added, Section, Unhashed
 
 ID_LENGTH = 16
@@ -26,12 +29,19 @@ def canonical(value: object) -> object:
     if not isinstance(value, Section):
         return value
     fields = type(value).model_fields
-    return {
+    table = {
         name: canonical(entry)
         for name, entry in value
-        if not any(mark in (Unhashed, Added(entry)) for mark in fields[name].metadata)
+        if name not in fields
+        or not any(m in (Unhashed, Added(entry)) for m in fields[name].metadata)
     }
+    if isinstance(value, Kind):
+        # The first revision is left out, as it was before layers and data sets had one.
+        code = value.code_identity
+        table["kind"] = [code, value.revision] if value.revision > 1 else code
+    return table
 
 
 def _digest(content: object) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:ID_LENGTH]
+    text = json.dumps(content, sort_keys=True, default=to_jsonable_python)
+    return hashlib.sha256(text.encode()).hexdigest()[:ID_LENGTH]

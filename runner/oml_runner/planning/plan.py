@@ -1,25 +1,27 @@
 """Give a study's runs their ids, and find which of them are missing."""
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from oml_runner import data
+from oml_runner.data import Places, Survey
 from oml_runner.errors import DamagedFileError, InputError, NewerFormatError, suggest
+from oml_runner.kinds.configs import PretrainingConfig
+from oml_runner.kinds.kind import Kind
+from oml_runner.kinds.mistakes import Mistake
+from oml_runner.kinds.own.source import SourceCode
+from oml_runner.kinds.section import Section
 from oml_runner.planning import identity
 from oml_runner.planning.task import EvaluationRun, PretrainingRun, Task
-from oml_runner.spec.checks import check_against_data
-from oml_runner.spec.datasets import ImageDataset, Sine
-from oml_runner.spec.mistakes import Mistake
 from oml_runner.spec.study import GridPoint, Study
 from oml_runner.storage.results import has_result
+from oml_runner.storage.sources import Sources
 from oml_runner.storage.store import FORMAT_VERSION, Manifest, ManifestRun, Store, check_archive
 
-GENERATED = "generated"
 _ABSENT = "absent"
 
 
@@ -44,6 +46,11 @@ class Plan:
             if any(run.id not in covered for run in task.runs)
         ]
 
+    def runs_by_point(self) -> Iterator[tuple[GridPoint, list[ManifestRun]]]:
+        seeds = len(self.study.seeds)
+        for number, point in enumerate(self.study.points):
+            yield point, self.manifest["runs"][number * seeds : (number + 1) * seeds]
+
     def unfinished(self) -> set[str]:
         return {run.id for task in self.tasks for run in task.runs} - self.done
 
@@ -62,14 +69,15 @@ class Plan:
 def make_plan(
     study: Study,
     store: Store,
-    places: data.Places,
+    places: Places,
     only: Sequence[str] = (),
     *,
     prepare: bool = False,
 ) -> Plan:
     """Plan a study. Nothing is downloaded or written without `prepare`.
 
-    With it, the images are downloaded and decoded where needed, and the results folder is made.
+    With it, the data is downloaded and decoded where needed, and the results folder is made, with
+    a copy of any own code.
     """
     labels = {point.pretrain for point in study.points}
     for label in only:
@@ -77,26 +85,31 @@ def make_plan(
             raise InputError(f"--only {label}: no such pretraining arm. {suggest(label, labels)}")
     if prepare:
         store.check_writable()
-    users = {repr(p.config.dataset): p for p in study.points}
-    datasets = {k: d for k, p in users.items() if not isinstance(d := p.config.dataset, Sine)}
-    surveys = {key: _survey(study, users[key], places, download=prepare) for key in datasets}
-    _check_data(study, surveys)
+    keys = [point.config.model_dump_json(include={"dataset"}) for point in study.points]
+    users = dict(zip(keys, study.points, strict=True))
+    found = {key: _survey(study, point, places, download=prepare) for key, point in users.items()}
+    surveys = [found[key] for key in keys]
+    study.refuse(
+        (point, mistake)
+        for point, survey in zip(study.points, surveys, strict=True)
+        if survey
+        for mistake in point.config.dataset.check_data(point.config, survey)
+    )
     if prepare:
-        for dataset in datasets.values():
-            data.decode(dataset, places)
+        for point in users.values():
+            point.config.dataset.decode(places)
         store.create()
+        Sources(store).save({s.id: s for p in study.points for s in _own_code(p.config)}.values())
     plan = _identify(study, store, surveys, only or labels)
-    plan.notes += _absent([datasets[key] for key, found in surveys.items() if found is None])
+    for kind in dict.fromkeys(users[key].config.dataset.kind for key in found if not found[key]):
+        plan.notes.append(f"The {kind} data isn't here yet, so all its runs count as new.")
     _find_done(plan)
     return plan
 
 
-def _survey(
-    study: Study, point: GridPoint, places: data.Places, download: bool
-) -> data.Survey | None:
-    assert not isinstance(point.config.dataset, Sine)
+def _survey(study: Study, point: GridPoint, places: Places, download: bool) -> Survey | None:
     try:
-        return data.survey(point.config.dataset, places, download=download)
+        return point.config.dataset.survey(places, download=download)
     except InputError as error:
         # The data package knows the key, and only the study knows which file and arm wrote it.
         if named := re.fullmatch(r"dataset\.(\w+): (.*)", str(error), re.DOTALL):
@@ -104,32 +117,26 @@ def _survey(
         raise
 
 
-def _absent(datasets: list[ImageDataset]) -> list[str]:
-    kinds = dict.fromkeys(dataset.kind for dataset in datasets)
-    return [f"The {kind} data isn't here yet, so all its runs count as new." for kind in kinds]
-
-
-def _check_data(study: Study, surveys: dict[str, data.Survey | None]) -> None:
-    study.refuse(
-        (point, mistake)
-        for point in study.points
-        if (survey := surveys.get(repr(point.config.dataset)))
-        for mistake in check_against_data(point.config, survey.class_sizes)
-    )
+def _own_code(value: object) -> Iterator[SourceCode]:
+    if isinstance(value, Kind) and value.definition:
+        yield value.definition.source
+    if isinstance(value, Section | list):
+        for entry in value if isinstance(value, list) else vars(value).values():
+            yield from _own_code(entry)
 
 
 def _identify(
-    study: Study, store: Store, surveys: dict[str, data.Survey | None], selected: Collection[str]
+    study: Study, store: Store, surveys: Sequence[Survey | None], selected: Collection[str]
 ) -> Plan:
     entries: list[ManifestRun] = []
     pretrainings: dict[str, PretrainingRun] = {}
     evaluations: dict[str, dict[str, EvaluationRun]] = {}
-    for point in study.points:
-        survey = surveys.get(repr(point.config.dataset))
-        unsurveyed = GENERATED if isinstance(point.config.dataset, Sine) else _ABSENT
-        fingerprint = survey.fingerprint if survey else unsurveyed
+    for point, survey in zip(study.points, surveys, strict=True):
+        fingerprint = survey.fingerprint if survey else _ABSENT
+        as_json = point.config.model_dump(mode="json")
         for seed in study.seeds:
             config = point.config.model_copy(update={"seed": seed})
+            stored = as_json | {"seed": seed}
             parent = identity.pretraining_id(config, fingerprint)
             run_id = identity.evaluation_id(config, parent)
             entries.append(_entry(point, seed, parent, run_id))
@@ -139,11 +146,11 @@ def _identify(
                 pretrainings[parent] = PretrainingRun(
                     id=parent,
                     label=run_label(entries[-1], pretraining=True),
-                    config=config.pretraining,
+                    config={k: stored[k] for k in PretrainingConfig.model_fields},
                     fingerprint=fingerprint,
                     decoded=survey.decoded if survey else None,
                 )
-            run = EvaluationRun(id=run_id, label=run_label(entries[-1]), config=config)
+            run = EvaluationRun(id=run_id, label=run_label(entries[-1]), config=stored)
             evaluations.setdefault(parent, {}).setdefault(run_id, run)
     manifest = Manifest(
         format_version=FORMAT_VERSION, name=study.name, description=study.description, runs=entries

@@ -2,8 +2,8 @@
 
 import signal
 from pathlib import Path
+from typing import Any
 
-from oml_runner.kinds.configs import PretrainingConfig, RunConfig
 from oml_runner.kinds.section import Section
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
@@ -15,16 +15,17 @@ STOPPED_STATUS = 75
 class PretrainingRun(Section):
     id: str
     label: str
-    config: PretrainingConfig
+    config: dict[str, Any]
+    """As JSON, so that only the worker has to import any own code that it names."""
     fingerprint: str
     decoded: Path | None
-    """The cached images, if the data set has any."""
+    """The cached samples, if the data set has any."""
 
 
 class EvaluationRun(Section):
     id: str
     label: str
-    config: RunConfig
+    config: dict[str, Any]
 
 
 class Task(Section):
@@ -60,6 +61,8 @@ class WorkerOptions(Section):
     threads: int = 1
     commit: str = "unknown"
     """The code's commit when the work was planned."""
+    working_folder: Path | None = None
+    """Where the study was started, and so where own code expects its relative paths to lead."""
 
 
 class Assignment(Section):

@@ -10,6 +10,7 @@ from oml_runner.spec.document import lineage
 from oml_runner.spec.toml_file import as_toml
 
 _EXTENDS = re.compile(r"^extends *=.*$", re.MULTILINE)
+_OWN_CODE = re.compile(r'kind = "(\w+\.py):')
 
 
 def collection_of(name: str) -> shipped.Collection:
@@ -21,7 +22,7 @@ def collection_of(name: str) -> shipped.Collection:
 
 
 def copy_shipped(name: str, destination: str | None = None) -> list[Path]:
-    """Write the copy and then its parents, and return their paths. Nothing is overwritten."""
+    """Write the copy and its parents and its code, and return the paths. Nothing is overwritten."""
     collection = collection_of(name)
     # ./slurm is where --cluster NAME looks first.
     target = _target(name, destination or ("slurm/" if collection == "slurm" else "./"))
@@ -57,4 +58,8 @@ def _with_parents(source: Path, target: Path) -> dict[Path, str]:
     for child, parent in enumerate(copies[1:]):
         line = f"extends = {as_toml(parent.relative_to(copies[child].parent).as_posix())}"
         texts[child] = line.join(_EXTENDS.split(texts[child], maxsplit=1))
-    return dict(zip(copies, texts, strict=True))
+    files = dict(zip(copies, texts, strict=True))
+    for original, copy, text in zip(sources, copies, texts, strict=True):
+        for name in _OWN_CODE.findall(text):
+            files[copy.with_name(name)] = original.with_name(name).read_text(encoding="utf-8")
+    return files

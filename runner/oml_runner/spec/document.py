@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from oml_runner.errors import InputError, suggest
+from oml_runner.kinds.mistakes import Key, Mistake
+from oml_runner.kinds.own.reference import Imported, located
 from oml_runner.spec import shipped
 from oml_runner.spec.grid import grids, merge
-from oml_runner.spec.mistakes import Mistake
-from oml_runner.spec.toml_file import Key, Table, as_toml, dotted, holds, parse_toml, read_toml
+from oml_runner.spec.toml_file import Table, as_toml, dotted, holds, parse_toml, read_toml
 
 MAX_PARENTS = 16
 
@@ -21,22 +22,22 @@ class Document:
     """A spec's tables, and where each key came from."""
 
     path: Path
-    sources: list[tuple[str, Table]]
-    """Each source's name and content. Later ones override earlier ones."""
+    origins: list[tuple[str, Table]]
+    """Each file's or override's name and content. Later ones override earlier ones."""
 
     @functools.cached_property
     def table(self) -> Table:
-        return functools.reduce(merge, (table for _, table in self.sources))
+        return functools.reduce(merge, (table for _, table in self.origins))
 
     def describe(self, mistake: Mistake) -> str:
-        return f"{self._source_of(mistake.key)}: {dotted(mistake.key)}: {mistake.message}"
+        return f"{self._origin_of(mistake.key)}: {dotted(mistake.key)}: {mistake.message}"
 
-    def _source_of(self, key: Key) -> str:
-        """The last source that sets `key`, or else the arm or the layer around it."""
-        # One source gives a list as a whole.
+    def _origin_of(self, key: Key) -> str:
+        """The last origin that sets `key`, or else the arm or the layer around it."""
+        # One origin gives a list as a whole.
         key = tuple(itertools.takewhile(lambda part: isinstance(part, str), key))
         for length in (len(key), *range(len(key) - 1, 1, -1)):
-            for name, table in reversed(self.sources):
+            for name, table in reversed(self.origins):
                 if holds(table, key[:length]):
                     return name
         return str(self.path)
@@ -44,9 +45,12 @@ class Document:
 
 def read_document(spec: str | Path, overrides: Sequence[str] = ()) -> Document:
     path = find_spec(spec)
-    document = Document(path, [(str(file), table) for file, table in reversed(lineage(path))])
+    imported: Imported = {}
+    files = [(str(f), located(table, [f.parent], imported)) for f, table in reversed(lineage(path))]
+    document = Document(path, files)
     for assignment in overrides:
-        document = Document(path, [*document.sources, ("--set", _override(assignment, document))])
+        table = located(_override(assignment, document), [Path(), path.parent], imported)
+        document = Document(path, [*document.origins, ("--set", table)])
     return document
 
 
@@ -55,8 +59,8 @@ def find_spec(spec: str | Path) -> Path:
     # Unlike Path.expanduser, this accepts a file whose own name starts with a tilde.
     own = Path(os.path.expanduser(spec))  # noqa: PTH111
     # Only a bare name finds a shipped spec: a lost copy of one must not run the original.
-    is_shipped = str(spec) in shipped.names("specs")
-    if found := _files_at(own, *([shipped.folder("specs") / spec] if is_shipped else [])):
+    holders = [c for c in shipped.SPEC_COLLECTIONS if str(spec) in shipped.names(c)]
+    if found := _files_at(own, *(shipped.folder(collection) / spec for collection in holders)):
         return found[0]
     raise InputError(_not_found(own))
 
@@ -71,7 +75,7 @@ def _not_found(path: Path) -> str:
     if os.path.isdir(path):  # noqa: PTH112
         return f"{path} is a folder, not a spec. Name a TOML file."
     beside = path.parent.glob("*.toml") if os.path.isdir(path.parent) else ()  # noqa: PTH112
-    names = [*(file.name for file in beside), *shipped.names("specs")]
+    names = [*(file.name for file in beside), *shipped.names("specs"), *shipped.names("examples")]
     return f"{path} is neither a file nor a shipped spec. {suggest(path.name, names)}"
 
 
@@ -97,7 +101,8 @@ def _find_parent(name: object, child: Path) -> Path:
     if not isinstance(name, str):
         raise InputError(f"{child}: extends: must be one file name in quotes.")
     relative = os.path.expanduser(name.replace("\\", "/"))  # noqa: PTH111
-    if not (found := _files_at(child.parent / relative, shipped.folder("specs") / relative)):
+    folders = [child.parent, *map(shipped.folder, shipped.SPEC_COLLECTIONS)]
+    if not (found := _files_at(*(folder / relative for folder in folders))):
         raise InputError(f"{child}: extends: {_not_found(child.parent / relative)}")
     # A spec may extend the shipped one whose name it shares.
     return next((path for path in found if not path.samefile(child)), found[0])

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, TypeGuard
 
-from oml_runner.spec.toml_file import Key, Table, as_toml
+from oml_runner.kinds.mistakes import Key
+from oml_runner.spec.toml_file import Table, as_toml
 
 
 @dataclass(frozen=True)

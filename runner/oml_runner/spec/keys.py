@@ -2,12 +2,14 @@
 
 import typing
 from collections.abc import Iterator
-
-from pydantic import BaseModel
+from typing import Any
 
 from oml_runner.errors import suggest
 from oml_runner.kinds.configs import RunConfig
-from oml_runner.spec.toml_file import Key
+from oml_runner.kinds.family import Family
+from oml_runner.kinds.kind import Kind
+from oml_runner.kinds.mistakes import Key
+from oml_runner.kinds.section import Section
 
 SHARED_TABLES = ("dataset", "model", "evaluation")
 OVERRIDES = {"pretrain": SHARED_TABLES, "online": ("evaluation",)}
@@ -17,26 +19,28 @@ _ARM_KEYS = {"pretrain": SHARED_TABLES, "online": ("evaluation", "on")}
 _TOP_KEYS = ("extends", "description", "seeds", "checkpoint_seconds")
 
 
-def models_in(annotation: object) -> Iterator[type[BaseModel]]:
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+def alternatives(annotation: Any) -> Iterator[type[Section] | Family]:
+    """The models, or the families of kinds, that the tables within an annotation may be."""
+    arguments = typing.get_args(annotation)
+    if families := [argument for argument in arguments if isinstance(argument, Family)]:
+        yield from families
+    elif Section in getattr(annotation, "__mro__", ()):
         yield annotation
-    for argument in typing.get_args(annotation):
-        yield from models_in(argument)
+    else:
+        yield from (found for argument in arguments for found in alternatives(argument))
 
 
-def kinds_of(model: type[BaseModel]) -> tuple[str, ...]:
-    field = model.model_fields.get("kind")
-    return typing.get_args(field.annotation) if field else ()
+def models_of(table: str) -> dict[str, type[Section]]:
+    """The built-in kinds of a shared table or of a group of arms. One without kinds is named ""."""
+    (found,) = alternatives(RunConfig.model_fields[table].rebuild_annotation())
+    return dict(found.built_in) if isinstance(found, Family) else {"": found}
 
 
-def models_of(table: str) -> list[type[BaseModel]]:
-    """The models of a shared table or of a group of arms: one for each kind."""
-    return list(models_in(RunConfig.model_fields[table].annotation))
-
-
-def place_stray_key(key: Key, valid: list[str]) -> str:
+def place_stray_key(key: Key, model: type[Section]) -> str:
     """The likely fix for an unknown key of a run's tables, or of the top of a spec."""
-    name, table = str(key[-1]), key[:-1]
+    name, table, valid = str(key[-1]), key[:-1], model.known_keys()
+    if issubclass(model, Kind) and model.definition:
+        return f"{model.definition.title} has no such setting. {suggest(name, valid)}"
     if name in _TOP_KEYS:
         return "It belongs at the top of the file, above the first [table]"
     if name == "seed":
@@ -50,12 +54,11 @@ def place_stray_key(key: Key, valid: list[str]) -> str:
     homes = {
         home: owners
         for home in (*SHARED_TABLES, *OVERRIDES)
-        if (owners := [model for model in models_of(home) if name in model.model_fields])
+        if (owners := [k for k, model in models_of(home).items() if name in model.model_fields])
     }
     if len(table) > 1 or not homes:
         return suggest(name, valid)
     if table and table[0] in homes:
-        kinds = (kind for model in homes[str(table[0])] for kind in kinds_of(model))
-        return f"It needs another kind: {', '.join(kinds)}"
+        return f"It needs another kind: {', '.join(homes[str(table[0])])}"
     places = (f"{home}.LABEL.{name}" if home in OVERRIDES else f"{home}.{name}" for home in homes)
     return f"Did you mean {' or '.join(places)}?"

@@ -6,11 +6,12 @@ from typing import Annotated
 from pydantic import Field, ValidationError
 
 from oml_runner.errors import suggest
+from oml_runner.kinds.mistakes import Mistake, refuse
 from oml_runner.kinds.section import Choices, Positive, Section
 from oml_runner.spec import grid
 from oml_runner.spec.document import Document
-from oml_runner.spec.keys import OVERRIDES, kinds_of, models_of, place_stray_key
-from oml_runner.spec.mistakes import Mistake, explain, refuse
+from oml_runner.spec.explaining import explain
+from oml_runner.spec.keys import OVERRIDES, models_of, place_stray_key
 from oml_runner.spec.toml_file import Table, dotted, holds
 
 MAX_ARMS = 200
@@ -99,7 +100,7 @@ def _why_no_kind(group: str, label: str, arms: Table) -> str:
     for name, value in arms[label].items():
         if name not in OVERRIDES[group] and holds(value, ("kind",)):
             return f"a label with a dot needs quotes: [{dotted((group, f'{label}.{name}'))}]"
-    kinds = ", ".join(kind for model in models_of(group) for kind in kinds_of(model))
+    kinds = ", ".join(models_of(group))
     if others := [other for other, arm in arms.items() if "kind" in arm]:
         new = f"A new arm needs a kind: {kinds}"
         return f"no arm has this label and a kind. {suggest(label, others)} {new}"

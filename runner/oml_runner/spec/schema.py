@@ -22,6 +22,12 @@ ON: Schema = {
     "minItems": 1,
     "description": "The pretraining arms to evaluate. Left out: all of them.",
 }
+OWN_KIND: Schema = {
+    "type": "string",
+    "pattern": ":",
+    "description": 'Your own code, as "file.py:Name" or "package.module:Name".',
+}
+_OWN_TABLE: Schema = {"type": "object", "required": ["kind"], "properties": {"kind": OWN_KIND}}
 _NOTES = ("description", "default")
 
 
@@ -33,7 +39,9 @@ def spec_schema() -> Schema:
     for union in (tables["dataset"], tables["pretrain"], tables["online"]):
         kinds = [models[name]["properties"]["kind"]["const"] for name in _members(union)]
         for name in _members(union):
-            definitions[name]["properties"]["kind"]["anyOf"][1] = _grid({"enum": kinds})
+            definitions[name]["properties"]["kind"]["anyOf"][1] = _grid(
+                {"anyOf": [{"enum": kinds}, OWN_KIND]}
+            )
     top = _plain(Outline.model_json_schema())["properties"]
     for name in SHARED_TABLES:
         top[name] = {"description": top[name]["description"], "allOf": [tables[name]]}
@@ -54,20 +62,19 @@ def spec_schema() -> Schema:
 
 
 def _plain(schema: Any) -> Any:
-    """Without pydantic's extras. A partial table may match several kinds, so `oneOf` won't do."""
+    """Without pydantic's titles, and with a user's own code beside each choice of kinds."""
     if isinstance(schema, list):
         return [_plain(entry) for entry in schema]
     if not isinstance(schema, dict):
         return schema
-    return {
-        "anyOf" if word == "oneOf" else word: _plain(value)
-        for word, value in schema.items()
-        if word not in ("title", "discriminator")
-    }
+    plain = {word: _plain(value) for word, value in schema.items() if word != "title"}
+    if "$ref" in plain.get("anyOf", [{}])[0]:
+        plain["anyOf"].append(_OWN_TABLE)
+    return plain
 
 
 def _members(union: Schema) -> list[str]:
-    return [member["$ref"].rpartition("/")[2] for member in union["anyOf"]]
+    return [member["$ref"].rpartition("/")[2] for member in union["anyOf"] if "$ref" in member]
 
 
 def _partial(model: Schema) -> Schema:

@@ -1,4 +1,4 @@
-"""Find the specs and site profiles that come with the package."""
+"""Find the specs, examples and site profiles that come with the package."""
 
 import itertools
 import tomllib
@@ -7,8 +7,9 @@ from typing import Literal
 
 from oml_runner.storage.provenance import CHECKOUT, PACKAGE
 
-Collection = Literal["specs", "slurm"]
-COLLECTIONS: tuple[Collection, ...] = ("specs", "slurm")
+Collection = Literal["specs", "examples", "slurm"]
+SPEC_COLLECTIONS: tuple[Collection, ...] = ("specs", "examples")
+COLLECTIONS: tuple[Collection, ...] = (*SPEC_COLLECTIONS, "slurm")
 
 
 def folder(collection: Collection) -> Path:

@@ -10,14 +10,13 @@ from pydantic import ValidationError
 
 from oml_runner.errors import InputError
 from oml_runner.kinds.configs import RunConfig
+from oml_runner.kinds.mistakes import MAX_SHOWN, Key, Mistake, refuse
 from oml_runner.spec import grid
-from oml_runner.spec.checks import check_config
 from oml_runner.spec.document import Document, read_document
+from oml_runner.spec.explaining import ONE_VALUE_FIX, explain
 from oml_runner.spec.keys import SHARED_TABLES, place_stray_key
-from oml_runner.spec.mistakes import MAX_SHOWN, ONE_VALUE_FIX, Mistake, explain, refuse
 from oml_runner.spec.outline import read_outline
-from oml_runner.spec.smoke import rehearsal
-from oml_runner.spec.toml_file import Key, Table, dotted, holds
+from oml_runner.spec.toml_file import Table, dotted, holds
 
 MAX_RUNS = 100_000
 MAX_NAME_BYTES = 200
@@ -83,7 +82,7 @@ def _study_name(path: Path) -> str:
 def _rehearsed(points: list[GridPoint]) -> list[GridPoint]:
     """The first and the last grid point, with their budgets cut."""
     ends = points if len(points) <= 2 else [points[0], points[-1]]
-    return [GridPoint(p.pretrain, p.online, p.axes, rehearsal(p.config)) for p in ends]
+    return [GridPoint(p.pretrain, p.online, p.axes, p.config.rehearsal()) for p in ends]
 
 
 def _refuse(document: Document, mistakes: Iterable[Mistake]) -> None:
@@ -151,7 +150,7 @@ class _Pair:
         except ValidationError as error:
             mistakes = explain(error, RunConfig, resolved, grids=True, stray=place_stray_key)
             return [self.placed(_reworded(m) if m.key in values else m) for m in mistakes]
-        return [self.placed(mistake) for mistake in check_config(config)] or config
+        return [self.placed(mistake) for mistake in config.check()] or config
 
     def placed(self, mistake: Mistake) -> Mistake:
         """The mistake at the key where the spec wrote it, or else where that would belong."""

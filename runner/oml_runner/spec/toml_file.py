@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from oml_runner.errors import InputError
+from oml_runner.kinds.mistakes import Key
 
 Table = dict[str, Any]
-Key = tuple[str | int, ...]
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 16

@@ -125,6 +125,9 @@ class Store:
     def code(self) -> Path:
         return self.root / "code"
 
+    def source(self, source_id: str) -> Path:
+        return self.root / "sources" / f"{source_id}.json"
+
     def check_writable(self) -> None:
         """Refuse a folder that can't be written, without making it."""
         with self._refusing():

@@ -1,6 +1,8 @@
 """A worker process. It reads its `Assignment` as JSON from standard input."""
 
+import os
 import sys
+from contextlib import suppress
 
 from oml_runner.planning.task import Assignment
 from oml_runner.worker.stopping import StopRequest
@@ -9,6 +11,9 @@ if __name__ == "__main__":
     assignment = Assignment.model_validate_json(sys.stdin.read())
     stop = StopRequest(assignment.parent)
     stop.listen()
+    if folder := assignment.settings.working_folder:
+        with suppress(OSError):  # A node may not see it, and most runs don't need it.
+            os.chdir(folder)
     # Imported late, so that a signal during torch's long import is already handled.
     from oml_runner.worker.tasks import Worker
 

@@ -1,16 +1,25 @@
 """Read the encoder out of a finished pretraining's weights."""
 
-from pathlib import Path
+import json
 
 from oml_runner.kinds.configs import PretrainingConfig
-from oml_runner.learning.encoders.network import Encoder, build_network
+from oml_runner.kinds.layers.base import TensorSpec
+from oml_runner.kinds.model import Model
+from oml_runner.learning.encoders.network import Encoder, build_encoder
+from oml_runner.storage.sources import Sources
+from oml_runner.storage.store import Store
 from oml_runner.worker import checkpoints
 
 
-def read_encoder(weights: Path) -> Encoder:
-    stored = checkpoints.load(weights, keys=("network", "config"))
-    config = PretrainingConfig.model_validate_json(stored["config"])
-    encoder = build_network(config.model, config.dataset.input_shape, outputs=1, seed=0).encoder
+def read_encoder(store: Store, pretraining_id: str) -> Encoder:
+    """Of any own code, only that of the layers is imported."""
+    stored = checkpoints.load(store.weights(pretraining_id), keys=("network", "config"))
+    config = json.loads(stored["config"])
+    if "inputs" in stored:
+        inputs = TensorSpec(*stored["inputs"])
+    else:  # Weights of the first release, whose data sets all state their shape.
+        inputs = PretrainingConfig.model_validate(config).dataset.input_spec
+    encoder = build_encoder(Sources(store).parse(Model, config["model"]), inputs, seed=0)
     encoder.load_state_dict(
         {
             name.removeprefix("encoder."): value

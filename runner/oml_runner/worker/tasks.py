@@ -13,13 +13,14 @@ from typing import Any
 import filelock
 import torch
 
-from oml_runner import data
 from oml_runner.errors import DamagedFileError, NewerFormatError
+from oml_runner.kinds.configs import PretrainingConfig, RunConfig
 from oml_runner.learning import devices
+from oml_runner.learning.encoders.network import starting_network
 from oml_runner.learning.evaluation.protocol import OnlineEvaluation
 from oml_runner.learning.evaluation.representation import Representation
-from oml_runner.learning.problems import Problem, build_problem
-from oml_runner.learning.training.loop import Training, starting_network
+from oml_runner.learning.online.states import on_device
+from oml_runner.learning.problems.interface import Problem
 from oml_runner.planning.task import (
     STOPPED_STATUS,
     EvaluationRun,
@@ -27,11 +28,10 @@ from oml_runner.planning.task import (
     Task,
     WorkerOptions,
 )
-from oml_runner.spec.datasets import Sine
-from oml_runner.spec.pretraining import Scratch
 from oml_runner.storage import provenance
 from oml_runner.storage.atomic import discard_partials, write_json
 from oml_runner.storage.results import Result, has_result, write_result
+from oml_runner.storage.sources import Sources
 from oml_runner.storage.status import Status, clear_status, write_status
 from oml_runner.storage.store import Store
 from oml_runner.worker import checkpoints
@@ -47,6 +47,7 @@ class Worker:
         self._settings = settings
         self._stop = stop
         self._store = Store(settings.results)
+        self._sources = Sources(self._store)
 
     def run(self) -> int:
         """Carry out the task and return the exit status. Each failure is recorded with its run."""
@@ -68,7 +69,7 @@ class Worker:
                 with self._owning(run.id):
                     ensure()
                     clear_status(self._store, run.id)
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 write_status(self._store, run.id, Status("failed", cause=cause(error)))
                 with suppress(OSError):  # On a full disk the log may not even open.
                     log.exception("%s failed", run.label)
@@ -99,13 +100,13 @@ class Worker:
         return devices.prepare(self._settings.device)
 
     @functools.cached_property
+    def _config(self) -> PretrainingConfig:
+        return self._sources.parse(PretrainingConfig, self._pretraining.config)
+
+    @functools.cached_property
     def _problem(self) -> Problem:
-        config, decoded = self._pretraining.config, self._pretraining.decoded
-        images = None
-        if not isinstance(config.dataset, Sine):
-            assert decoded is not None
-            images = data.load(config.dataset, decoded)
-        return build_problem(config.dataset, images, config.seed, self._device)
+        config = self._config
+        return config.dataset.build(self._pretraining.decoded, config.seed, self._device)
 
     @functools.cached_property
     def _weights(self) -> dict[str, Any]:
@@ -114,7 +115,7 @@ class Worker:
 
     @functools.cached_property
     def _representation(self) -> Representation:
-        network = starting_network(self._pretraining.config, self._problem)
+        network = starting_network(self._config, self._problem)
         network.load_state_dict(self._weights["network"])
         return Representation(network, self._problem)
 
@@ -130,12 +131,11 @@ class Worker:
         except NewerFormatError:
             return  # They are left alone, and each evaluation that needs them fails with this.
         log.info("pretraining %s on %s", run.label, devices.name(self._device))
-        config = run.config
-        write_json(store.pretraining_config(run.id), config.model_dump(mode="json"))
+        config = self._config
+        write_json(store.pretraining_config(run.id), run.config)
         network = starting_network(config, self._problem)
         seconds, samples_seen = 0.0, 0
-        if not isinstance(config.pretrain, Scratch):
-            training = Training(network, self._problem, config.pretrain, config.seed)
+        if training := config.pretrain.build(network, self._problem, config.seed):
 
             def write_history() -> None:
                 if training.completed:  # Or else a failure to resume would erase the history.
@@ -153,8 +153,9 @@ class Worker:
         checkpoints.save(
             store.weights(run.id),
             {
-                "network": {name: value.cpu() for name, value in network.state_dict().items()},
-                "config": config.model_dump_json(),
+                "network": on_device(network.state_dict(), torch.device("cpu")),
+                "config": _compact(run.config),
+                "inputs": tuple(self._problem.input_spec),
                 "seconds": seconds,
                 "samples_seen": samples_seen,
             },
@@ -171,7 +172,7 @@ class Worker:
         except NewerFormatError:
             return
         log.info("evaluating %s on %s", run.label, devices.name(self._device))
-        config = run.config
+        config = self._sources.parse(RunConfig, run.config)
         evaluation = OnlineEvaluation(
             self._representation, config.online, config.evaluation, config.seed
         )
@@ -179,7 +180,9 @@ class Worker:
         driver = self._driver(run.id, evaluation, checkpoint)
         driver.run()
         statistics = self._representation.statistics(config.evaluation.representation_samples)
-        result = Result(evaluation.arrays() | statistics, self._attributes(run, driver.seconds))
+        result = Result(
+            evaluation.arrays() | statistics, self._attributes(run, config, driver.seconds)
+        )
         discard_partials(self._store.result(run.id))
         write_result(self._store, run.id, result)
         checkpoint.unlink(missing_ok=True)
@@ -190,15 +193,18 @@ class Worker:
         save_every, report_every = self._settings.checkpoint_seconds, self._settings.report_seconds
         return Driver(work, checkpoint, save_every, self._stop, report, report_every)
 
-    def _attributes(self, run: EvaluationRun, seconds: float) -> dict[str, str | int | float]:
-        tuned_on = run.config.evaluation.tune_on
+    def _attributes(
+        self, run: EvaluationRun, config: RunConfig, seconds: float
+    ) -> dict[str, str | int | float]:
+        tuned_on = config.evaluation.tune_on
         return {
             "id": run.id,
             "pretraining_id": self._pretraining.id,
-            "config": run.config.model_dump_json(),
-            "metric": self._problem.loss.metric,
+            "config": _compact(run.config),
+            "metric": self._problem.criterion.metric,
             "tuned_on": tuned_on,
             "used_test_images": int(tuned_on == "test_images"),
+            "shuffled_passes": config.online.shuffled_passes,
             "data_fingerprint": self._pretraining.fingerprint,
             "images_seen": self._weights["samples_seen"],
             "pretraining_seconds": self._weights["seconds"],
@@ -210,6 +216,10 @@ class Worker:
             "commit": self._settings.commit,
             "created": datetime.now(UTC).isoformat(timespec="seconds"),
         }
+
+
+def _compact(config: dict[str, Any]) -> str:
+    return json.dumps(config, separators=(",", ":"), ensure_ascii=False)
 
 
 @contextmanager

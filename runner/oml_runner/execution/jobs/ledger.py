@@ -21,6 +21,8 @@ from oml_runner.storage.atomic import replacing
 from oml_runner.storage.status import is_done
 from oml_runner.storage.store import Store
 
+_ENTRY_POINT = "oml_runner.execution.slurm.job:run_job"
+
 
 class JobOrder(Section):
     """All that one job is to do, as it was when submitted."""
@@ -51,6 +53,8 @@ class Submission(BaseModel):
     """None until sbatch has answered, and for a local pool."""
     process: Process | None = None
     """The local pool."""
+    entry_point: str = "oml_runner.cluster.job:run_job"
+    """What the jobs call in their snapshot of the code. The default is the first release's."""
 
     def job_id(self, index: int) -> str | None:
         # submitit makes a plain job of an array of one.
@@ -99,7 +103,12 @@ class Ledger:
         ]
         claims = {study: sorted({run_id for job in jobs for run_id in job})}
         added = Submission(
-            name=name, created=time.time(), jobs=jobs, claims=claims, process=process
+            name=name,
+            created=time.time(),
+            jobs=jobs,
+            claims=claims,
+            process=process,
+            entry_point=_ENTRY_POINT,
         )
         self.save(added)
         return added

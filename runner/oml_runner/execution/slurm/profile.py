@@ -9,9 +9,10 @@ import platformdirs
 from pydantic import AfterValidator, Field, ValidationError
 
 from oml_runner.errors import InputError, suggest
+from oml_runner.kinds.mistakes import Mistake, refuse
 from oml_runner.kinds.section import Count, Natural, Positive, Section
 from oml_runner.spec import shipped
-from oml_runner.spec.mistakes import Mistake, explain, refuse
+from oml_runner.spec.explaining import explain
 from oml_runner.spec.toml_file import dotted, read_toml
 
 # SLURM checks time limits twice a minute, so its warning may come this much too soon.

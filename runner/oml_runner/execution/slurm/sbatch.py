@@ -1,10 +1,13 @@
 """Hand a script to SLURM through submitit. Nothing else imports submitit."""
 
 import os
+import pkgutil
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import submitit
 from submitit.core.utils import FailedJobError, FailedSubmissionError
@@ -61,11 +64,22 @@ def send(script: Script, results: Path, lock: int) -> str:
     return jobs[0].job_id.partition("_")[0]
 
 
-def supply_call(folder: Path, results: Path, index: int, job_id: str) -> None:
+@dataclass(frozen=True)
+class _ByName:
+    """Unpickles as the function of this name, which may exist only in the job's snapshot."""
+
+    name: str
+
+    def __reduce__(self) -> tuple[object, tuple[str]]:
+        return pkgutil.resolve_name, (self.name,)
+
+
+def supply_call(folder: Path, results: Path, index: int, job_id: str, entry_point: str) -> None:
     """Write the file that tells a job what to call, which submitit does only after sbatch."""
     path = submitit.SlurmJob[None](folder, job_id).paths.submitted_pickle
     if not path.exists():
-        call = submitit.helpers.DelayedSubmission(run_job, str(results), folder.name, index)
+        function: Any = _ByName(entry_point)
+        call = submitit.helpers.DelayedSubmission(function, str(results), folder.name, index)
         with replacing(path, durable=False) as temporary:
             call.dump(temporary)
 

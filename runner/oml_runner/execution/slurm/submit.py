@@ -114,7 +114,13 @@ def _recover(queue: Queue) -> None:
         submission = jobs[0].submission
         for job in jobs:
             if job.id:
-                sbatch.supply_call(ledger.folder(name), ledger.store.root, job.index, job.id)
+                sbatch.supply_call(
+                    ledger.folder(name),
+                    ledger.store.root,
+                    job.index,
+                    job.id,
+                    submission.entry_point,
+                )
                 submission.slurm_id = job.id.partition("_")[0]
         if submission.slurm_id:
             ledger.save(submission)

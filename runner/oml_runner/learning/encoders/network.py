@@ -1,55 +1,20 @@
 """Build the network that a `[model]` table describes."""
 
-import math
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Literal
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from oml_runner.kinds.model import Conv, Linear, Model, Shape, shapes
-from oml_runner.learning.randomness import torch_generator
-
-Init = Literal["kaiming", "torch"]
-
-
-class Block(nn.Module):
-    """One layer of a spec: a convolution or a linear map, and what follows it."""
-
-    def __init__(self, layer: Conv | Linear, input_shape: Shape) -> None:
-        super().__init__()
-        self.layer = layer
-        self.map: nn.Conv2d | nn.Linear
-        self.norm: nn.Module = nn.Identity()
-        # A bias before a normalisation would only be subtracted again.
-        bias = layer.norm == "none"
-        if isinstance(layer, Conv):
-            self.map = nn.Conv2d(
-                input_shape[0], layer.channels, layer.kernel, layer.stride, layer.padding, bias=bias
-            )
-            if layer.norm == "batch":
-                self.norm = nn.BatchNorm2d(layer.channels)
-            elif layer.norm == "instance":
-                self.norm = nn.GroupNorm(layer.channels, layer.channels)
-        else:
-            self.map = nn.Linear(math.prod(input_shape), layer.width, bias=bias)
-            if not bias:
-                self.norm = nn.BatchNorm1d(layer.width, affine=layer.norm == "batch")
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        layer = self.layer
-        outputs: Tensor = self.map(inputs.flatten(1) if layer.kind == "linear" else inputs)
-        if layer.norm != "none":
-            # Under vmap, torch's norms get channels-last inputs wrong, in part without an error.
-            outputs = self.norm(outputs if self.training else outputs.contiguous())
-        if layer.kind == "conv" and layer.residual:
-            outputs = outputs + inputs
-        if layer.kind == "conv" and layer.pool > 1:
-            # Pooling commutes with ReLU, which then has fewer values to visit.
-            outputs = F.max_pool2d(outputs, layer.pool)
-        return outputs.relu_() if layer.activation == "relu" else outputs
+from oml_runner.errors import InputError
+from oml_runner.kinds.configs import PretrainingConfig
+from oml_runner.kinds.layers.base import Init, Layer, TensorSpec
+from oml_runner.kinds.layers.linear import Linear
+from oml_runner.kinds.learners.base import Learner
+from oml_runner.kinds.model import Model
+from oml_runner.learning.encoders.blocks import draw
+from oml_runner.learning.problems.interface import Problem
+from oml_runner.learning.randomness import Purpose, seeded_globals, torch_generator
 
 
 class Encoder(nn.Module):
@@ -72,23 +37,74 @@ class Encoder(nn.Module):
 
 
 class Network(nn.Module):
-    def __init__(self, encoder: Encoder, widths: Sequence[int], init: Init = "kaiming") -> None:
+    def __init__(
+        self, encoder: Encoder, widths: Sequence[int], init: Init = "kaiming", seed: int = 0
+    ) -> None:
         """`widths` are those of the features, the head's hidden layers and the outputs."""
         super().__init__()
-        self.encoder = encoder
-        self.init = init
-        self.widths = list(widths)
-        self.head = build_head(widths)
+        self.encoder, self.widths, self.init, self.seed = encoder, list(widths), init, seed
+        self.head: nn.Module = build_head(widths)
+        self.prior: nn.Module | None = None
+        """The parameters of the learner that pretraining goes through."""
+        self._prior_owner: object = None
+        for name, layer in self.head.named_children():
+            if isinstance(layer, nn.Linear):
+                draw(
+                    layer.weight, layer.bias, init, torch_generator(seed, "weights", f"head.{name}")
+                )
 
     @property
     def output_layer(self) -> nn.Linear:
-        layer = self.head[-1]
-        assert isinstance(layer, nn.Linear)
+        layer = self.head[-1] if isinstance(self.head, nn.Sequential) else None
+        if not isinstance(layer, nn.Linear):
+            raise InputError(
+                "this method needs a head that is an nn.Sequential ending in nn.Linear"
+            )
         return layer
+
+    @property
+    def hidden_layers(self) -> nn.Module:
+        """The head without its output layer."""
+        return nn.Sequential(*list(self.head.children())[:-1])
+
+    @property
+    def prior_purpose(self) -> Purpose:
+        return (self.seed, "weights", "prior")
+
+    def add_prior(self, learner: Learner) -> None:
+        with seeded_globals(*self.prior_purpose):
+            self.prior = learner.build_prior(self.widths[0], self.widths[-1])
+        self._prior_owner = learner.code_identity
+
+    def prior_for(self, learner: Learner) -> nn.Module | None:
+        """The prior, if it was trained for this kind of learner."""
+        return self.prior if learner.code_identity == self._prior_owner else None
 
     def forward(self, inputs: Tensor, gate: Tensor | None = None) -> Tensor:
         outputs: Tensor = self.head(self.encoder(inputs, gate))
         return outputs
+
+
+class Body(nn.Module):
+    """A network without its output layer."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.encoder, self.hidden = network.encoder, network.hidden_layers
+
+    def forward(self, inputs: Tensor, gate: Tensor) -> Tensor:
+        features: Tensor = self.hidden(self.encoder(inputs, gate))
+        return features
+
+
+def starting_network(config: PretrainingConfig, problem: Problem) -> Network:
+    model, method, seed = config.model, config.pretrain, config.seed
+    outputs = problem.pretraining_outputs(model, per_function=method.output_per_function)
+    widths = [model.features(problem.input_spec), *model.head_widths, method.head_outputs(outputs)]
+    network = Network(build_encoder(model, problem.input_spec, seed), widths, model.init, seed)
+    with seeded_globals(seed, "weights", "method"):
+        method.prepare(network)
+    return network.to(problem.device)
 
 
 def build_head(widths: Sequence[int]) -> nn.Sequential:
@@ -97,33 +113,18 @@ def build_head(widths: Sequence[int]) -> nn.Sequential:
     return nn.Sequential(*modules[:-1])
 
 
-def build_network(model: Model, input_shape: Shape, outputs: int, seed: int) -> Network:
-    features, gate = model.features(input_shape), None
-    if model.gate:
-        to_features = Linear(kind="linear", width=features, activation="none")
-        gate = nn.Sequential(*_blocks([*model.gate, to_features], input_shape), nn.Sigmoid())
-    encoder = Encoder(_blocks(model.encoder, input_shape), gate, model.unit_length)
-    network = Network(encoder, [features, *model.head_widths, outputs], model.init)
-    for name, module in network.named_modules():
-        if isinstance(module, nn.Conv2d | nn.Linear):
+def build_encoder(model: Model, inputs: TensorSpec, seed: int) -> Encoder:
+    def blocks(layers: Sequence[Layer], name: str) -> list[nn.Module]:
+        built, incoming = [], inputs
+        for position, layer in enumerate(layers):
             # A stream per layer, so that arms with different heads start from one encoder.
-            draw(module.weight, module.bias, model.init, torch_generator(seed, "weights", name))
-    network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    return network
+            purpose = (seed, "weights", f"encoder.{name}.{position}")
+            built.append(layer.build(incoming, model.init, purpose))
+            incoming = layer.summary(incoming).output
+        return built
 
-
-def _blocks(layers: Sequence[Conv | Linear], input_shape: Shape) -> list[Block]:
-    return list(map(Block, layers, shapes(layers, input_shape)))
-
-
-@torch.no_grad()
-def draw(matrix: Tensor, bias: Tensor | None, init: Init, generator: torch.Generator) -> None:
-    """Give a layer fresh random values, in place."""
-    fan_in = matrix[0].numel()
-    if init == "kaiming":
-        matrix.normal_(std=math.sqrt(2 / fan_in), generator=generator)
-        if bias is not None:
-            bias.zero_()
-    else:
-        for tensor in (matrix,) if bias is None else (matrix, bias):
-            tensor.uniform_(-(fan_in**-0.5), fan_in**-0.5, generator=generator)
+    gate = None
+    if model.gate:
+        to_features = Linear(kind="linear", width=model.features(inputs), activation="none")
+        gate = nn.Sequential(*blocks([*model.gate, to_features], "gate"), nn.Sigmoid())
+    return Encoder(blocks(model.encoder, "layers"), gate, model.unit_length)

@@ -9,12 +9,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from oml_runner.kinds.evaluation import Evaluation
-from oml_runner.learning.criteria import CrossEntropy
-from oml_runner.learning.evaluation.batching import copies_at_once, in_batches
+from oml_runner.kinds.learners.base import Learner
+from oml_runner.learning.evaluation.batching import Room, in_batches
 from oml_runner.learning.evaluation.representation import Representation
 from oml_runner.learning.evaluation.rollout import Rollout, StreamBatch
-from oml_runner.learning.online.schedules import shuffled_passes
-from oml_runner.spec.online import OnlineLearner
 
 
 class OnlineEvaluation:
@@ -23,13 +21,13 @@ class OnlineEvaluation:
     def __init__(
         self,
         representation: Representation,
-        learner: OnlineLearner,
+        learner: Learner,
         protocol: Evaluation,
         seed: int,
     ) -> None:
         self._representation, self._learner = representation, learner
         self._protocol, self._seed = protocol, seed
-        self._loss = representation.problem.loss
+        self._criterion = representation.problem.criterion
         self._counts = protocol.learned
         self._candidates = learner.candidates()
         counts, streams = len(self._counts), protocol.streams
@@ -46,7 +44,7 @@ class OnlineEvaluation:
             name: torch.full(shape, math.nan, dtype=torch.float64) for name, shape in shapes.items()
         }
         self._chosen: list[int] = []
-        self._queue = self._tuning_legs()
+        self._queue = self._tuning_batches()
         self._rollout: Rollout | None = None
         self._completed = 0
 
@@ -60,7 +58,7 @@ class OnlineEvaluation:
         if not self._chosen:
             reported = self._passes(self._counts)
             total += self._protocol.streams * sum(counts[-1] for _, counts in reported)
-        within = self._rollout.fraction_done * _work(self._rollout.leg) if self._rollout else 0
+        within = self._rollout.fraction_done * _work(self._rollout.batch) if self._rollout else 0
         return self._completed + int(within), total, None
 
     def step(self) -> None:
@@ -74,7 +72,7 @@ class OnlineEvaluation:
             self._rollout = None
             if not self._queue and not self._chosen:
                 self._chosen = self._choose()
-                self._queue = self._reported_legs()
+                self._queue = self._reported_batches()
 
     def tune(self) -> float:
         """Run the tuning alone, and return the chosen candidate's score at the last count."""
@@ -82,40 +80,42 @@ class OnlineEvaluation:
             self.step()
         return float(self._scores["tuning"][-1, self._chosen[-1]].mean())
 
-    def _start(self, leg: StreamBatch) -> Rollout:
-        return Rollout(self._representation, self._learner, self._protocol, self._seed, leg)
+    def _start(self, batch: StreamBatch) -> Rollout:
+        return Rollout(self._representation, self._learner, self._protocol, self._seed, batch)
 
     def _passes(self, counts: list[int]) -> list[tuple[int, list[int]]]:
         """The passes that score these counts, each as its streams' length and its counts."""
         if self._protocol.streams_per_count:
             return [(count, [count]) for count in counts]
-        if shuffled_passes(self._learner):
+        if self._learner.shuffled_passes:
             return [(self._counts[-1], [count]) for count in counts]
         return [(self._counts[-1], counts)]
 
-    def _batched(self, leg: StreamBatch) -> list[StreamBatch]:
-        copies = copies_at_once(self._representation, self._learner, self._protocol, leg.length)
-        return list(in_batches(leg, copies))
+    def _split(self, batch: StreamBatch) -> list[StreamBatch]:
+        copies = self._learner.copies_at_once(
+            Room.of(self._representation, self._protocol, batch.length)
+        )
+        return list(in_batches(batch, copies))
 
-    def _tuning_legs(self) -> list[StreamBatch]:
+    def _tuning_batches(self) -> list[StreamBatch]:
         passes = self._passes(self._counts)
         streams = list(range(self._protocol.tuning_streams))
         candidates = list(range(len(self._candidates)))
         return [
-            batch
+            part
             for length, counts in (passes if self._protocol.rate_per_count else passes[-1:])
-            for batch in self._batched(StreamBatch(True, length, counts, streams, candidates))
+            for part in self._split(StreamBatch(True, length, counts, streams, candidates))
         ]
 
     def _choose(self) -> list[int]:
         """The best candidate for each count. The first of equals wins."""
-        merit = self._loss.sign * self._scores["tuning"].mean(2)
+        merit = self._criterion.sign * self._scores["tuning"].mean(2)
         if self._protocol.rate_per_count:
             return [int(row.argmax()) for row in merit]
         return [int(merit[-1].argmax())] * len(self._counts)
 
-    def _reported_legs(self) -> list[StreamBatch]:
-        legs, streams = [], list(range(self._protocol.streams))
+    def _reported_batches(self) -> list[StreamBatch]:
+        batches, streams = [], list(range(self._protocol.streams))
         for candidate in dict.fromkeys(self._chosen):
             own = [
                 c
@@ -123,29 +123,29 @@ class OnlineEvaluation:
                 if chosen == candidate
             ]
             for length, counts in self._passes(own):
-                if counts[-1] == self._counts[-1] and not shuffled_passes(self._learner):
+                if counts[-1] == self._counts[-1] and not self._learner.shuffled_passes:
                     counts = self._counts  # The longest pass also draws the forgetting map.
-                legs += self._batched(StreamBatch(False, length, counts, streams, [candidate]))
-        return legs
+                batches += self._split(StreamBatch(False, length, counts, streams, [candidate]))
+        return batches
 
     def _record(self, rollout: Rollout) -> None:
-        leg, scores = rollout.leg, self._scores
-        for count in leg.counts:
+        batch, scores = rollout.batch, self._scores
+        for count in batch.counts:
             row = self._counts.index(count)
             found = {name: by[count].cpu() for name, by in rollout.scores.items() if count in by}
             diverged = found.pop("diverged")
-            if leg.tuning:
+            if batch.tuning:
                 (by_task,) = found.values()
-                block = torch.tensor(leg.candidates)[:, None], torch.tensor(leg.streams)
+                block = torch.tensor(batch.candidates)[:, None], torch.tensor(batch.streams)
                 scores["tuning"][row][block] = by_task.mean(2)
                 continue
-            own_streams = leg.length == count or not self._protocol.streams_per_count
-            if own_streams and leg.candidates == [self._chosen[row]]:
-                scores["diverged"][row, leg.streams] = diverged[0].double()
+            own_streams = batch.length == count or not self._protocol.streams_per_count
+            if own_streams and batch.candidates == [self._chosen[row]]:
+                scores["diverged"][row, batch.streams] = diverged[0].double()
                 for name, by_task in found.items():
-                    scores[name][row, leg.streams] = by_task[0].mean(1)
-            if leg.counts[-1] == self._counts[-1]:
-                self._record_tasks(row, leg.streams, found["test"][0])
+                    scores[name][row, batch.streams] = by_task[0].mean(1)
+            if batch.counts[-1] == self._counts[-1]:
+                self._record_tasks(row, batch.streams, found["test"][0])
 
     def _record_tasks(self, row: int, streams: list[int], by_task: Tensor) -> None:
         sums = self._scores["task_sums"][row, : by_task.shape[1]]
@@ -158,14 +158,14 @@ class OnlineEvaluation:
         scores = {name: tensor.numpy() for name, tensor in self._scores.items()}
         arrays = {
             "learned": np.array(self._counts),
-            self._loss.metric: scores["test"],
+            self._criterion.metric: scores["test"],
             "diverged": scores["diverged"].astype(np.int8),
             "tuning_score": scores["tuning"],
             "chosen": np.array(self._chosen),
             "final_task_score": scores["final_tasks"],
             "forgetting": scores["task_sums"] / self._protocol.streams,
         }
-        if isinstance(self._loss, CrossEntropy):
+        if self._representation.problem.has_classes:
             arrays["train_accuracy"] = scores["train"]
         for name in self._candidates[0]:
             arrays[f"candidate_{name}"] = np.array([values[name] for values in self._candidates])
@@ -177,19 +177,19 @@ class OnlineEvaluation:
             "chosen": self._chosen,
             "scores": self._scores,
             # Saved, not planned again: another device would size the batches differently.
-            "queue": [list(leg) for leg in self._queue],
+            "queue": [list(batch) for batch in self._queue],
             "rollout": self._rollout.state_dict() if self._rollout else None,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._completed, self._chosen = state["completed"], state["chosen"]
         self._scores = state["scores"]
-        self._queue = [StreamBatch(*leg) for leg in state["queue"]]
+        self._queue = [StreamBatch(*batch) for batch in state["queue"]]
         self._rollout = None
         if state["rollout"] is not None:
             self._rollout = self._start(self._queue[0])
             self._rollout.load_state_dict(state["rollout"])
 
 
-def _work(leg: StreamBatch) -> int:
-    return leg.counts[-1] * len(leg.streams) * len(leg.candidates)
+def _work(batch: StreamBatch) -> int:
+    return batch.counts[-1] * len(batch.streams) * len(batch.candidates)

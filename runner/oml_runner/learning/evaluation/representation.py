@@ -1,27 +1,25 @@
-"""A finished network, cut into frozen layers and layers that learn online."""
+"""A finished network, divided into frozen layers and layers that learn online."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from oml_runner.kinds.evaluation import Evaluation
-from oml_runner.kinds.model import Linear
-from oml_runner.learning.encoders.network import Block, Encoder, Network, build_head, draw
-from oml_runner.learning.online.heads import Copies, DenseHead, ModuleHead
-from oml_runner.learning.problems.interface import Features, StreamSource
+from oml_runner.learning.encoders.blocks import Block, OwnBlock, draw
+from oml_runner.learning.encoders.network import Encoder, Network, build_head
+from oml_runner.learning.online.heads import DenseHead, Head, ModuleHead, is_dense
+from oml_runner.learning.problems.interface import Features, Problem
+from oml_runner.learning.randomness import seed_globals
 
 _SHOWN_SAMPLES = 3
 _ENCODED_VALUES = 2**18
 """Input values in one pass of the frozen layers, which bounds its memory."""
 
 
-@dataclass(frozen=True)
-class Cut:
-    features: Features
-    copies: Copies
+class OnlineLayers(NamedTuple):
+    head: Head
     encoder_weights: list[Tensor]
     """The encoder's weights that learn online. The head's follow them."""
 
@@ -30,61 +28,91 @@ class Representation:
     """Serves all the evaluations of one network, which so share its features. It takes the network
     over: batch normalisation keeps its stored statistics from here on."""
 
-    def __init__(self, network: Network, problem: StreamSource) -> None:
+    def __init__(self, network: Network, problem: Problem) -> None:
+        self._fixed = {id(weight) for weight in network.parameters() if not weight.requires_grad}
         self.network = network.eval().requires_grad_(False)
         self.problem = problem
-        self._cuts: dict[tuple[int, int], Cut] = {}
+        self._features: dict[tuple[int, int], Features] = {}
         self._statistics: dict[int, dict[str, NDArray[Any]]] = {}
 
-    def cut(self, protocol: Evaluation) -> Cut:
-        frozen = protocol.frozen_layers
-        depth = len(self.network.encoder.layers) if frozen == "encoder" else frozen
-        key = (depth, protocol.train_samples + protocol.test_samples)
-        if key not in self._cuts:
+    def features(self, protocol: Evaluation) -> Features:
+        """The outputs of the layers that run before any that learns."""
+        encoder, start = self.network.encoder, self._first_online_layer(protocol)
+        key = (start, protocol.train_samples + protocol.test_samples)
+        if key not in self._features:
+            frozen = encoder if start == len(encoder.layers) else encoder.layers[:start]
             # Only the latest is kept, because each holds a table of features.
-            self._cuts.clear()
-            self._cuts[key] = self._cut(*key)
-        return self._cuts[key]
+            self._features.clear()
+            self._features[key] = self.problem.features(lambda x: _in_pieces(frozen, x), key[1])
+        return self._features[key]
 
-    def _cut(self, depth: int, samples: int) -> Cut:
-        encoder, loss = self.network.encoder, self.problem.loss
-        layers = list(encoder.layers)
-        weights: list[Tensor] = [w for layer in layers[depth:] for w in layer.parameters()]
-        copies: Copies = DenseHead(loss)
-        frozen: nn.Module = encoder
-        if depth < len(layers):
-            # The gate needs the raw inputs, so a gated encoder is run whole at every step.
-            start = depth if encoder.gate is None else 0
-            frozen = nn.Sequential(*layers[:start])
-            if encoder.gate or encoder.unit_length or not all(map(_is_plain, layers[depth:])):
-                rest = Encoder(layers[start:], encoder.gate, encoder.unit_length)
-                module = nn.Sequential(rest, build_head(self.network.widths))
-                learning = {id(weight) for weight in [*weights, *module[1].parameters()]}
-                names = [name for name, w in module.named_parameters() if id(w) in learning]
-                copies = ModuleHead(loss, module, names)
-        features = self.problem.features(lambda inputs: _in_pieces(frozen, inputs), samples)
-        return Cut(features, copies, weights)
+    def _frozen_layers(self, protocol: Evaluation) -> int:
+        frozen = protocol.frozen_layers
+        return len(self.network.encoder.layers) if frozen == "encoder" else frozen
+
+    def _first_online_layer(self, protocol: Evaluation) -> int:
+        encoder, frozen = self.network.encoder, self._frozen_layers(protocol)
+        # The gate needs the raw inputs, so a gated encoder that learns is run whole at every step.
+        return frozen if encoder.gate is None or frozen == len(encoder.layers) else 0
+
+    def online_layers(self, protocol: Evaluation, outputs: int) -> OnlineLayers:
+        network, criterion = self.network, self.problem.criterion
+        encoder, layers = network.encoder, list(network.encoder.layers)
+        learning = layers[self._frozen_layers(protocol) :]
+        weights: list[Tensor] = [
+            weight
+            for weight in nn.Sequential(*learning).parameters()
+            if id(weight) not in self._fixed
+        ]
+        dense = all(isinstance(layer, Block) and layer.is_dense for layer in learning)
+        dense &= len(weights) == 2 * len(learning)
+        dense &= not (learning and (encoder.gate or encoder.unit_length))
+        if dense and not self._keeps_own_head(protocol, outputs):
+            return OnlineLayers(DenseHead(criterion), weights)
+        with torch.device("meta"):  # Its weights are always replaced.
+            head: nn.Module = build_head([*network.widths[:-1], outputs])
+        if self._keeps_own_head(protocol, outputs):
+            head = OwnBlock(network.head)
+        rest = layers[self._first_online_layer(protocol) :]
+        body = Encoder(rest, encoder.gate, encoder.unit_length) if learning else nn.Identity()
+        module = nn.Sequential(body, head)
+        wanted = {id(weight) for weight in [*weights, *head.parameters()]}
+        names = [name for name, weight in module.named_parameters() if id(weight) in wanted]
+        return OnlineLayers(ModuleHead(criterion, module, names), weights)
+
+    def _keeps_own_head(self, protocol: Evaluation, outputs: int) -> bool:
+        """A head that a method put in can't be redrawn in part: it is kept whole, or not at all."""
+        fits = protocol.reset == "none" and outputs == self.network.widths[-1]
+        return fits and not is_dense(self.network.head)
 
     def starting_head(
         self, protocol: Evaluation, outputs: int, generator: torch.Generator
     ) -> list[Tensor]:
         """One stream's head: matrices and biases in turn, kept or redrawn as the protocol says."""
         trained: list[Tensor] = list(self.network.head.parameters())
+        if self._keeps_own_head(protocol, outputs):
+            return trained
         kept = {"head": 0, "last_layer": len(trained) - 2, "none": len(trained)}[protocol.reset]
         if outputs != self.network.widths[-1]:
             kept = min(kept, len(trained) - 2)
-        head, widths = trained[:kept], [*self.network.widths[:-1], outputs]
-        for layer in range(kept // 2, len(widths) - 1):
-            matrix = torch.zeros(widths[layer + 1], widths[layer], dtype=trained[0].dtype)
+        head = trained[:kept] if kept and is_dense(self.network.head) else []
+        widths = [*self.network.widths[:-1], outputs]
+        for layer in range(len(head) // 2, len(widths) - 1):
+            matrix = torch.zeros(widths[layer + 1], widths[layer], dtype=self.dtype)
             bias = matrix.new_zeros(len(matrix))
             if layer < len(widths) - 2 or protocol.output_init == "random":
                 draw(matrix, bias, self.network.init, generator)
             head += [matrix.to(self.problem.device), bias.to(self.problem.device)]
         return head
 
+    @property
+    def dtype(self) -> torch.dtype:
+        return next(self.network.head.parameters()).dtype
+
     def statistics(self, samples: int) -> dict[str, NDArray[Any]]:
         """How sparse the encoder's features are on training inputs."""
         if samples not in self._statistics:
+            seed_globals("statistics")
             features = _in_pieces(self.network.encoder, self.problem.training_inputs(samples))
             active = features > 0
             stride = max(1, len(features) // _SHOWN_SAMPLES)
@@ -96,15 +124,6 @@ class Representation:
             }
             self._statistics[samples] = {name: value.cpu().numpy() for name, value in found.items()}
         return self._statistics[samples]
-
-
-def _is_plain(layer: nn.Module) -> bool:
-    """Whether the layer is like one of the head's own."""
-    return (
-        isinstance(layer, Block)
-        and isinstance(layer.layer, Linear)
-        and (layer.layer.norm, layer.layer.activation) == ("none", "relu")
-    )
 
 
 def _in_pieces(module: nn.Module, inputs: Tensor) -> Tensor:

@@ -18,17 +18,17 @@ class FactoredLayer:
         self._inputs = self._matrix.new_empty(0, start.in_features)
         self._slopes = self._updates = self._matrix.new_empty(0, start.out_features)
         self._operands: dict[str, Tensor] = {}
-        self._output_taps, self._input_taps = _DeferredGradient.apply(  # type: ignore[no-untyped-call]
+        self._at_outputs, self._at_inputs = _DeferredGradient.apply(  # type: ignore[no-untyped-call]
             start.weight, samples, self._operands
         )
 
     def outputs(self, inputs: Tensor) -> Tensor:
-        start: Tensor = inputs @ self._matrix.T + self._next(self._output_taps, len(inputs))
+        start: Tensor = inputs @ self._matrix.T + self._next(self._at_outputs, len(inputs))
         return start + self._start.bias - self._change(inputs)
 
     def descend(self, inputs: Tensor, slopes: Tensor, lr: float) -> Tensor:
         """Step on the loss gradient at the outputs, and return the gradient at the inputs."""
-        start: Tensor = slopes @ self._matrix + self._next(self._input_taps, len(slopes))
+        start: Tensor = slopes @ self._matrix + self._next(self._at_inputs, len(slopes))
         gradient = start - slopes @ self._updates.T @ self._inputs
         self._inputs = torch.cat([self._inputs, inputs])
         self._slopes = torch.cat([self._slopes, slopes])
@@ -44,8 +44,8 @@ class FactoredLayer:
     def _change(self, inputs: Tensor) -> Tensor:
         return (inputs @ self._inputs.T + 1) @ self._updates
 
-    def _next(self, taps: Tensor, samples: int) -> Tensor:
-        return taps.narrow(0, len(self._inputs), samples)
+    def _next(self, collectors: Tensor, samples: int) -> Tensor:
+        return collectors.narrow(0, len(self._inputs), samples)
 
 
 class _DeferredGradient(torch.autograd.Function):

@@ -38,30 +38,35 @@ def predict(weights: Weights, inputs: Tensor) -> Tensor:
 
 
 def descend(
-    weights: Weights, inputs: Tensor, targets: Tensor, lr: float | Tensor, loss: Criterion
+    weights: Weights, inputs: Tensor, targets: Tensor, lr: float | Tensor, criterion: Criterion
 ) -> list[Tensor]:
     """The weights after one SGD step on the mean loss of each batch."""
     rate = _per_sample(lr, inputs)
-    if len(weights) == 2 and isinstance(loss, SquaredError):
+    if len(weights) == 2 and isinstance(criterion, SquaredError):
         # With one output the weights are a single row, and cheaper to update than any factors.
         start = torch.cat([weights[0], weights[1][..., None]], 2)
         end = least_mean_squares(start, inputs, targets, 2 * rate)
         return [end[..., :-1], end[..., -1]]
     for chunk in _chunks(inputs, targets):
-        weights = _after_chunk(weights, *chunk, rate, loss)
+        weights = _after_chunk(weights, *chunk, rate, criterion)
     return list(weights)
 
 
 def predict_after(
-    weights: Weights, inputs: Tensor, targets: Tensor, queries: Tensor, lr: float, loss: Criterion
+    weights: Weights,
+    inputs: Tensor,
+    targets: Tensor,
+    queries: Tensor,
+    lr: float | Tensor,
+    criterion: Criterion,
 ) -> Tensor:
     """`predict(descend(...), queries)`. A linear classifier's last weights are never formed."""
-    if len(weights) > 2 or isinstance(loss, SquaredError):
-        return predict(descend(weights, inputs, targets, lr, loss), queries)
+    if len(weights) > 2 or isinstance(criterion, SquaredError):
+        return predict(descend(weights, inputs, targets, lr, criterion), queries)
     rate = _per_sample(lr, inputs)
     *earlier, (last_inputs, last_targets) = _chunks(inputs, targets)
     for chunk in earlier:
-        weights = _after_chunk(weights, *chunk, rate, loss)
+        weights = _after_chunk(weights, *chunk, rate, criterion)
     learned = last_inputs.flatten(1, 2)
     rows, sizes = torch.cat([learned, queries], 1), [learned.shape[1], queries.shape[1]]
     outputs, query_outputs = _affine(weights[0], weights[1], rows).split_with_sizes(sizes, 1)
@@ -94,14 +99,14 @@ def _gram(rows: Tensor, columns: Tensor) -> Tensor:
 
 
 def _after_chunk(
-    weights: Weights, inputs: Tensor, targets: Tensor, rate: Tensor, loss: Criterion
+    weights: Weights, inputs: Tensor, targets: Tensor, rate: Tensor, criterion: Criterion
 ) -> list[Tensor]:
     rows = inputs.flatten(1, 2)
     outputs, gram = _affine(weights[0], weights[1], rows), _gram(rows, rows)
     if len(weights) == 2:
         factors = [(rows, _softmax_updates(outputs, gram, targets, rate))]
     else:
-        factors = _deep_factors(weights, rows, outputs, gram, targets, rate, loss)
+        factors = _deep_factors(weights, rows, outputs, gram, targets, rate, criterion)
     folded = []
     for matrix, bias, (seen, updates) in zip(weights[::2], weights[1::2], factors, strict=True):
         folded += [torch.baddbmm(matrix, updates.mT, seen, alpha=-1), bias - updates.sum(1)]
@@ -126,7 +131,7 @@ def _deep_factors(
     first_gram: Tensor,
     targets: Tensor,
     rate: Tensor,
-    loss: Criterion,
+    criterion: Criterion,
 ) -> list[Factors]:
     """Backpropagate step by step through layers that are each a matrix and its factors."""
     batch = targets.shape[2]
@@ -147,7 +152,7 @@ def _deep_factors(
             hidden.append(inputs := outputs.relu())
             outputs = _affine(matrix, bias, inputs)
             outputs = torch.baddbmm(outputs, _gram(inputs, seen), updates, alpha=-1)
-        update = rate * loss.slope(outputs, wanted)
+        update = rate * criterion.slope(outputs, wanted)
         for layer in reversed(range(len(later))):
             seen, updates = factors[layer]
             factors[layer] = (torch.cat([seen, hidden[layer]], 1), torch.cat([updates, update], 1))

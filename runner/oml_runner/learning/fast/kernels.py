@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from oml_runner.learning.adam import BETAS, EPSILON, Adam
+from oml_runner.learning.adam import BETAS, EPSILON, FusedAdam
 from oml_runner.learning.fast.skipped_steps import MEAN_LEFT, SQUARE_LEFT, TERMS, TOP, tabulate
 
 Array = NDArray[Any]
@@ -31,17 +31,17 @@ def sgd(weights: list[Tensor], inputs: Tensor, labels: Tensor, lr: Tensor) -> No
     _sgd(*(w.numpy() for w in weights), *(t.contiguous().numpy() for t in (inputs, labels, lr)))
 
 
-def adam(optimizer: Adam, inputs: Tensor, labels: Tensor, lr: float) -> None:
+def adam(optimizer: FusedAdam, inputs: Tensor, labels: Tensor, lr: float) -> None:
     """The same for the copies that `optimizer` holds, whose matrices are stored by feature."""
     _use_torch_threads()
-    steps = optimizer.steps.item() + np.arange(1, labels.shape[1] + 1)
+    steps = optimizer.steps[0].item() + np.arange(1, labels.shape[1] + 1)
     # Both bias corrections, moved out of the loop over weights.
     root = np.sqrt(1 - BETAS[1] ** steps)
     schedule = np.stack([lr * root / (1 - BETAS[0] ** steps), EPSILON * root], axis=1)
     features = inputs.contiguous().numpy()
     schedule = schedule.astype(features.dtype)
     decays = np.array([*BETAS, *(1 - beta for beta in BETAS)], features.dtype)
-    rests = tabulate(schedule, BETAS)
+    skips = tabulate(schedule, BETAS)
     state = optimizer.weights, optimizer.means, optimizer.squares
     for copy, wanted in enumerate(labels.contiguous().numpy()):
         matrices = tuple(matrix[copy].T.numpy() for matrix, _ in state)
@@ -49,7 +49,7 @@ def adam(optimizer: Adam, inputs: Tensor, labels: Tensor, lr: float) -> None:
         rows = (*matrices, *(bias[None] for bias in biases))
         width = max(_distinct_outputs(array, wanted.max() + 2) for array in rows)
         width = min(width + -width % _LANES, len(biases[0]))
-        _adam(matrices, biases, features[copy], wanted, schedule, rests, decays, width)
+        _adam(matrices, biases, features[copy], wanted, schedule, skips, decays, width)
         for array in rows:
             array[:, width:] = array[:, width - 1 : width].copy()
     optimizer.steps.add_(labels.shape[1])
@@ -111,16 +111,16 @@ def _adam(
     features: Array,
     labels: Array,
     schedule: Array,
-    rests: tuple[Array, Array],
+    skips: tuple[Array, Array],
     decays: Array,
     width: int,
 ) -> None:
-    """A feature's weights rest while it is zero, and catch up just before they are needed.
+    """A feature's weights are skipped while it is zero, and catch up just before they are needed.
 
     Only the first `width` outputs are updated. The last of them stands for all later ones.
     """
     weight, mean, square = matrices
-    table, longest = rests
+    table, longest = skips
     steps, units = features.shape
     slopes, logits = np.zeros(width, weight.dtype), np.empty((_PARTS, width), weight.dtype)
     taken = np.zeros(units, np.int64)
@@ -135,7 +135,7 @@ def _adam(
                     taken[i] = step
                 while taken[i] < step and (step == steps or features[step, i]):
                     length = min(step - taken[i], longest[taken[i]])
-                    _coast(weight[i, :width], mean[i], square[i], table[taken[i], length - 1])
+                    _catch_up(weight[i, :width], mean[i], square[i], table[taken[i], length - 1])
                     taken[i] += length
                 if step < steps and features[step, i]:
                     _add(logit, weight[i], features[step, i])
@@ -169,14 +169,14 @@ def _learn(
 
 
 @numba.njit(fastmath=_FAST_MATH, error_model="numpy", cache=True, forceinline=True)
-def _coast(w: Array, m: Array, v: Array, rest: Array) -> None:
-    """Take all the steps of one tabulated rest."""
-    mean_left, square_left, top = rest[MEAN_LEFT], rest[SQUARE_LEFT], rest[TOP]
+def _catch_up(w: Array, m: Array, v: Array, skip: Array) -> None:
+    """Take all the steps of one tabulated skip."""
+    mean_left, square_left, top = skip[MEAN_LEFT], skip[SQUARE_LEFT], skip[TOP]
     for o in range(len(w)):
         q = w.dtype.type(1) / (np.sqrt(v[o]) + top)
-        polynomial = rest[TERMS - 1]
+        polynomial = skip[TERMS - 1]
         for term in range(TERMS - 2, -1, -1):
-            polynomial = polynomial * (top * q) + rest[term]
+            polynomial = polynomial * (top * q) + skip[term]
         w[o] -= m[o] * q * polynomial
         m[o] *= mean_left
         v[o] *= square_left

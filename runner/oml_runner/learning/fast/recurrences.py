@@ -72,9 +72,9 @@ class _LeastMeanSquares(torch.autograd.Function):
     def backward(ctx: Any, incoming: Tensor) -> tuple[Tensor, Tensor, None, None]:
         rows, root, weights, residuals = ctx.saved_tensors
         zeros = torch.zeros_like(residuals)[:, :, None].unbind(1)
-        adjoints, echoes = _sweep(incoming, rows.unbind(1)[::-1], zeros)
+        adjoints, adjoint_residuals = _sweep(incoming, rows.unbind(1)[::-1], zeros)
         # Each batch entered its step twice: in the residual, and as the update's direction.
-        by_row = torch.stack([residuals, torch.cat(echoes[::-1], 1)], 3)
+        by_row = torch.stack([residuals, torch.cat(adjoint_residuals[::-1], 1)], 3)
         by_feature = torch.stack([torch.cat(adjoints[-2::-1], 1), weights], 2)
         return adjoints[-1], (-root * by_row) @ by_feature[..., :-1], None, None
 

@@ -1,4 +1,4 @@
-"""What Adam does to a weight over a rest: a run of steps on which its gradient is zero.
+"""What Adam does to a weight over a skip: a run of steps on which its gradient is zero.
 
 The moments `m` and `v` only decay, so the steps together move it by `m * sum(r / (sqrt(v) + e))`,
 where each step's rate `r` and epsilon `e` take in the decay so far. Let `top` be the last and
@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 TERMS = 5
-"""A rest's row holds this many coefficients, and then the three values below."""
+"""A skip's row holds this many coefficients, and then the three values below."""
 MEAN_LEFT, SQUARE_LEFT, TOP = range(TERMS, TERMS + 3)
 _MOST_STEPS = 64
 
@@ -22,13 +22,13 @@ _MOST_STEPS = 64
 def tabulate(
     schedule: NDArray[Any], betas: tuple[float, float]
 ) -> tuple[NDArray[Any], NDArray[Any]]:
-    """The rests [first step, length - 1, :], and the length of the longest from each first step.
+    """The skips [first step, length - 1, :], and the length of the longest from each first step.
 
-    `schedule` has each step's rate and epsilon. A rest ends before the terms that are left out
+    `schedule` has each step's rate and epsilon. A skip ends before the terms that are left out
     exceed rounding error, so a longer one is taken in parts.
     """
     steps = len(schedule)
-    rests = np.zeros((steps, _MOST_STEPS, TOP + 1), schedule.dtype)
+    skips = np.zeros((steps, _MOST_STEPS, TOP + 1), schedule.dtype)
     longest = np.zeros(steps, np.int64)
     widest_gap = np.finfo(schedule.dtype).eps ** (1 / TERMS)
     rates, epsilons, terms = np.empty(_MOST_STEPS), np.empty(_MOST_STEPS), np.empty(TERMS)
@@ -47,8 +47,8 @@ def tabulate(
                 for term in range(TERMS):
                     terms[term] += factor
                     factor *= gap
-            rest = rests[first, last]
-            rest[:TERMS] = terms
-            rest[MEAN_LEFT], rest[SQUARE_LEFT], rest[TOP] = mean_left, square_left, top
+            skip = skips[first, last]
+            skip[:TERMS] = terms
+            skip[MEAN_LEFT], skip[SQUARE_LEFT], skip[TOP] = mean_left, square_left, top
             longest[first] = last + 1
-    return rests, longest
+    return skips, longest

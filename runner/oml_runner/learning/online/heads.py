@@ -1,31 +1,78 @@
-"""Many independent copies of the layers that learn online, one for each stream and candidate.
+"""The layers that learn online, as functions of their weights.
 
-Weights, inputs and targets all lead with the dimension of copies, as in `head_sgd`.
+Weights, inputs and targets all lead with a dimension of independent copies, as in `head_sgd`.
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Protocol
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
+from oml_runner.learning import textbook
 from oml_runner.learning.criteria import Criterion, CrossEntropy
+from oml_runner.learning.encoders.blocks import OwnBlock
 from oml_runner.learning.fast import head_sgd
 
 _CORE_CACHE_BYTES = 1024**2
 
 
-class Copies(Protocol):
+class Head(ABC):
+    is_dense = False
+
+    @property
+    def takes_copies(self) -> bool:
+        """Whether it can run more than one copy at a time."""
+        return True
+
+    @abstractmethod
     def predict(self, weights: list[Tensor], inputs: Tensor) -> Tensor: ...
 
+    @abstractmethod
     def gradients(self, weights: list[Tensor], inputs: Tensor, targets: Tensor) -> list[Tensor]:
         """Of each copy's mean loss on one batch."""
 
+    @abstractmethod
     def descend(
         self, weights: list[Tensor], inputs: Tensor, targets: Tensor, lr: Tensor
     ) -> list[Tensor]:
-        """New weights, after an SGD step on each batch of `inputs` [copy, step, batch, ...]."""
+        """New weights, after an SGD step on each batch of `inputs` [copy, step, batch, ...].
+
+        They are differentiable, unless gradients are turned off.
+        """
+
+    def predict_after(
+        self, weights: list[Tensor], inputs: Tensor, targets: Tensor, queries: Tensor, lr: Tensor
+    ) -> Tensor:
+        return self.predict(self.descend(weights, inputs, targets, lr), queries)
+
+    def can_compile(self, weights: list[Tensor], batch: int) -> bool:
+        """Whether `fast.kernels` apply."""
+        return False
+
+
+def head_of(module: nn.Module, criterion: Criterion) -> Head:
+    """For all of the module's parameters, in their order."""
+    if is_dense(module):
+        return DenseHead(criterion)
+    return ModuleHead(criterion, module, [name for name, _ in module.named_parameters()])
+
+
+def is_dense(module: nn.Module) -> bool:
+    """Whether it is linear layers with ReLU between them, and nothing else.
+
+    A subclass, a hook or a shared weight may compute something that the fast paths don't.
+    """
+    layers = list(module) if type(module) is nn.Sequential else [module]
+    linear = (len(layers) + 1) // 2
+    names = [name.rpartition(".")[2] for name, _ in module.named_parameters()]
+    return (
+        [type(layer) for layer in layers] == ([nn.Linear, nn.ReLU] * linear)[:-1]
+        and names == ["weight", "bias"] * linear
+        and not any(part._forward_hooks or part._forward_pre_hooks for part in module.modules())
+    )
 
 
 def per_copy(values: Tensor, like: Tensor) -> Tensor:
@@ -34,17 +81,19 @@ def per_copy(values: Tensor, like: Tensor) -> Tensor:
 
 
 @dataclass
-class DenseHead:
+class DenseHead(Head):
     """Linear layers with ReLU between them, which take the fast paths."""
 
-    loss: Criterion
+    is_dense = True
+
+    criterion: Criterion
 
     def predict(self, weights: list[Tensor], inputs: Tensor) -> Tensor:
-        return head_sgd.predict(weights, inputs.flatten(2))
+        return head_sgd.predict(weights, _flat(inputs, 2, weights))
 
     def gradients(self, weights: list[Tensor], inputs: Tensor, targets: Tensor) -> list[Tensor]:
-        *layer_inputs, outputs = head_sgd.activations(weights, inputs.flatten(2))
-        slope = self.loss.slope(outputs, targets) / targets.shape[1]
+        *layer_inputs, outputs = head_sgd.activations(weights, _flat(inputs, 2, weights))
+        slope = self.criterion.slope(outputs, targets) / targets.shape[1]
         gradients: list[Tensor] = []
         for layer, seen in reversed(list(enumerate(layer_inputs))):
             outer = slope.mT * seen if targets.shape[1] == 1 else slope.mT @ seen
@@ -56,30 +105,60 @@ class DenseHead:
     def descend(
         self, weights: list[Tensor], inputs: Tensor, targets: Tensor, lr: Tensor
     ) -> list[Tensor]:
+        inputs = _flat(inputs, 3, weights)
         # Beyond the core's own cache, factors save more traffic than the loop saves overhead.
         fits = weights[0][0].nbytes <= _CORE_CACHE_BYTES
-        if not (fits and self.can_compile(weights, targets.shape[-1])):
-            return head_sgd.descend(weights, inputs.flatten(3), targets, lr, self.loss)
+        if not (fits and self.can_compile(weights, targets.shape[-1])) or _is_training(
+            weights, inputs
+        ):
+            return head_sgd.descend(weights, inputs, targets, lr, self.criterion)
         from oml_runner.learning.fast import kernels  # Here, so that no other work waits for it.
 
         weights = [weight.clone() for weight in weights]
         kernels.sgd(weights, inputs.flatten(2), targets.flatten(1), lr)
         return weights
 
+    def predict_after(
+        self, weights: list[Tensor], inputs: Tensor, targets: Tensor, queries: Tensor, lr: Tensor
+    ) -> Tensor:
+        return head_sgd.predict_after(weights, inputs, targets, queries, lr, self.criterion)
+
     def can_compile(self, weights: list[Tensor], batch: int) -> bool:
-        """Whether `kernels` apply: a linear classifier, one sample a step, on a CPU."""
-        classifier = len(weights) == 2 and isinstance(self.loss, CrossEntropy)
+        """For a linear classifier, one sample a step, on a CPU."""
+        classifier = len(weights) == 2 and isinstance(self.criterion, CrossEntropy)
         full_precision = weights[0].dtype in (torch.float32, torch.float64)
         return classifier and full_precision and batch == 1 and weights[0].is_cpu
 
 
+def _flat(inputs: Tensor, start: int, weights: list[Tensor]) -> Tensor:
+    return (
+        inputs.flatten(start)
+        if inputs.is_floating_point()
+        else inputs.flatten(start).to(weights[0])
+    )
+
+
+def _is_training(weights: list[Tensor], inputs: Tensor) -> bool:
+    return any(tensor.requires_grad for tensor in (*weights, inputs))
+
+
 @dataclass
-class ModuleHead:
+class ModuleHead(Head):
     """Any module, by the textbook loop. Parameters other than `names` stay as they are."""
 
-    loss: Criterion
+    criterion: Criterion
     module: nn.Module
     names: list[str]
+
+    @property
+    def takes_copies(self) -> bool:
+        # Many modules can't run under vmap, such as an LSTM.
+        return not any(isinstance(part, OwnBlock) for part in self.module.modules())
+
+    @cached_property
+    def _has_ties(self) -> bool:
+        every_use = list(self.module.named_parameters(remove_duplicate=False))
+        return len(every_use) > len(list(self.module.parameters()))
 
     def predict(self, weights: list[Tensor], inputs: Tensor) -> Tensor:
         if len(inputs) == 1:
@@ -89,20 +168,25 @@ class ModuleHead:
 
     def _one_copy(self, weights: list[Tensor], inputs: Tensor) -> Tensor:
         named = dict(zip(self.names, weights, strict=True))
-        outputs: Tensor = functional_call(self.module, named, inputs, tie_weights=False)
+        outputs: Tensor = functional_call(self.module, named, inputs, tie_weights=self._has_ties)
         return outputs
 
     def gradients(self, weights: list[Tensor], inputs: Tensor, targets: Tensor) -> list[Tensor]:
         leaves = [weight.detach().requires_grad_() for weight in weights]
         with torch.enable_grad():
             outputs = self.predict(leaves, inputs)
-        slope = self.loss.slope(outputs.detach(), targets) / targets.shape[1]
+        slope = self.criterion.slope(outputs.detach(), targets) / targets.shape[1]
         gradients = torch.autograd.grad(outputs, leaves, slope, materialize_grads=True)
         return [gradient.contiguous() for gradient in gradients]
 
     def descend(
         self, weights: list[Tensor], inputs: Tensor, targets: Tensor, lr: Tensor
     ) -> list[Tensor]:
+        if torch.is_grad_enabled() and _is_training(weights, inputs):
+            start = {name: w.squeeze(0) for name, w in zip(self.names, weights, strict=True)}
+            batches = zip(inputs.squeeze(0), targets.squeeze(0), strict=True)
+            end = textbook.inner_loop(self.module, start, {}, batches, lr[0], self.criterion)
+            return [weight[None] for weight in end.values()]
         weights = [weight.clone() for weight in weights]
         for batch in zip(inputs.unbind(1), targets.unbind(1), strict=True):
             for weight, gradient in zip(weights, self.gradients(weights, *batch), strict=True):

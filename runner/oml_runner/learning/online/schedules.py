@@ -7,33 +7,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oml_runner.kinds.evaluation import Evaluation
-from oml_runner.spec.online import ApproxIid, Mer, OnlineLearner, Oracle, Replay
+from oml_runner.kinds.learners.base import Learner
 
 Indices = NDArray[np.int64]
 
 
-def shuffled_passes(learner: OnlineLearner) -> int:
-    """How often the learner goes through the whole stream out of order. 0 if it follows it."""
-    return learner.passes if isinstance(learner, Oracle) else int(isinstance(learner, ApproxIid))
-
-
 def schedule(
-    learner: OnlineLearner, protocol: Evaluation, learned: int, rng: np.random.Generator
+    learner: Learner, protocol: Evaluation, learned: int, rng: np.random.Generator
 ) -> Indices:
     """[task, step, sample]: indices into the first `learned` classes' samples, class by class."""
     order_rng, replay_rng = rng.spawn(2)
     order = np.arange(learned * protocol.train_samples, dtype=np.int64)
     task_samples = protocol.classes_per_task * protocol.train_samples
-    if passes := shuffled_passes(learner):
+    if passes := learner.shuffled_passes:
         order = np.concatenate([order_rng.permutation(order) for _ in range(passes)])
     elif protocol.classes_per_task > 1:
         order = order_rng.permuted(order.reshape(-1, task_samples), axis=1)
-    steps = order.reshape(-1, protocol.batch_size)
-    if isinstance(learner, Replay):
-        replayed = reservoir_draws(steps, learner.capacity, learner.replayed, replay_rng)
-        steps = np.concatenate([steps, replayed], axis=1)
-    elif isinstance(learner, Mer):
-        steps = _mer_steps(steps, learner, replay_rng)
+    steps = learner.with_replay(order.reshape(-1, protocol.batch_size), replay_rng)
     return steps.reshape(-1, task_samples // protocol.batch_size, steps.shape[1])
 
 
@@ -55,13 +45,3 @@ def reservoir_draws(steps: Indices, capacity: int, draws: int, rng: np.random.Ge
             if slot < capacity:
                 reservoir[slot] = sample
     return drawn
-
-
-def _mer_steps(steps: Indices, learner: Mer, rng: np.random.Generator) -> Indices:
-    """Each step flattens [MER's batch, SGD step, sample]. A batch ends on the current samples."""
-    count, batch = steps.shape
-    draws = learner.batches * learner.replayed * batch
-    replayed = reservoir_draws(steps, learner.capacity, draws, rng)
-    current = np.repeat(steps[:, None], learner.batches, axis=1)
-    batches = np.concatenate([replayed.reshape(count, learner.batches, -1), current], axis=2)
-    return batches.reshape(count, -1)

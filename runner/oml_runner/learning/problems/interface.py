@@ -1,5 +1,6 @@
 """What a problem offers: batches, episodes and streams."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Literal, NamedTuple, Protocol
 
@@ -8,9 +9,10 @@ import torch
 from torch import Tensor
 
 from oml_runner.kinds.evaluation import Evaluation
-from oml_runner.kinds.model import Model, Shape
-from oml_runner.learning.criteria import Criterion
-from oml_runner.spec.pretraining import Episodic
+from oml_runner.kinds.layers.base import TensorSpec
+from oml_runner.kinds.methods.episodic import EpisodicMethod
+from oml_runner.kinds.model import Model
+from oml_runner.learning.criteria import Criterion, CrossEntropy
 
 Split = Literal["validation", "test"]
 Encode = Callable[[Tensor], Tensor]
@@ -19,15 +21,18 @@ Encode = Callable[[Tensor], Tensor]
 class Batch(NamedTuple):
     inputs: Tensor
     targets: Tensor
-    output: Tensor | None = None
-    """The one output that each sample trains, where each task has its own."""
+    functions: Tensor | None = None
+    """In a batch for regression, the training function that each sample belongs to."""
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
+        """The same change to the inputs and to the targets."""
+        return Batch(change(self.inputs), change(self.targets))
 
 
 class Episode(NamedTuple):
-    """The trajectory task by task, then the samples to remember, then the unseen queries."""
-
-    inputs: Tensor
-    targets: Tensor
+    support: Batch
+    """Task by task."""
+    query: Batch
 
 
 class Stream(NamedTuple):
@@ -51,37 +56,37 @@ class Features(Protocol):
     def __call__(self, keys: Tensor) -> Tensor: ...
 
 
-class StreamSource(Protocol):
-    """What evaluation needs. Streams are drawn on the CPU, and so are the same on every device."""
+class Problem(ABC):
+    """Pretraining's samples are drawn on the device. Streams are drawn on the CPU, and so are the
+    same on every device."""
 
     device: torch.device
-    loss: Criterion
+    criterion: Criterion
+    input_spec: TensorSpec
 
-    def stream_outputs(self, protocol: Evaluation, length: int) -> int: ...
+    @property
+    def has_classes(self) -> bool:
+        return isinstance(self.criterion, CrossEntropy)
 
+    @abstractmethod
+    def pretraining_outputs(self, model: Model, *, per_function: bool) -> int: ...
+
+    @abstractmethod
+    def batch(self, size: int, generator: torch.Generator) -> Batch: ...
+
+    @abstractmethod
+    def episode(self, method: EpisodicMethod, generator: torch.Generator) -> Batch:
+        """The support samples task by task, then those to remember, then the unseen queries."""
+
+    @abstractmethod
     def stream(
         self, split: Split, length: int, protocol: Evaluation, rng: np.random.Generator
     ) -> Stream: ...
 
+    @abstractmethod
     def features(self, encode: Encode, samples: int) -> Features:
         """`samples` is how many samples of each class or function a stream holds."""
 
+    @abstractmethod
     def training_inputs(self, count: int) -> Tensor:
         """Fixed inputs from all over the training split."""
-
-
-class Problem(StreamSource, Protocol):
-    """What pretraining needs besides. Its samples are drawn on the device."""
-
-    input_shape: Shape
-
-    def pretraining_outputs(self, model: Model, *, supervised: bool) -> int: ...
-
-    def batch(self, size: int, generator: torch.Generator) -> Batch: ...
-
-    def episode(self, method: Episodic, generator: torch.Generator) -> Episode: ...
-
-
-def unseen_queries(method: Episodic) -> int:
-    """The samples of each task that an episode needs beyond its trajectory."""
-    return 0 if method.query_from == "trajectory" else method.queries

@@ -7,44 +7,40 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from oml_runner.kinds.datasets.sine import Sine
 from oml_runner.kinds.evaluation import Evaluation
+from oml_runner.kinds.methods.episodic import EpisodicMethod
 from oml_runner.kinds.model import Model
-from oml_runner.learning.criteria import Criterion, SquaredError
+from oml_runner.learning.criteria import SquaredError
 from oml_runner.learning.problems.interface import (
     Batch,
     Encode,
-    Episode,
     Features,
+    Problem,
     Split,
     Stream,
-    unseen_queries,
 )
 from oml_runner.learning.randomness import numpy_generator
-from oml_runner.spec.datasets import Sine
-from oml_runner.spec.pretraining import Episodic
 
 AMPLITUDES = (0.1, 5.0)
 PHASES = (0.0, math.pi)
 Z_LIMIT = 5.0
 
 
-class SineProblem:
+class SineProblem(Problem):
     def __init__(self, dataset: Sine, seed: int, device: torch.device) -> None:
         self.dataset = dataset
         self.device = device
-        self.loss: Criterion = SquaredError()
-        self.input_shape = dataset.input_shape
+        self.criterion = SquaredError()
+        self.input_spec = dataset.input_spec
         self.functions = {
             "train": _draw_functions(seed, "train", dataset.train_functions).to(device),
             "validation": _draw_functions(seed, "validation", dataset.test_functions),
             "test": _draw_functions(seed, "test", dataset.test_functions),
         }
 
-    def pretraining_outputs(self, model: Model, *, supervised: bool) -> int:
-        return self.dataset.train_functions if supervised else 1
-
-    def stream_outputs(self, protocol: Evaluation, length: int) -> int:
-        return 1
+    def pretraining_outputs(self, model: Model, *, per_function: bool) -> int:
+        return self.dataset.train_functions if per_function else 1
 
     def batch(self, size: int, generator: torch.Generator) -> Batch:
         """Each training function has a fixed id and its own output."""
@@ -56,21 +52,21 @@ class SineProblem:
         )
         return Batch(inputs.squeeze(1), targets.squeeze(1), chosen)
 
-    def episode(self, method: Episodic, generator: torch.Generator) -> Episode:
+    def episode(self, method: EpisodicMethod, generator: torch.Generator) -> Batch:
         def pick(count: int) -> Tensor:
             return torch.randperm(count, generator=generator, device=self.device)[: method.tasks]
 
         functions = self.functions["train"][pick(self.dataset.train_functions)]
         shuffled = self.dataset.id_order == "shuffled"
         ids = pick(self.dataset.ids) if shuffled else torch.arange(method.tasks, device=self.device)
-        z = self._draw_z((method.tasks, method.shots + unseen_queries(method)), generator)
+        z = self._draw_z((method.tasks, method.shots + method.unseen_queries), generator)
         inputs, targets = (
             torch.cat(
                 [part[:, : method.shots].flatten(0, 1), part[:, method.shots :].flatten(0, 1)]
             )
             for part in self._points(functions, ids, z)
         )
-        return Episode(inputs, targets)
+        return Batch(inputs, targets)
 
     def stream(
         self, split: Split, length: int, protocol: Evaluation, rng: np.random.Generator

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from oml_runner.spec.datasets import Jitter
+from oml_runner.kinds.datasets.images import Jitter
 
 
 def symmetry_table(side: int) -> Tensor:

@@ -1,5 +1,6 @@
 """The outer loop of every trained method, one resumable step at a time."""
 
+import copy
 import math
 from contextlib import nullcontext
 from typing import Any
@@ -7,49 +8,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from oml_runner.errors import DivergedError
-from oml_runner.kinds.configs import PretrainingConfig
+from oml_runner.errors import DivergedError, OwnCodeError
+from oml_runner.kinds.methods.trained import TrainedMethod
 from oml_runner.learning import devices
-from oml_runner.learning.adam import Adam, restore
-from oml_runner.learning.encoders.network import Network, build_network
-from oml_runner.learning.pretrain import meta
-from oml_runner.learning.pretrain.supervised import supervised_loss
-from oml_runner.learning.problems import Problem
-from oml_runner.learning.problems.interface import Batch, Episode
-from oml_runner.learning.randomness import derive
+from oml_runner.learning.adam import FusedAdam
+from oml_runner.learning.encoders.network import Network
+from oml_runner.learning.problems.interface import Problem
+from oml_runner.learning.randomness import derive, seed_globals
+from oml_runner.learning.training.step import Step
 from oml_runner.learning.training.validation import validation_score
-from oml_runner.spec.pretraining import (
-    Anml,
-    Episodic,
-    MamlRep,
-    Oml,
-    Pretraining,
-    Srnn,
-    Supervised,
-    Trained,
-    TrainedMethod,
-)
 
 _HISTORY_POINTS = 200
 _LONGEST_WINDOW = 100
 
 
-def starting_network(config: PretrainingConfig, problem: Problem) -> Network:
-    method = config.pretrain
-    outputs = problem.pretraining_outputs(config.model, supervised=isinstance(method, Supervised))
-    starts_at_zero = isinstance(method, Episodic) and method.reset == "zero"
-    if isinstance(method, Episodic) and starts_at_zero:
-        outputs = min(outputs, method.tasks)
-    network = build_network(config.model, problem.input_shape, outputs, config.seed)
-    if starts_at_zero:
-        for weight in network.output_layer.parameters():
-            weight.requires_grad_(False).zero_()
-    if isinstance(method, Supervised) and method.cosine_head:
-        network.output_layer.bias.requires_grad_(False).zero_()
-    return network.to(problem.device)
-
-
-def learning_rate(method: Trained, step: int) -> float:
+def learning_rate(method: TrainedMethod, step: int) -> float:
     """The rate of a step, counted from 0."""
     warmup = min(1.0, (step + 1) / max(method.warmup_steps, 1))
     decay = (1 + math.cos(math.pi * step / method.steps)) / 2 if method.schedule == "cosine" else 1
@@ -69,7 +42,7 @@ class Training:
             name: [] for name in ("step", "loss", "validation_step", "validation_score")
         }
         self._weights: list[Tensor] = [w for w in network.parameters() if w.requires_grad]
-        self._adam = Adam([weight.detach() for weight in self._weights], method.weight_decay)
+        self._adam = FusedAdam([weight.detach() for weight in self._weights], method.weight_decay)
         self._encoder = torch.compile(network.encoder) if method.compile else network.encoder
         self._generator = torch.Generator(
             problem.device if problem.device.type == "cuda" else "cpu"
@@ -90,6 +63,7 @@ class Training:
 
     def step(self) -> None:
         self._generator.manual_seed(derive(self.seed, "training", self.completed))
+        seed_globals(self.seed, "own code", self.completed)
         with devices.tensor_float_32() if self.method.precision == "tf32" else nullcontext():
             loss = self.objective()
             loss.backward()  # type: ignore[no-untyped-call]
@@ -104,34 +78,30 @@ class Training:
 
     def objective(self) -> Tensor:
         """Draw one step's data, and return its loss."""
-        network, encode, loss = self.network, self._encode, self.problem.loss
-        match method := self.method:
-            case Pretraining() | Srnn():
-                return supervised_loss(network, encode, self._batch(method), method, loss)
-            case Oml():
-                episode = self._episode(method)
-                return meta.oml_loss(network, encode, episode, method, loss, self._generator)
-            case MamlRep():
-                return meta.maml_rep_loss(network, encode, self._episode(method), method, loss)
-            case Anml():
-                return meta.anml_loss(network, self._episode(method), method, loss)
-
-    def _batch(self, method: Supervised) -> Batch:
-        batch = self.problem.batch(method.batch_size, self._generator)
-        self.samples_seen += len(batch.inputs)
-        return batch
-
-    def _episode(self, method: Episodic) -> Episode:
-        episode = self.problem.episode(method, self._generator)
-        self.samples_seen += len(episode.inputs)
-        meta.reset_outputs(self.network, episode, method, self._generator)
-        return episode
+        method, generator = self.method, self._generator
+        sample = method.sample(self.problem, generator)
+        self.samples_seen += len(sample.inputs)
+        criterion = self.problem.criterion
+        step = Step(self.network, sample, criterion, self._encode, generator, self.completed)
+        with torch.no_grad():
+            method.before_loss(step)
+        loss = method.loss(step)
+        if not (isinstance(loss, Tensor) and loss.numel() == 1):
+            found = (
+                f"the shape {list(loss.shape)}" if isinstance(loss, Tensor) else type(loss).__name__
+            )
+            raise OwnCodeError(
+                f"{method.title}: loss should return a tensor of one number, but returns {found}"
+            )
+        if not loss.requires_grad:
+            raise OwnCodeError(f"{method.title}: its loss has no gradient, so nothing would train")
+        return loss.squeeze() if loss.ndim else loss
 
     def _encode(self, inputs: Tensor) -> Tensor:
         bf16 = self.method.precision == "bf16"
         with torch.autocast(inputs.device.type, torch.bfloat16) if bf16 else nullcontext():
             features: Tensor = self._encoder(inputs)
-        return features.to(inputs.dtype)
+        return features.to(self._loss_sum.dtype)
 
     def _update(self) -> None:
         method = self.method
@@ -140,8 +110,7 @@ class Training:
         if method.clip_norm:
             torch.nn.utils.clip_grad_norm_(self._weights, method.clip_norm)
         if method.rebuild_optimizer:
-            for moment in self._adam.state:
-                moment.zero_()
+            self._adam.forget()
         gradients = [torch.zeros_like(w) if w.grad is None else w.grad for w in self._weights]
         self._adam.step(gradients, learning_rate(method, self.completed))
         for weight in self._weights:
@@ -162,11 +131,11 @@ class Training:
         self._loss_sum.zero_()
 
     def _validate(self) -> None:
-        validation, sign = self.method.validation, self.problem.loss.sign
+        validation, sign = self.method.validation, self.problem.criterion.sign
         score = validation_score(self.network, self.problem, validation, self.seed)
         earlier = self.history["validation_score"]
         if validation.keep_best and all(sign * score > sign * other for other in earlier):
-            self._best = {name: value.clone() for name, value in self.network.state_dict().items()}
+            self._best = copy.deepcopy(dict(self.network.state_dict()))
         self.history["validation_step"].append(self.completed)
         earlier.append(score)
         if validation.keep_best and self.finished:
@@ -178,7 +147,7 @@ class Training:
             "samples_seen": self.samples_seen,
             "history": self.history,
             "network": dict(self.network.state_dict()),
-            "optimizer": self._adam.state,
+            "optimizer": self._adam.tensors(),
             "loss_sum": self._loss_sum,
             "best": self._best,
         }
@@ -187,4 +156,5 @@ class Training:
         self.completed, self.samples_seen = state["completed"], state["samples_seen"]
         self.history, self._best = state["history"], state["best"]
         self.network.load_state_dict(state["network"])
-        restore([*self._adam.state, self._loss_sum], [*state["optimizer"], state["loss_sum"]])
+        self._adam.load(state["optimizer"])
+        self._loss_sum.copy_(state["loss_sum"])

@@ -3,13 +3,12 @@
 import copy
 
 from oml_runner.kinds.evaluation import Evaluation
-from oml_runner.learning.criteria import SquaredError
+from oml_runner.kinds.learners.gradient import Adam, Sgd
+from oml_runner.kinds.methods.trained import Validation
 from oml_runner.learning.encoders.network import Network
 from oml_runner.learning.evaluation.protocol import OnlineEvaluation
 from oml_runner.learning.evaluation.representation import Representation
-from oml_runner.learning.problems import Problem
-from oml_runner.spec.online import Adam, Sgd
-from oml_runner.spec.pretraining import Validation
+from oml_runner.learning.problems.interface import Problem
 
 
 def validation_score(network: Network, problem: Problem, settings: Validation, seed: int) -> float:
@@ -20,7 +19,7 @@ def validation_score(network: Network, problem: Problem, settings: Validation, s
         train_samples=settings.train_samples,
         test_samples=settings.test_samples,
         batch_size=settings.batch_size,
-        reset="none" if isinstance(problem.loss, SquaredError) else "last_layer",
+        reset="last_layer" if problem.has_classes else "none",
         output_init="zeros",
     )
     rates = settings.lr_candidates

@@ -1,61 +1,50 @@
 """Turn pydantic's validation errors into messages with a key and a likely fix."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from oml_runner.errors import InputError, suggest
-from oml_runner.spec.keys import kinds_of, models_in
-from oml_runner.spec.toml_file import Key, Table, as_toml, holds
+from oml_runner.errors import suggest
+from oml_runner.kinds.family import Family
+from oml_runner.kinds.mistakes import Key, Mistake
+from oml_runner.kinds.section import Section
+from oml_runner.spec.keys import alternatives
+from oml_runner.spec.toml_file import Table, as_toml, holds
 
-MAX_SHOWN = 20
 ONE_VALUE_FIX = "For one value, write"
 _MAX_EXPLAINED = 200
 
 
-@dataclass(frozen=True)
-class Mistake:
-    key: Key
-    message: str
-
-
-def refuse(messages: Iterable[str]) -> None:
-    """Raise one error that lists each of the messages once, if there are any."""
-    lines = [m if m.endswith((".", "?")) else f"{m}." for m in dict.fromkeys(messages)]
-    if len(lines) > MAX_SHOWN:
-        lines[MAX_SHOWN:] = ["... and more."]
-    if lines:
-        raise InputError("\n".join(lines))
+def _likely_key(key: Key, model: type[Section]) -> str:
+    return suggest(str(key[-1]), model.known_keys())
 
 
 def explain(
     error: ValidationError,
-    model: type[BaseModel],
+    model: type[Section],
     table: Table,
     *,
     grids: bool = False,
-    stray: Callable[[Key, list[str]], str] = lambda key, valid: suggest(str(key[-1]), valid),
+    stray: Callable[[Key, type[Section]], str] = _likely_key,
 ) -> list[Mistake]:
     """One mistake for each bad key of `table`.
 
     `grids` says whether a grid would be allowed. `stray` gives the fix for an unknown key, from
-    the keys that are valid beside it.
+    the model of the table that it is in.
     """
     by_key: dict[Key, list[ErrorDetails]] = {}
     for details in error.errors()[:_MAX_EXPLAINED]:
         by_key.setdefault(_key_in(table, details), []).append(details)
     mistakes = []
     for key, errors in by_key.items():
-        models = _models_around(model, table, key)
         if errors[0]["type"] == "extra_forbidden":
-            valid = list({name for around in models for name in around.model_fields})
-            mistakes.append(Mistake(key, f"unknown key. {stray(key, valid)}"))
-        elif errors[0]["type"].startswith("union_tag"):
-            kinds = [kind for around in models for kind in kinds_of(around)]
-            mistakes.append(Mistake(key, _kind_message(_at(table, key[:-1]), kinds)))
+            fix = stray(key, _model_around(model, table, key))
+            mistakes.append(Mistake(key, f"unknown key. {fix}"))
+        elif errors[0]["type"] == "unknown_kind":
+            choices = errors[0]["ctx"]["choices"]
+            mistakes.append(Mistake(key, _kind_message(_at(table, key[:-1]), choices)))
         elif grids and isinstance(key[-1], int) and isinstance(errors[0]["input"], list):
             fix = _as_grid(_at(table, key[:-1]))
             mistakes.append(Mistake(key[:-1], f"should be a list, not a list of lists. {fix}"))
@@ -73,16 +62,12 @@ def explain(
 def _key_in(table: Table, details: ErrorDetails) -> Key:
     """The error's location, without the names of union members that pydantic puts in it."""
     key: Key = ()
-    tagged = False
     for part in details["loc"]:
-        parent = _at(table, key)
-        is_tag = isinstance(parent, dict) and parent.get("kind") == part and not tagged
-        if not is_tag and holds(table, (*key, part)):
+        if holds(table, (*key, part)):
             key = (*key, part)
-        tagged = is_tag
     if details["type"] == "missing":
         return (*key, details["loc"][-1])
-    return (*key, "kind") if details["type"].startswith("union_tag") else key
+    return (*key, "kind") if details["type"] in ("unknown_kind", "own_code") else key
 
 
 def _at(table: Any, key: Key) -> Any:
@@ -97,6 +82,8 @@ def _kind_message(table: Table, kinds: list[str]) -> str:
             return f"is required. Choose from: {', '.join(kinds)}"
         case list(several):
             return f"should be one kind, not a list. {_as_grid(several)}"
+        case str(kind) if "." in kind:
+            return f'unknown kind {_shown(kind)}. Your own code is named as in "mine.py:Name"'
         case kind:
             return f"unknown kind {_shown(kind)}. {suggest(str(kind), kinds)}"
 
@@ -107,6 +94,8 @@ def _message(errors: list[ErrorDetails], could_be_grid: bool) -> str:
     match first["type"]:
         case "missing":
             return "is required"
+        case "own_code":
+            return str(context["cause"])
         case "value_error":
             return str(context["error"])
         case "model_type" | "dict_type" | "model_attributes_type":
@@ -140,15 +129,14 @@ def _shown(value: object) -> str:
     return text if len(text) <= 60 else f"{text[:57]}..."
 
 
-def _models_around(model: type[BaseModel], table: Any, key: Key) -> list[type[BaseModel]]:
-    """The models that the table around `key` may be. A valid kind leaves only one."""
-    models = [model]
+def _model_around(model: type[Section], table: Any, key: Key) -> type[Section]:
+    """The model of the table that holds `key`."""
+    found: type[Section] | Family = model
     for part in key[:-1]:
-        if isinstance(part, str):
-            fields = [m.model_fields[part] for m in models if part in m.model_fields]
-            # A part that is no field is a label, whose model is already at hand.
-            models = [m for field in fields for m in models_in(field.annotation)] or models
         table = table[part]
-        if isinstance(table, dict):
-            models = [m for m in models if table.get("kind") in kinds_of(m)] or models
-    return models
+        # A part that is no field is a label or a position, whose model is already at hand.
+        if not isinstance(found, Family) and (field := found.model_fields.get(str(part))):
+            found = next(alternatives(field.rebuild_annotation()), found)
+        if isinstance(found, Family) and isinstance(table, dict):
+            found = found.class_of(table.get("kind")) or found
+    return found.base if isinstance(found, Family) else found

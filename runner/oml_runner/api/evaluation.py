@@ -1,0 +1,153 @@
+"""The online evaluation for your own encoder and arrays."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from pydantic import ValidationError
+from torch import Tensor, nn
+
+from oml_runner.errors import InputError
+from oml_runner.kinds.evaluation import Evaluation
+from oml_runner.kinds.learners import AnyLearner
+from oml_runner.kinds.mistakes import refuse
+from oml_runner.kinds.section import Section
+from oml_runner.learning.encoders.network import Encoder, Network
+from oml_runner.learning.evaluation.protocol import OnlineEvaluation
+from oml_runner.learning.evaluation.representation import Representation
+from oml_runner.learning.problems.arrays import ArrayProblem
+from oml_runner.learning.randomness import seeded_globals
+from oml_runner.spec.explaining import explain
+from oml_runner.spec.toml_file import dotted
+from oml_runner.storage import results
+
+if TYPE_CHECKING:
+    import xarray
+
+
+class _Arrays(NamedTuple):
+    inputs: Tensor
+    """[task, sample, ...]"""
+    targets: Tensor | None
+    """[task, sample] for regression. Without them, each task is a class."""
+
+
+class _Tables(Section):
+    online: AnyLearner
+    evaluation: Evaluation
+
+
+def evaluate_online(
+    encoder: nn.Module,
+    *,
+    test: ArrayLike | tuple[ArrayLike, ArrayLike],
+    validation: ArrayLike | tuple[ArrayLike, ArrayLike],
+    online: Mapping[str, Any],
+    evaluation: Mapping[str, Any],
+    head_widths: Sequence[int] = (),
+    seed: int = 0,
+) -> xarray.Dataset:
+    """Learn streams of the `test` tasks on a copy of `encoder`, with rates chosen on `validation`.
+
+    Each is an array [class, sample, ...], or for regression a pair of inputs [task, sample, ...]
+    and targets [task, sample]. `online` and `evaluation` hold the keys of a spec's tables. The
+    head is new for each stream. The work runs on the encoder's device.
+    """
+    import xarray
+
+    encoder = copy.deepcopy(encoder).eval()
+    whole = encoder if isinstance(encoder, Encoder) else Encoder(_layers(encoder))
+    like = next(encoder.parameters(), torch.zeros(()))
+    tasks = {"test": _as_tasks(test, like), "validation": _as_tasks(validation, like)}
+    tables = _validated({"online": dict(online), "evaluation": dict(evaluation)}, whole, tasks)
+    problem = _as_problem(tasks, tables.evaluation)
+    for weight in whole.parameters():
+        weight.requires_grad_(weight.is_floating_point())  # Here frozen_layers alone decides.
+    with seeded_globals(seed):
+        with torch.no_grad():
+            features = whole(problem.training_inputs(1)).shape[1]
+        network = Network(whole, [features, *head_widths, 1], seed=seed).to(like)
+        work = OnlineEvaluation(
+            Representation(network, problem), tables.online, tables.evaluation, seed
+        )
+        while not work.finished:
+            work.step()
+    described = {name: (results.describe(name), array) for name, array in work.arrays().items()}
+    return xarray.Dataset(
+        {
+            name: (about.dimensions, array, {"long_name": about.long_name, "units": about.units})
+            for name, (about, array) in described.items()
+        }
+    )
+
+
+def _layers(module: nn.Module) -> list[nn.Module]:
+    """The layers of a plain sequence. Any other module is one layer."""
+    if isinstance(module, nn.Sequential) and type(module).forward is nn.Sequential.forward:
+        return list(module)
+    return [module]
+
+
+def _as_problem(tasks: Mapping[str, _Arrays], protocol: Evaluation) -> ArrayProblem:
+    samples = protocol.train_samples + protocol.test_samples
+
+    def joined(parts: list[Tensor]) -> Tensor:
+        return torch.cat([part[:, :samples] for part in parts]).flatten(0, 1)
+
+    inputs = joined([split.inputs for split in tasks.values()])
+    targets = [split.targets for split in tasks.values() if split.targets is not None]
+    test, validation = np.split(np.arange(len(inputs) // samples), [len(tasks["test"].inputs)])
+    # There is no pretraining. The training split only lends an input to find the features' size.
+    splits = {"train": validation, "validation": validation, "test": test}
+    sizes = np.full(len(test) + len(validation), samples)
+    return ArrayProblem(inputs, joined(targets) if targets else None, sizes, splits)
+
+
+def _as_tasks(given: ArrayLike | tuple[ArrayLike, ArrayLike], like: Tensor) -> _Arrays:
+    parts = given if isinstance(given, tuple) else (given,)
+    inputs, *targets = (
+        part.detach() if isinstance(part, Tensor) else torch.tensor(np.asarray(part))
+        for part in parts
+    )
+    if inputs.ndim < 3 or [t.shape for t in targets] not in ([], [inputs.shape[:2]]):
+        raise InputError("Give inputs as [task, sample, ...], and any targets as [task, sample].")
+    if targets and not targets[0].is_floating_point():
+        raise InputError(
+            "Targets are for regression, as floats. For classes, give only the inputs."
+        )
+    # Integer inputs, such as tokens, stay as they are.
+    inputs = inputs.to(like) if inputs.is_floating_point() else inputs.to(like.device)
+    return _Arrays(inputs, targets[0].to(like) if targets else None)
+
+
+def _validated(given: dict[str, Any], encoder: Encoder, tasks: Mapping[str, _Arrays]) -> _Tables:
+    try:
+        tables = _Tables.model_validate(given)
+    except ValidationError as error:
+        refuse(f"{dotted(m.key)}: {m.message}" for m in explain(error, _Tables, given))
+    protocol = tables.evaluation
+    problems = [f"{dotted(m.key)}: {m.message}" for m in protocol.check(len(encoder.layers))]
+    if protocol.reset != "head":
+        problems.append('evaluation.reset: must be "head", because no trained head is given')
+    needed = (protocol.learned[-1], protocol.train_samples + protocol.test_samples)
+    regression = tasks["test"].targets is not None
+    for split, (inputs, targets) in tasks.items():
+        if inputs.shape[0] < needed[0] or inputs.shape[1] < needed[1]:
+            problems.append(
+                f"{split}: has {inputs.shape[0]} tasks of {inputs.shape[1]} samples, and the "
+                f"protocol needs {needed[0]} of {needed[1]}"
+            )
+        if (targets is not None) != regression:
+            problems.append("Give targets for both test and validation, or for neither")
+    learner, all_frozen = tables.online, ("encoder", len(encoder.layers))
+    if regression and learner.needs_classes:
+        problems.append(f"online.kind: {learner.title} needs classes")
+    if not learner.adapts_encoder and protocol.frozen_layers not in all_frozen:
+        problems.append(f"online.kind: {learner.title} needs a frozen encoder")
+    refuse(problems)
+    return tables

@@ -1,0 +1,50 @@
+"""A user's arrays in the cache, from where jobs read them."""
+
+from pathlib import Path
+
+import numpy as np
+
+from oml_runner.data.arrays import ArraySet
+from oml_runner.data.folders import cache_folder, unreadable_cache, unwritable_cache
+from oml_runner.data.model import SPLITS
+from oml_runner.errors import DamagedFileError, OmlError
+from oml_runner.storage.atomic import replacing
+
+
+def path_of(fingerprint: str) -> Path:
+    return cache_folder() / "decoded" / f"arrays-{fingerprint}.npz"
+
+
+def write(path: Path, arrays: ArraySet) -> None:
+    try:
+        with replacing(path) as temporary, temporary.open("wb") as file:
+            np.savez(file, **arrays.named())  # type: ignore[arg-type]
+    except OSError as error:
+        raise unwritable_cache(path, "arrays", error) from error
+
+
+def read(path: Path) -> ArraySet:
+    damaged = DamagedFileError(f"{path}: is damaged. Run the study again to repair it.")
+    try:
+        file = path.open("rb")
+    except OSError as error:
+        raise unreadable_cache(path, "arrays", error) from error
+    try:
+        with file, np.load(file) as stored:
+            splits = {name: stored[name] for name in SPLITS}
+            arrays = ArraySet(stored["inputs"], stored.get("targets"), stored["sizes"], splits)
+    except MemoryError:
+        raise
+    except Exception as error:  # zipfile and NumPy have another error for each damaged field.
+        raise damaged from error
+    if path.name != path_of(arrays.fingerprint()).name:
+        raise damaged
+    return arrays
+
+
+def is_sound(path: Path) -> bool:
+    try:
+        read(path)
+    except OmlError:
+        return False
+    return True

@@ -1,0 +1,1 @@
+"""The `[dataset]` table. A new file here adds a built-in data set."""

@@ -1,0 +1,94 @@
+"""What a data set tells planning, and how it becomes a problem to learn."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+from oml_runner.data import Places, Survey
+from oml_runner.kinds.kind import Kind
+from oml_runner.kinds.layers.base import TensorSpec
+from oml_runner.kinds.mistakes import Mistake
+
+if TYPE_CHECKING:
+    import torch
+
+    from oml_runner.kinds.configs import RunConfig
+    from oml_runner.learning.problems.interface import Problem
+
+
+class Dataset(Kind):
+    protocol_defaults: ClassVar[dict[str, object]] = {}
+    """The defaults of `[evaluation]` that differ on this data."""
+
+    @property
+    @abstractmethod
+    def input_spec(self) -> TensorSpec: ...
+
+    @property
+    @abstractmethod
+    def has_classes(self) -> bool:
+        """False for regression."""
+
+    @abstractmethod
+    def survey(self, places: Places, *, download: bool) -> Survey | None:
+        """Find and fingerprint the data. None means that it is absent and `download` is False."""
+
+    def check_data(self, run: RunConfig, survey: Survey) -> Iterable[Mistake]:
+        """What the run asks for that the data doesn't have."""
+        return ()
+
+    def decode(self, places: Places) -> None:
+        """Write the file that the survey names, which is all that jobs read."""
+
+    @abstractmethod
+    def build(self, decoded: Path | None, seed: int, device: torch.device) -> Problem: ...
+
+
+class TrainingPool(NamedTuple):
+    """What pretraining can draw from a finite data set."""
+
+    real_classes: int
+    symmetries: int
+    smallest_class: int
+
+
+class FiniteDataset(Dataset):
+    """Classes or functions that each have a fixed list of samples."""
+
+    samples_noun: ClassVar[str] = "samples"
+    validation_symmetries: ClassVar[int] = 1
+    """Turned and mirrored images can make up for a shortage of validation classes."""
+
+    def training_pool(self, sizes: list[int]) -> TrainingPool:
+        return TrainingPool(len(sizes), 1, min(sizes))
+
+    def check_data(self, run: RunConfig, survey: Survey) -> Iterator[Mistake]:
+        yield from self._check_streams(run, survey)
+        if not survey.class_sizes["train"]:
+            yield Mistake.at("dataset", "leaves no classes for pretraining")
+            return
+        pool = self.training_pool(survey.class_sizes["train"])
+        classes = pool.real_classes * pool.symmetries
+        if isinstance(run.model.outputs, int) and run.model.outputs < classes:
+            yield Mistake.at("model.outputs", f"is too few for the {classes} training classes")
+        yield from run.pretrain.check_pool(pool, self.samples_noun)
+
+    def _check_streams(self, run: RunConfig, survey: Survey) -> Iterator[Mistake]:
+        one, many = ("class", "classes") if self.has_classes else ("function", "functions")
+        for table, split, tasks, samples in run.stream_demands():
+            sizes = survey.class_sizes[split]
+            symmetries = self.validation_symmetries if split == "validation" else 1
+            if not sizes:
+                fix = "Hold some out in [dataset], or set evaluation.tune_on"
+                yield Mistake.at("dataset", f"has no {split} {many}. {fix}")
+            elif tasks > len(sizes) * symmetries:
+                turned = ", even with their turns and mirror images" if symmetries > 1 else ""
+                found = f"the {len(sizes)} {split} {many} are too few{turned}"
+                yield Mistake.at(f"{table}.learned", f"asks for {tasks} {many}, but {found}")
+            elif samples > min(sizes):
+                needs = f"needs {samples} {self.samples_noun} in all"
+                found = f"the smallest {split} {one} has {min(sizes)}"
+                yield Mistake.at(f"{table}.train_samples", f"{needs}, but {found}")

@@ -1,0 +1,46 @@
+"""What every data set, layer, pretraining method and learner has, built in or a user's own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from oml_runner.kinds.mistakes import Key, Mistake
+from oml_runner.kinds.own.reference import Definition
+from oml_runner.kinds.section import Section
+
+if TYPE_CHECKING:
+    from oml_runner.kinds.configs import RunConfig
+
+
+class Kind(Section):
+    """A table whose `kind` picks the class. The class's fields are the table's other keys."""
+
+    revision: ClassVar[int] = 1
+    """Raised when a change to the code changes results, which then count as new."""
+    definition: ClassVar[Definition | None] = None
+    """Where a user's own kind comes from."""
+
+    kind: str
+
+    def check(self, run: RunConfig) -> Iterable[Mistake]:
+        """What doesn't fit together, in this table or between it and the run's others."""
+        return ()
+
+    def array_sizes(self, run: RunConfig) -> dict[Key, int]:
+        """For each budget, the fewest numbers in the largest array that it leads to."""
+        return {}
+
+    def cost(self, run: RunConfig) -> float | None:
+        """Roughly how many multiplications it takes. None leaves it out of the forecast."""
+        return None
+
+    @property
+    def code_identity(self) -> Any:
+        """What tells this kind's code from any other, wherever its file lies."""
+        return self.definition.identity if self.definition else self.kind
+
+    @property
+    def title(self) -> str:
+        """The kind's name in a message, with its file and line if it is a user's."""
+        return self.definition.title if self.definition else self.kind

@@ -1,0 +1,71 @@
+"""A convolution, with what follows it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
+
+from oml_runner.errors import InputError
+from oml_runner.kinds.layers.base import Init, Layer, LayerSummary, TensorSpec
+from oml_runner.kinds.section import Count, Natural
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from oml_runner.learning.randomness import Purpose
+
+
+class Conv(Layer):
+    """A convolution, then normalisation, activation and pooling."""
+
+    kind: Literal["conv"]
+    channels: Count
+    """Output channels."""
+    kernel: Count = 3
+    """Side of the kernel."""
+    stride: Count = 1
+    """Step between its positions."""
+    padding: Natural = 0
+    """Zeros added on each side."""
+    norm: Literal["none", "batch", "instance"] = "none"
+    """Normalise each channel over the batch, or within each image."""
+    activation: Literal["relu", "none"] = "relu"
+    """The non-linearity."""
+    pool: Count = 1
+    """Side of the max-pooling window. 1 means no pooling."""
+    residual: bool = False
+    """Add the layer's input before the activation. The shapes must agree."""
+
+    def summary(self, inputs: TensorSpec) -> LayerSummary:
+        if len(inputs.shape) != 3:
+            found = f"its input has the shape {list(inputs.shape)}"
+            raise InputError(f"a convolution needs an image [channel, row, column], but {found}")
+        channels, *sides = inputs.shape
+        rows, columns = ((s + 2 * self.padding - self.kernel) // self.stride + 1 for s in sides)
+        if min(rows, columns) // self.pool < 1:
+            raise InputError(
+                f"this layer shrinks its {sides[0]}×{sides[1]} input to nothing. "
+                "Raise dataset.image_size, add padding, or lower a stride"
+            )
+        if self.residual and (self.channels, rows, columns) != inputs.shape:
+            raise InputError("a residual layer must keep its input's channels and size")
+        if self.norm == "instance" and rows * columns == 1:
+            raise InputError("instance normalisation needs more than one pixel")
+        output = TensorSpec((self.channels, rows // self.pool, columns // self.pool))
+        weights = channels * self.kernel**2 * self.channels
+        return LayerSummary(output, weights, weights * rows * columns, self.norm == "batch")
+
+    def build(self, inputs: TensorSpec, init: Init, purpose: Purpose) -> nn.Module:
+        from torch import nn
+
+        from oml_runner.learning.encoders.blocks import Block
+
+        # A bias before a normalisation would only be subtracted again.
+        sizes = (inputs.shape[0], self.channels, self.kernel, self.stride, self.padding)
+        convolution = nn.Conv2d(*sizes, bias=self.norm == "none")
+        norm: nn.Module | None = None
+        if self.norm == "batch":
+            norm = nn.BatchNorm2d(self.channels)
+        elif self.norm == "instance":
+            norm = nn.GroupNorm(self.channels, self.channels)
+        block = Block(convolution, norm, self.activation == "relu", self.pool, self.residual)
+        return block.drawn(init, purpose)

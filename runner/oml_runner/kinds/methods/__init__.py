@@ -1,0 +1,1 @@
+"""The `[pretrain.LABEL]` tables: how a representation is made. A new file here adds a method."""

@@ -1,0 +1,74 @@
+"""ANML (Beaulieu et al. 2020)."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Literal
+
+from oml_runner.kinds.methods.episodic import TrajectoryMethod
+from oml_runner.kinds.methods.inner_loop import InnerLoopMethod
+from oml_runner.kinds.mistakes import Mistake
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from oml_runner.kinds.configs import RunConfig
+    from oml_runner.learning.training.step import Step
+
+
+class Anml(InnerLoopMethod, TrajectoryMethod):
+    """ANML: the inner loop adapts the encoder and the head, but not `model.gate`."""
+
+    kind: Literal["anml"]
+
+    def loss(self, step: Step) -> Tensor:
+        """The convolutions adapt, so no features can be shared between the inner steps."""
+        import torch
+        from torch.func import functional_call
+
+        from oml_runner.learning.encoders.network import Body
+        from oml_runner.learning.fast.factored_layer import FactoredLayer
+
+        network, sample = step.network, step.sample
+        assert network.encoder.gate is not None
+        parts = sample.inputs, network.encoder.gate(sample.inputs), sample.targets
+        support, (query_inputs, query_gates, query_targets) = zip(
+            *map(self.split, parts), strict=True
+        )
+        body = Body(network)
+        output_layer = FactoredLayer(network.output_layer, self.tasks * self.shots)
+        fast: dict[str, Tensor] = {
+            name: weight
+            for name, weight in body.named_parameters()
+            if weight.requires_grad and not name.startswith("encoder.gate.")
+        }
+        for inputs, gates, targets in zip(*map(self.in_steps, support), strict=True):
+            features = functional_call(body, fast, (inputs, gates))
+            with torch.set_grad_enabled(not self.first_order):
+                slopes = step.criterion.slope(output_layer.outputs(features), targets) / len(
+                    targets
+                )
+                at_features = output_layer.descend(features, slopes, self.inner_lr)
+            gradients = torch.autograd.grad(
+                features,
+                list(fast.values()),
+                at_features,
+                create_graph=not self.first_order,
+                retain_graph=True,
+                materialize_grads=True,
+            )
+            fast = {
+                name: weight.sub(gradient, alpha=self.inner_lr)
+                for (name, weight), gradient in zip(fast.items(), gradients, strict=True)
+            }
+        outputs = output_layer.finish(functional_call(body, fast, (query_inputs, query_gates)))
+        return step.criterion.mean(outputs * self.logit_scale, query_targets)
+
+    def check(self, run: RunConfig) -> Iterator[Mistake]:
+        if not run.model.gate:
+            yield Mistake.at("pretrain.kind", "ANML needs model.gate, the gating network's layers")
+        if any(layer.batch_norm for layer in run.encoder_layers):
+            yield Mistake.at("model.encoder", "ANML's inner loop can't use batch normalisation")
+        if self.precision == "bf16" or self.compile:
+            yield Mistake.at("pretrain.kind", "ANML's inner loop supports neither bf16 nor compile")
+        yield from super().check(run)

@@ -1,0 +1,58 @@
+"""What every pretraining method has, trained or not."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, ClassVar, Literal
+
+from oml_runner.kinds.kind import Kind
+from oml_runner.kinds.mistakes import Mistake
+
+if TYPE_CHECKING:
+    from oml_runner.kinds.datasets.base import TrainingPool
+    from oml_runner.kinds.evaluation import StreamDemand
+    from oml_runner.learning.encoders.network import Network
+    from oml_runner.learning.problems.interface import Problem
+    from oml_runner.learning.training.loop import Training
+
+
+class Method(Kind):
+    protocol_defaults: ClassVar[dict[str, object]] = {}
+    """The defaults of `[evaluation]` that differ after this method."""
+    output_per_function: ClassVar[bool] = False
+    """Whether, in regression, each training function has an output of its own."""
+
+    @abstractmethod
+    def build(self, network: Network, problem: Problem, seed: int) -> Training | None:
+        """The work that trains `network` in place, if there is any."""
+
+    def head_outputs(self, outputs: int) -> int:
+        """The head's outputs in pretraining, where the data alone would need `outputs`."""
+        return outputs
+
+    def prepare(self, network: Network) -> None:
+        """Change a new network: freeze weights, or add modules that train with it."""
+
+    @property
+    def distinct_tasks(self) -> int:
+        """How many different classes or functions one step needs."""
+        return 0
+
+    def stream_demands(self) -> Iterable[StreamDemand]:
+        return ()
+
+    def check_pool(self, pool: TrainingPool, samples_noun: str) -> Iterable[Mistake]:
+        """What it asks for that the training split doesn't have."""
+        return ()
+
+
+class Scratch(Method):
+    """No pretraining. Unless the protocol says otherwise, every layer learns online."""
+
+    protocol_defaults: ClassVar = {"frozen_layers": 0}
+
+    kind: Literal["scratch"]
+
+    def build(self, network: Network, problem: Problem, seed: int) -> None:
+        return None

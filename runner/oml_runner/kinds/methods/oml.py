@@ -1,0 +1,66 @@
+"""OML (Javed & White 2019). `learning/textbook.py` has its loop without the fast path."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Literal
+
+from oml_runner.kinds.methods.episodic import TrajectoryMethod
+from oml_runner.kinds.methods.inner_loop import SGD, InnerLoopMethod
+from oml_runner.kinds.mistakes import Mistake
+from oml_runner.kinds.section import Natural
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from oml_runner.kinds.configs import RunConfig
+    from oml_runner.learning.problems.interface import Batch
+    from oml_runner.learning.training.step import Step
+
+
+class Oml(InnerLoopMethod, TrajectoryMethod):
+    """OML (the report's MRCL): the head learns the trajectory's tasks one after another."""
+
+    kind: Literal["oml"]
+    order: Literal["correlated", "shuffled"] = "correlated"
+    """`shuffled` mixes the trajectory's tasks, which is the report's reading of Oracle."""
+    truncate: Natural = 0
+    """Take the query loss and cut the graph after every so many inner steps. 0 never cuts."""
+
+    def loss(self, step: Step) -> Tensor:
+        import torch
+
+        # The encoder is frozen in the inner loop, so one pass serves the whole episode.
+        support, query = self.episode(step)
+        if self.order == "shuffled":
+            length, device = len(support.targets), support.targets.device
+            order = torch.randperm(length, generator=step.generator, device=device)
+            support = support.map(lambda rows: rows[order])
+        trajectory = support.map(self.in_steps)
+        if self.truncate:
+            return self._truncated_loss(step, trajectory, query)
+        return self.adapted_loss(step, trajectory, query)
+
+    def _truncated_loss(self, step: Step, trajectory: Batch, query: Batch) -> Tensor:
+        """The mean over windows of the loss on the tasks begun so far and those to remember."""
+        import torch
+
+        copies = step.copies([{"lr": self.inner_lr}], self.inner_batch_size)
+        state, losses = SGD.start(copies), []
+        windows = (torch.split(rows[None, None], self.truncate, 2) for rows in trajectory[:2])
+        for number, (inputs, targets) in enumerate(zip(*windows, strict=True), start=1):
+            state = self.adapt(copies, state, inputs, targets)
+            begun = math.ceil(number * self.truncate * self.inner_batch_size / self.shots)
+            due = self.remember + begun * self.queries if self.order == "correlated" else None
+            outputs = SGD.predict(copies, state, query.inputs[None, :due]) * self.logit_scale
+            losses.append(step.criterion.mean(outputs, query.targets[None, :due]))
+            state.weights = [weight.detach() for weight in state.weights]
+        return torch.stack(losses).mean()
+
+    def check(self, run: RunConfig) -> Iterator[Mistake]:
+        yield from super().check(run)
+        if self.order == "shuffled" and self.tasks == 1:
+            yield Mistake.at("pretrain.order", "has nothing to shuffle in one task. Raise tasks")
+        if self.truncate and self.query_from == "both":
+            yield Mistake.at("pretrain.truncate", 'must be 0 with query_from = "both"')

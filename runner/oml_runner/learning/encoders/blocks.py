@@ -1,0 +1,80 @@
+"""The modules of single layers. Their attributes' names key checkpoints and seed weights."""
+
+import math
+from typing import Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from oml_runner.kinds.layers.base import Init
+from oml_runner.learning.randomness import Purpose, torch_generator
+
+
+class Block(nn.Module):
+    """A convolution or a linear map, and what follows it."""
+
+    def __init__(
+        self,
+        map: nn.Conv2d | nn.Linear,
+        norm: nn.Module | None,
+        relu: bool,
+        pool: int = 1,
+        residual: bool = False,
+    ) -> None:
+        super().__init__()
+        # Checkpoints list the parameters in this order.
+        self.norm, self.map = norm, map
+        self.flattens = isinstance(map, nn.Linear)
+        self.relu, self.pool, self.residual = relu, pool, residual
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether it is like a hidden layer of the head."""
+        return self.flattens and self.relu and self.norm is None
+
+    def drawn(self, init: Init, purpose: Purpose) -> Self:
+        *context, name = purpose
+        draw(self.map.weight, self.map.bias, init, torch_generator(*context, f"{name}.map"))
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return self
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if not inputs.is_floating_point():
+            inputs = inputs.to(self.map.weight.dtype)
+        outputs: Tensor = self.map(inputs.flatten(1) if self.flattens else inputs)
+        if self.norm is not None:
+            # Under vmap, torch's norms get channels-last inputs wrong, in part without an error.
+            outputs = self.norm(outputs if self.training else outputs.contiguous())
+        if self.residual:
+            outputs = outputs + inputs
+        if self.pool > 1:
+            # Pooling commutes with ReLU, which then has fewer values to visit.
+            outputs = F.max_pool2d(outputs, self.pool)
+        return outputs.relu_() if self.relu else outputs
+
+
+class OwnBlock(nn.Module):
+    """A user's module as a layer."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        # A copy in the usual layout, so that the module may call `view` on it or work in place.
+        outputs: Tensor = self.module(inputs.clone(memory_format=torch.contiguous_format))
+        return outputs
+
+
+@torch.no_grad()
+def draw(matrix: Tensor, bias: Tensor | None, init: Init, generator: torch.Generator) -> None:
+    """Give a layer fresh random values, in place."""
+    fan_in = matrix[0].numel()
+    if init == "kaiming":
+        matrix.normal_(std=math.sqrt(2 / fan_in), generator=generator)
+        if bias is not None:
+            bias.zero_()
+    else:
+        for tensor in (matrix,) if bias is None else (matrix, bias):
+            tensor.uniform_(-(fan_in**-0.5), fan_in**-0.5, generator=generator)

@@ -1,0 +1,60 @@
+"""What a learner is told about the copies of itself that run side by side."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from oml_runner.learning.criteria import Criterion
+from oml_runner.learning.online.heads import Head
+from oml_runner.learning.randomness import Purpose, torch_generator
+
+
+@dataclass(frozen=True)
+class Copies:
+    """One copy for each candidate and stream, candidate after candidate. Pretraining has one."""
+
+    candidates: Sequence[Mapping[str, float]]
+    streams: Sequence[Purpose]
+    """Each stream's name, from which all its random numbers come."""
+    features: int
+    outputs: int
+    batch_size: int
+    """Samples in each step."""
+    criterion: Criterion
+    device: torch.device
+    dtype: torch.dtype
+    head: Head
+    """The layers that a gradient learner trains."""
+    starting_weights: Callable[[], list[Tensor]]
+    """The head's weights for every copy. They are drawn only for a learner that asks."""
+    prior: nn.Module | None = None
+    """What the learner's `build_prior` returned."""
+    trained_from: Purpose | None = None
+    """If pretraining has trained the prior, or is doing so, the purpose that seeded it."""
+    in_pretraining: bool = False
+
+    @property
+    def count(self) -> int:
+        return len(self.candidates) * len(self.streams)
+
+    def setting(self, name: str) -> Tensor:
+        """[copy]: each copy's value of a searched setting."""
+        values = [candidate[name] for candidate in self.candidates for _ in self.streams]
+        if len(self.candidates) == 1:  # A list would have to come from the host.
+            return torch.full((self.count,), values[0], dtype=self.dtype, device=self.device)
+        return torch.tensor(values, dtype=self.dtype, device=self.device)
+
+    def zeros(self, *shape: int) -> Tensor:
+        """[copy, *shape]"""
+        return torch.zeros(self.count, *shape, dtype=self.dtype, device=self.device)
+
+    def generators(self) -> list[torch.Generator]:
+        """A fresh one on the CPU for each copy. Its draws depend on the copy's stream alone."""
+        return [torch_generator(*name, "learner") for _ in self.candidates for name in self.streams]
+
+
+def in_turn(inputs: Tensor, targets: Tensor, merged: int = 1) -> Iterator[tuple[Tensor, Tensor]]:
+    """Go along the dimension after the copies, or along that many `merged` into one."""
+    return zip(*(part.flatten(1, merged).unbind(1) for part in (inputs, targets)), strict=True)

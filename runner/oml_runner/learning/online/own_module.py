@@ -1,0 +1,127 @@
+"""One stream's instance of a user's plain learner: how it starts, is called and is saved."""
+
+import copy
+from collections.abc import Callable
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from oml_runner.errors import OwnCodeError
+from oml_runner.learning.online.copies import Copies
+from oml_runner.learning.online.states import is_storable, on_device
+from oml_runner.learning.randomness import seeded_globals
+
+_MODULE_INTERNALS = frozenset(vars(nn.Module()))
+
+
+class OwnModule:
+    def __init__(self, module: Any, outputs: int, title: str, in_pretraining: bool = False) -> None:
+        self._module, self._outputs, self._title = module, outputs, title
+        self._in_pretraining = in_pretraining
+        self._at_start = None if in_pretraining else self._outside_the_state_dict()
+
+    @classmethod
+    def start(cls, copies: Copies, build: Callable[[], nn.Module], title: str) -> Self:
+        prior = copies.prior
+        if copies.in_pretraining:
+            assert prior is not None
+            # Fresh buffers around the very parameters that are being trained.
+            shared = {id(weight): weight for weight in prior.parameters()}
+            return cls(copy.deepcopy(prior, shared), copies.outputs, title, in_pretraining=True)
+        # From the prior's seed, random buffers are those that its parameters were trained with.
+        with seeded_globals(*(copies.trained_from or (*copies.streams[0], "learner"))):
+            module = build()
+        if prior is not None and copies.trained_from:
+            require_same_parameters(module, prior, title)
+            module.load_state_dict(dict(prior.named_parameters()), strict=False)
+        return cls(module.to(copies.device), copies.outputs, title)
+
+    def learn(self, inputs: Tensor, targets: Tensor) -> None:
+        """Learn the batches [step, sample, ...] one by one. The module may call `backward`."""
+        self._module.train()
+        with torch.enable_grad():
+            for batch, wanted in zip(inputs, targets, strict=True):
+                self._module.learn(batch.clone(), wanted.clone())
+        if not self._in_pretraining:
+            # Otherwise a buffer computed from parameters would keep the whole stream's graph.
+            for name, buffer in list(self._module.named_buffers()):
+                if buffer.grad_fn is not None:
+                    self._replace(name, buffer.detach())
+
+    def predict(self, inputs: Tensor) -> Tensor:
+        self._module.train(self._in_pretraining)
+        outputs = self.checked(self._module.predict(inputs.clone()), len(inputs)).to(inputs.dtype)
+        if self._outputs == 1:
+            return outputs
+        # Minus infinity rules a class out. It is no sign of divergence while another is left.
+        ruled_out = outputs.isneginf() & outputs.isfinite().any(1, keepdim=True)
+        return outputs.masked_fill(ruled_out, torch.finfo(outputs.dtype).min)
+
+    def checked(self, outputs: object, samples: int) -> Tensor:
+        wanted = (samples, self._outputs)
+        if isinstance(outputs, Tensor):
+            if outputs.shape == wanted or (self._outputs == 1 and outputs.shape == (samples,)):
+                return outputs.reshape(wanted)
+            found = f"the shape {list(outputs.shape)}"
+        else:
+            found = type(outputs).__name__
+        raise OwnCodeError(
+            f"{self._title}: predict should return a tensor [sample, output], here {list(wanted)}, "
+            f"but returns {found}"
+        )
+
+    def checkpoint(self) -> dict[str, Any] | None:
+        """Its `state_dict`, or None if that may not be all that it has learned."""
+        state = dict(self._module.state_dict())
+        untouched = self._at_start is not None and self._at_start == self._outside_the_state_dict()
+        return state if untouched and is_storable(state) else None
+
+    def load(self, saved: dict[str, Any]) -> None:
+        tensors = dict(self._module.named_parameters(remove_duplicate=False))
+        tensors |= dict(self._module.named_buffers(remove_duplicate=False))
+        device = next((tensor.device for tensor in tensors.values()), torch.device("cpu"))
+        saved = on_device(saved, device)
+        for name, tensor in tensors.items():
+            # A memory may have grown, and an empty one may have had another type.
+            if (tensor.shape, tensor.dtype) != (saved[name].shape, saved[name].dtype):
+                tensor.data = torch.empty_like(saved[name])
+        self._module.load_state_dict(saved)
+
+    def _replace(self, name: str, tensor: Tensor) -> None:
+        owner, _, attribute = name.rpartition(".")
+        setattr(self._module.get_submodule(owner), attribute, tensor)
+
+    def _outside_the_state_dict(self) -> list[object] | None:
+        """All that loading a `state_dict` wouldn't bring back. None if it can change unseen, as
+        an optimiser or a list does."""
+        module = self._module
+        keys = list(module.state_dict())
+        unsaved_buffers = any(name not in keys for name, _ in module.named_buffers())
+        if unsaved_buffers or any(weight.grad is not None for weight in module.parameters()):
+            return None
+        attributes = [
+            (name, key, value)
+            for name, part in module.named_modules()
+            if type(part).get_extra_state is nn.Module.get_extra_state
+            for key, value in vars(part).items()
+            if key not in _MODULE_INTERNALS
+        ]
+        return [keys, attributes] if all(_is_immutable(a[2]) for a in attributes) else None
+
+
+def _is_immutable(value: object) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_is_immutable, value))
+    return value is None or isinstance(value, bool | int | float | str)
+
+
+def require_same_parameters(module: nn.Module, prior: nn.Module, title: str) -> None:
+    own, trained = ({n: list(w.shape) for n, w in m.named_parameters()} for m in (module, prior))
+    for name in sorted(own.keys() | trained.keys()):
+        if own.get(name) != trained.get(name):
+            raise OwnCodeError(
+                f"{title} can't start from what pretraining learned: its parameter {name} has the "
+                f"shape {trained.get(name)} there, and {own.get(name)} here. Give it the same "
+                "settings, and no parameter whose size depends on the outputs"
+            )

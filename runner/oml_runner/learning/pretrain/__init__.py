@@ -1,1 +1,0 @@
-"""Make a representation: the objectives of the methods, and the loop that they share."""

@@ -1,0 +1,54 @@
+"""What a method's loss is given."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from oml_runner.learning.criteria import Criterion
+from oml_runner.learning.encoders.network import Network
+from oml_runner.learning.online.copies import Copies
+from oml_runner.learning.online.heads import head_of
+from oml_runner.learning.problems.interface import Batch, Encode
+
+
+@dataclass
+class Step:
+    """One step of pretraining."""
+
+    network: Network
+    sample: Batch
+    """What the method's `sample` drew."""
+    criterion: Criterion
+    """`criterion.mean(outputs, targets)` is the cross-entropy, or else the squared error."""
+    encode: Encode
+    """The encoder, in the method's precision."""
+    generator: torch.Generator
+    """On the device, and seeded for this step."""
+    number: int = 0
+
+    @cached_property
+    def features(self) -> Tensor:
+        """[sample, feature]. The encoder runs once, however often this is asked for."""
+        return self.encode(self.sample.inputs)
+
+    def copies(self, candidates: Sequence[Mapping[str, float]], batch_size: int = 1) -> Copies:
+        """For a learner within the loss, which starts from the network's head and prior."""
+        network = self.network
+        return Copies(
+            candidates=candidates,
+            streams=[(network.seed, "training", self.number)],
+            features=network.widths[0],
+            outputs=network.widths[-1],
+            batch_size=batch_size,
+            criterion=self.criterion,
+            device=self.features.device,
+            dtype=self.features.dtype,
+            head=head_of(network.head, self.criterion),
+            starting_weights=lambda: [weight[None] for weight in network.head.parameters()],
+            prior=network.prior,
+            trained_from=network.prior_purpose,
+            in_pretraining=True,
+        )

@@ -1,0 +1,47 @@
+"""Own code as it was submitted, and the stored configs that name it."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from oml_runner.errors import DamagedFileError, InputError
+from oml_runner.kinds.own.reference import Imported, as_submitted
+from oml_runner.kinds.own.source import SourceCode
+from oml_runner.storage.atomic import write_json
+from oml_runner.storage.store import Store
+
+T = TypeVar("T", bound=BaseModel)
+
+
+@dataclass(frozen=True)
+class Sources:
+    store: Store
+    _imported: Imported = field(default_factory=dict)
+
+    def save(self, sources: Iterable[SourceCode]) -> None:
+        for source in sources:
+            try:
+                self.read(source.id)
+            except DamagedFileError:
+                write_json(self.store.source(source.id), source.model_dump(mode="json"))
+
+    def read(self, source_id: str) -> SourceCode:
+        path = self.store.source(source_id)
+        damaged = DamagedFileError(f"{path} is missing or damaged. Run its spec again.")
+        try:
+            source = SourceCode.model_validate(json.loads(path.read_bytes()))
+        except (FileNotFoundError, ValueError) as error:
+            raise damaged from error
+        if source.id != source_id:
+            raise damaged
+        return source
+
+    def parse(self, model: type[T], stored: dict[str, Any]) -> T:
+        """Turn a stored table into its model. This imports any own code that it names."""
+        try:
+            return model.model_validate(as_submitted(stored, self.read, self._imported))
+        except ValidationError as error:
+            raise InputError("; ".join(details["msg"] for details in error.errors())) from error
