@@ -29,7 +29,7 @@ class _Overview(NamedTuple):
     has_classes: bool
 
 
-class PlainDataset(PlainKind, FiniteDataset):
+class PlainDataset(PlainKind, FiniteDataset, extra="allow"):
     @classmethod
     def accepts(cls, value: Any) -> bool:
         return callable(value) and not inspect.isclass(value)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _TRIAL_SAMPLES = 7
 
 
-class PlainLayer(PlainKind, Layer):
+class PlainLayer(PlainKind, Layer, extra="allow"):
     def summary(self, inputs: TensorSpec) -> LayerSummary:
         def summarised() -> LayerSummary:
             module, output = self._tried(inputs, ("summary",))

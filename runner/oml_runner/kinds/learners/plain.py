@@ -26,7 +26,7 @@ _METHODS = {"learn": ("inputs", "targets"), "predict": ("inputs",)}
 _TRIAL_QUERIES = 7
 
 
-class PlainLearner(PlainKind, Learner):
+class PlainLearner(PlainKind, Learner, extra="allow"):
     positional: ClassVar = ("features", "outputs")
     searchable: ClassVar = True
 

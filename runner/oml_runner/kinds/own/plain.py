@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
-from pydantic import ConfigDict, model_validator
+from pydantic import model_validator
 
 from oml_runner.kinds.kind import Kind
 from oml_runner.kinds.own.reference import Definition
@@ -14,9 +14,10 @@ T = TypeVar("T")
 
 
 class PlainKind(Kind):
-    """Its settings are pydantic's extra keys, so that none can hide one of the kind's methods."""
+    """Its settings are pydantic's extra keys, so that none can hide one of the kind's methods.
 
-    model_config = ConfigDict(extra="allow")
+    A subclass says `extra="allow"` itself, because its other base would overrule this one.
+    """
 
     definition: ClassVar[Definition]
     positional: ClassVar[tuple[str, ...]] = ()
