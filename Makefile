@@ -2,18 +2,31 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: install demo test lint
+.PHONY: demo install quick test lint
 
-install: $(VENV)/installed
+# The package alone. A torch that is already in the environment stays.
+$(VENV)/package: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable .
+	touch $@
 
+# With the development tools, and the torch that the tests are pinned to.
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable ".[dev]"
-	touch $@
+	touch $(VENV)/package $@
 
-demo: install
+demo: $(VENV)/package
 	$(BIN)/oml-run quickstart
 	$(BIN)/oml-analyze results/ --study quickstart
+
+install: $(VENV)/installed
+
+QUICK = tests/learning tests/spec tests/release tests/running/test_planning.py \
+	tests/own_code/test_ids.py tests/own_code/test_mistakes.py tests/own_code/test_numbers.py
+
+quick: install
+	$(BIN)/pytest --quiet --numprocesses 2 --dist loadscope --exitfirst $(QUICK)
 
 test: install
 	$(BIN)/pytest --numprocesses 3 --dist loadscope --no-loadscope-reorder

@@ -6,8 +6,6 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from support.needs import need
-
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=40)
 settings.load_profile("seeded")
 
@@ -21,6 +19,7 @@ def pytest_collection_modifyitems(items):
     ranks = {
         "test_installing.py": -1,
         "test_shipped_specs.py": -1,
+        "own_code/test_manual.py": -1,
         "cluster/test_interruptions.py": 1,
     }
     items.sort(key=lambda item: ranks.get(item.nodeid.partition("::")[0].removeprefix("tests/"), 0))
@@ -50,8 +49,8 @@ def _denormals():
 @pytest.fixture(scope="session")
 def real_omniglot():
     """The folder that holds the real Omniglot archives."""
-    parent = os.environ.get("OML_TEST_DATA", "")
+    if not (parent := os.environ.get("OML_TEST_DATA")):
+        pytest.skip("needs real Omniglot: set OML_TEST_DATA to the parent of an omniglot folder")
     folder = Path(parent, "omniglot").resolve()
-    what = "real Omniglot: set OML_TEST_DATA to the parent of an omniglot folder"
-    need(parent and folder.is_dir(), what)
+    assert folder.is_dir(), f"OML_TEST_DATA is set, but there is no {folder}"
     return folder

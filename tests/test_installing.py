@@ -46,6 +46,8 @@ def test_the_quickstart_from_a_wheel_shows_what_it_promises(tmp_path):
     assert error["pretraining"] > 5 * error["oml"]
     assert (report / "figure1a_error.png").is_file()
     assert "data:image/png" in (report / "index.html").read_text(encoding="utf-8")
+    run("oml-specs", "copy", "sparse_oml")
+    assert "sparse/sgd" in run("oml-run", "sparse_oml.toml", "--dry-run")
 
 
 @pytest.mark.skipif(not (CHECKOUT / ".git").exists(), reason="needs a git checkout")

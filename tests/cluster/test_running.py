@@ -5,11 +5,15 @@ import shutil
 import signal
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import oml_runner
-from jobs.project import ADAM, EVALUATION, PRETRAINING, Project, with_seeds
+from jobs.project import ADAM, EVALUATION, PATIENCE, PRETRAINING, Project, with_seeds
 from oml_runner.execution.hardware import count_gpus
+from oml_runner.execution.jobs.ledger import Ledger
+from oml_runner.storage.results import read_result
+from own_code.study import FILES, OwnStudy
 from support.commands import TINY_SINE, command_line, wait_until
 
 HOLD = "[sbatch]\nhold = true"
@@ -91,6 +95,35 @@ def test_a_queued_job_runs_the_code_and_the_spec_as_submitted(project, cluster, 
     project.spec(TINY_SINE)
     assert project.states() == {"done"}
     assert "as submitted" in project.log(PRETRAINING)
+
+
+def test_own_code_resumes_in_a_job_as_it_was_submitted(project, cluster, tmp_path):
+    calm = OwnStudy(tmp_path / "calm").with_files()
+    project.spec(calm.text)
+    study = OwnStudy(project.folder).with_files()
+    # A job has its own working folder, and a path in own code must still lead to this file.
+    study.write("zero.txt", "0")
+    study.edit(
+        "learner.py", "self.margin = margin", "self.margin = margin + int(open('zero.txt').read())"
+    )
+    project.profile(HOLD)
+    (job,) = project.submitted()
+    (submission,) = Ledger(project.store).read()[0]
+    _, evaluation = submission.jobs[0]
+    pause = project.folder / "faults" / f"{evaluation}@2"
+    pause.write_text("pause")
+    for name in FILES:
+        study.write(name, "raise SystemExit('edited')")
+    cluster.run("scontrol", "release", job)
+    project.await_pause(pause)
+    cluster.run("scontrol", "requeue", job)
+    wait_until(lambda: "stopped at" in study.log(evaluation), "the run checkpoints")
+    pause.unlink()
+    wait_until(lambda: not cluster.queue(), "the job ends", PATIENCE)
+    assert project.states() == {"done"}
+    assert "resumed at step" in study.log(evaluation)
+    found = read_result(project.store.result(evaluation)).arrays
+    np.testing.assert_equal(dict(found), dict(calm.scores()))
 
 
 def test_a_command_killed_while_sbatch_is_under_way_is_finished_by_the_next(project, cluster):

@@ -1,11 +1,15 @@
 """The ids, scores, checkpoints and submissions of the first release still hold."""
 
 import json
+import subprocess
+import sys
 import zipfile
 
 import pytest
 from numpy.testing import assert_allclose
 
+from oml_runner.execution.jobs.ledger import Ledger
+from oml_runner.execution.slurm.sbatch import supply_call
 from release.record import (
     STORED,
     STUDIES,
@@ -17,6 +21,7 @@ from release.record import (
 )
 from running.project import Project
 from support.commands import run
+from support.images import write_files
 
 IDS = json.loads((STORED / "ids.json").read_text())
 
@@ -64,11 +69,31 @@ def test_every_kind_of_state_resumes_from_the_middle_of_a_stream(name, stored, t
     assert_stored_numbers(project, json.loads(stored["numbers.json"])[name])
 
 
-def test_a_stored_submission_can_be_run_again(stored, tmp_path):
+@pytest.fixture
+def submitted(stored, tmp_path):
     project = Project(tmp_path)
     project.store.write_manifest(project.plan(prepare=True).manifest)
     for name in (name for name in stored if name.startswith("jobs/")):
         (project.store.root / name).parent.mkdir(parents=True, exist_ok=True)
         (project.store.root / name).write_bytes(stored[name])
-    run("oml-jobs", "rerun", "oml/sgd seed=0", "--device", "cpu", cwd=tmp_path)
-    assert not project.plan().unfinished()
+    return project
+
+
+def test_a_stored_submission_can_be_run_again(submitted):
+    run("oml-jobs", "rerun", "oml/sgd seed=0", "--device", "cpu", cwd=submitted.folder)
+    assert not submitted.plan().unfinished()
+
+
+def test_a_job_that_is_adopted_calls_the_function_of_its_own_snapshot(submitted, tmp_path):
+    ledger = Ledger(submitted.store)
+    (submission,) = ledger.read()[0]
+    folder = ledger.folder(submission.name)
+    supply_call(folder, submitted.store.root, 0, "7", submission.entry_point)
+    job = b"def run_job(results, name, index): print(name, index)"
+    snapshot = write_files(
+        tmp_path / "code", {"oml_runner/__init__.py": b"", "oml_runner/cluster/job.py": job}
+    )
+    (call,) = folder.glob("*.pkl")
+    script = f"import pickle; pickle.load(open({str(call)!r}, 'rb')).result()"
+    said = subprocess.check_output([sys.executable, "-c", script], cwd=snapshot, text=True)
+    assert said == f"{submission.name} 0\n"

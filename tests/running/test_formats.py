@@ -4,8 +4,10 @@ import gzip
 from pathlib import Path
 
 import pytest
+import torch
 import xarray as xr
 
+from oml_runner import load_encoder
 from oml_runner.storage.store import FORMAT_VERSION
 
 
@@ -29,6 +31,13 @@ def test_a_stored_result_and_its_weights_count_as_done(project, stored):
     result = restore(stored / "result.nc.gz", project.store.result(evaluation))
     assert xr.load_dataset(result).attrs["id"] == evaluation
     assert (project.plan().done, project.plan().notes) == ({parent, evaluation}, [])
+
+
+def test_stored_weights_give_their_encoder(project, stored):
+    project.store.write_manifest(project.plan(prepare=True).manifest)
+    weights = restore(stored / "weights.pt", project.store.weights(project.ids()[0]))
+    found = load_encoder(project.store.root, "oml").layers[0].map.weight
+    assert torch.equal(found, torch.load(weights)["network"]["encoder.layers.0.map.weight"])
 
 
 @pytest.mark.parametrize(

@@ -4,10 +4,12 @@ import ast
 import os
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
+import oml_analysis
 import oml_runner
 from support.commands import run
 
@@ -79,3 +81,15 @@ def test_only_the_slurm_back_end_imports_submitit():
 
 def test_the_runner_never_imports_analysis():
     assert not [module for module in SOURCES if within(named_in(module), ["oml_analysis"])]
+
+
+def test_only_the_commands_import_the_commands():
+    importers = {module for module in SOURCES if within(named_in(module), own("cli"))}
+    assert importers == within(importers, own("cli"))
+
+
+def test_no_two_public_classes_share_a_name():
+    paths = [*SOURCES.values(), *Path(oml_analysis.__file__).parent.rglob("*.py")]
+    nodes = (node for path in paths for node in ast.parse(path.read_text(encoding="utf-8")).body)
+    names = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1 and name[0] != "_"] == []

@@ -90,7 +90,9 @@ def schema():
 
 
 @pytest.mark.parametrize(
-    "path", sorted(shipped.folder("specs").rglob("*.toml")), ids=lambda p: p.stem
+    "path",
+    [p for c in shipped.SPEC_COLLECTIONS for p in sorted(shipped.folder(c).rglob("*.toml"))],
+    ids=lambda p: p.stem,
 )
 def test_the_schema_accepts_every_shipped_file(schema, path):
     schema.validate(tomllib.loads(path.read_text(encoding="utf-8")))
@@ -105,6 +107,9 @@ def test_the_schema_accepts_every_shipped_file(schema, path):
         "pretrain.oml.dataset.ids = { grid = [10, 20] }",
         "model.head_widths = [8, { grid = [4, 8] }]",
         "model.encoder = [{ kind = 'linear', width = { grid = [4, 8] } }]",
+        "model.encoder = [{ kind = 'torch.nn:LazyLinear', out_features = { grid = [4, 8] } }]",
+        "pretrain.own = { kind = 'oml_runner:Oml', model.init = 'torch' }",
+        "pretrain.a = { kind = 'through_learner', learner = { kind = 'sgd', lr_candidates = [1] } }",
         "online.adam = { kind = 'adam', on = ['oml'], evaluation.frozen_layers = 'encoder' }",
     ],
 )

@@ -60,7 +60,8 @@ class Family:
     def _own_class(self, definition: Definition) -> type[Kind]:
         value: Any = definition.value
         if inspect.isclass(value) and issubclass(value, self.base):
-            _check_subclass(value, definition)
+            if missing := sorted(value.__abstractmethods__):
+                raise OwnCodeError(f"{definition.title} has no method {' or '.join(missing)}")
             parent: type[Kind] = value
         elif self.plain and self.plain.accepts(value):
             parent = self.plain
@@ -105,15 +106,3 @@ def _as_json(kind: Kind) -> dict[str, Any]:
 
 def _built_in_ancestor(model: type[Kind]) -> type[Kind]:
     return next(c for c in model.__mro__ if c.__module__.startswith("oml_runner.kinds."))
-
-
-def _check_subclass(model: type[Kind], definition: Definition) -> None:
-    if missing := sorted(model.__abstractmethods__):
-        raise OwnCodeError(f"{definition.title} has no method {' or '.join(missing)}")
-    ancestor = _built_in_ancestor(model)
-    for name in model.model_fields.keys() - ancestor.model_fields.keys():
-        if hasattr(ancestor, name):
-            raise OwnCodeError(
-                f"{definition.title} can't have a setting called {name}, because "
-                f"{ancestor.__name__} uses that name. Rename it, or drop its annotation"
-            )

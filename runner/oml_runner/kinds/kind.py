@@ -23,6 +23,19 @@ class Kind(Section):
 
     kind: str
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Pydantic makes a field of each annotated name, which would hide what the kind has."""
+        super().__init_subclass__(**options)
+        annotations = vars(cls).get("__annotations__", {})
+        annotations.pop("revision", None)
+        for name, annotation in annotations.items():
+            owner = next((base for base in cls.__mro__[1:] if name in vars(base)), None)
+            if owner and "ClassVar" not in str(annotation):
+                raise TypeError(
+                    f"{cls.__name__} can't have a setting called {name}, because {owner.__name__} "
+                    "uses that name. Rename it, or drop its annotation"
+                )
+
     def check(self, run: RunConfig) -> Iterable[Mistake]:
         """What doesn't fit together, in this table or between it and the run's others."""
         return ()

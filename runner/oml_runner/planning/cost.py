@@ -1,12 +1,14 @@
 """A rough forecast of a study's time on a CPU, from its multiplications. Good to a factor of 3."""
 
 from oml_runner.console.messages import duration
+from oml_runner.kinds.own.frames import blaming_own_code
 from oml_runner.planning.plan import Plan
 
 _PRODUCTS_PER_CORE_SECOND = 4e10
 _LONG_SECONDS = 12 * 3600
 
 
+@blaming_own_code()
 def slow_study_warning(plan: Plan, cores: int) -> str | None:
     """What to tell a user who is about to run the missing part of this plan on a CPU."""
     missing, products = plan.unfinished(), 0.0

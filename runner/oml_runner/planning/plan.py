@@ -13,6 +13,7 @@ from oml_runner.errors import DamagedFileError, InputError, NewerFormatError, su
 from oml_runner.kinds.configs import PretrainingConfig
 from oml_runner.kinds.kind import Kind
 from oml_runner.kinds.mistakes import Mistake
+from oml_runner.kinds.own.frames import blaming_own_code
 from oml_runner.kinds.own.source import SourceCode
 from oml_runner.kinds.section import Section
 from oml_runner.planning import identity
@@ -66,6 +67,7 @@ class Plan:
         return counts
 
 
+@blaming_own_code()
 def make_plan(
     study: Study,
     store: Store,

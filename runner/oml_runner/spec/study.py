@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from oml_runner.errors import InputError
 from oml_runner.kinds.configs import RunConfig
 from oml_runner.kinds.mistakes import MAX_SHOWN, Key, Mistake, refuse
+from oml_runner.kinds.own.frames import blaming_own_code
 from oml_runner.spec import grid
 from oml_runner.spec.document import Document, read_document
 from oml_runner.spec.explaining import ONE_VALUE_FIX, explain
@@ -47,6 +48,7 @@ class Study:
         _refuse(self.document, placed)
 
 
+@blaming_own_code()
 def expand(spec: str | Path, overrides: Sequence[str] = (), *, smoke: bool = False) -> Study:
     """Read and validate a spec. Raises one `InputError` that lists its mistakes."""
     document = read_document(spec, overrides)

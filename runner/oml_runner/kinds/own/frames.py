@@ -18,13 +18,17 @@ def shown_path(path: Path) -> Path:
     return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
-def describe(error: BaseException) -> str:
-    """One line: the user's frames if there are any, outermost first, and then the exception."""
-    frames = [
+def _own_frames(error: BaseException) -> list[str]:
+    return [
         f"{shown_path(Path(frame.f_code.co_filename))}, line {line}, in {frame.f_code.co_name}"
         for frame, line in traceback.walk_tb(error.__traceback__)
         if frame.f_globals.get("__name__", "").startswith(PACKAGE_PREFIX)
     ]
+
+
+def describe(error: BaseException) -> str:
+    """One line: the user's frames if there are any, outermost first, and then the exception."""
+    frames = _own_frames(error)
     first_line = str(error).strip().partition("\n")[0]
     parts = [" > ".join(frames[-_FRAMES_SHOWN:]), type(error).__name__, first_line]
     return ": ".join(filter(None, parts))
@@ -41,3 +45,14 @@ def calling_own_code(context: str) -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         raise OwnCodeError(f"{context}: {describe(error)}") from error
+
+
+@contextmanager
+def blaming_own_code() -> Iterator[None]:
+    """Around planning, which may call any method that a user's subclass overrides."""
+    try:
+        yield
+    except Exception as error:
+        if not _own_frames(error):
+            raise
+        raise OwnCodeError(describe(error)) from error

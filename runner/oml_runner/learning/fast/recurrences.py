@@ -24,7 +24,11 @@ class _Softmaxes(torch.autograd.Function):
         # Rows still to come are zeros, which cost less to multiply than to slice away.
         solved = torch.zeros_like(logits)
         for own, weights, result in _steps(batch, logits, influence, solved):
-            result.copy_(torch.baddbmm(own, weights, solved, alpha=-1).softmax(2))
+            current = torch.baddbmm(own, weights, solved, alpha=-1)
+            if result.is_contiguous():  # softmax can't write to the rows of several copies.
+                torch.softmax(current, 2, out=result)
+            else:
+                result.copy_(current.softmax(2))
         ctx.save_for_backward(solved, influence)
         ctx.batch = batch
         return solved
@@ -36,8 +40,9 @@ class _Softmaxes(torch.autograd.Function):
         adjoint = torch.zeros_like(solved)
         steps = _steps(ctx.batch, incoming, influence.mT.contiguous(), solved, adjoint)
         for own, weights, probabilities, result in reversed(steps):
-            total = torch.baddbmm(own, weights, adjoint, alpha=-1)
-            result.copy_(torch._softmax_backward_data(total, probabilities, 2, total.dtype))
+            # The softmax's adjoint is p * g - p * sum(p * g).
+            weighted = torch.baddbmm(own, weights, adjoint, alpha=-1).mul_(probabilities)
+            torch.addcmul(weighted, probabilities, weighted.sum(2, True), value=-1, out=result)
         return adjoint, -torch.bmm(adjoint, solved.mT), None
 
 
