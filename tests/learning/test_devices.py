@@ -49,6 +49,13 @@ METHODS = {
 IMAGE_METHODS = {
     "rows": EPISODE | {"reset": "rows", "halves": True, "remember": 2},
     "protonet": EPISODE | {"kind": "through_learner", "learner": {"kind": "prototypes"}},
+    "r2d2": EPISODE
+    | {
+        "kind": "through_learner",
+        "learn_scale": True,
+        "learner": {"kind": "ridge", "penalty_candidates": [1.0]},
+    },
+    "asb": EPISODE | {"kind": "asb", "remember": 2},
     "zero": EPISODE | {"reset": "zero", "tasks": 4, "neighbours": 2},
 }
 TRAININGS = [
@@ -73,14 +80,15 @@ def test_a_training_step_stays_on_the_device(base, name, hidden):
     assert watch.operations > 20
 
 
+WITHOUT_A_RATE = ("prototypes", "lda", "ridge", "gemcl")
 LEARNERS = [
     *((base, kind) for base in ("sine", "images") for kind in ("sgd", "adam", "mer", "ewc")),
-    *(("images", kind) for kind in ("oracle", "replay", "prototypes")),
+    *(("images", kind) for kind in ("oracle", "replay", *WITHOUT_A_RATE, "pglr")),
 ]
 
 
 def online_config(base, kind, frozen):
-    online = {"kind": kind} | ({} if kind == "prototypes" else {"lr_candidates": [0.01, 0.001]})
+    online = {"kind": kind} | ({} if kind in WITHOUT_A_RATE else {"lr_candidates": [0.01, 0.001]})
     online |= {"replayed": 1} if kind == "mer" else {}
     return make_config(base, online=online, evaluation={"learned": [2], "frozen_layers": frozen})
 

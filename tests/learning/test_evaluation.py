@@ -116,10 +116,11 @@ def test_every_stored_score_matches_the_plain_loop(case, kind):
 
 
 KINDS = ["sgd", "adam", "oracle", "approx_iid", "replay", "mer", "ewc", "prototypes"]
+KINDS += ["lda", "ridge", "gemcl", "pglr"]
 
 
 def small_config(kind, **protocol):
-    online = {"kind": kind} | ({} if kind == "prototypes" else {"lr_candidates": RATES})
+    online = {"kind": kind} | ({"lr_candidates": RATES} if KINDS.index(kind) < 7 else {})
     online |= {"ewc": {"strength_candidates": [1.0]}, "mer": {"replayed": 2}}.get(kind, {})
     return make_config("images", online=online, evaluation={"classes_per_task": 2, **protocol})
 

@@ -105,8 +105,8 @@ def test_oml_on_a_head_that_the_fast_path_does_not_serve(base, first_order):
     case.assert_matches(case.loss_at(case.adapt(case.start(), ONE_BY_ONE, not first_order), QUERY))
 
 
-def through(base, learner):
-    episode = {"tasks": TASKS, "shots": SHOTS, "queries": QUERIES}
+def through(base, learner, **settings):
+    episode = {"tasks": TASKS, "shots": SHOTS, "queries": QUERIES, **settings}
     config = make_config(base, pretrain={"kind": "through_learner", "learner": learner, **episode})
     case = Case(base)
     case.method, case.network = config.pretrain, starting_network(config, case.problem)
@@ -122,6 +122,14 @@ def test_through_prototypes_is_protonet():
     distances = (features[QUERY, None] - means).square().sum(2)
     labels = torch.arange(TASKS).repeat_interleave(QUERIES)
     case.assert_matches(F.cross_entropy(-distances / 2, labels))
+
+
+def test_a_learned_scale_multiplies_the_logits():
+    case = through("images", {"kind": "prototypes"}, learn_scale=True, logit_scale=2.0)
+    case.network.log_scale.data += math.log(3)
+    fixed = through("images", {"kind": "prototypes"}, logit_scale=6.0)
+    assert_close(case.product(), fixed.product())
+    assert torch.autograd.grad(case.product(), case.network.log_scale)[0] != 0
 
 
 @both

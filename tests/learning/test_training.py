@@ -50,6 +50,38 @@ def test_the_outer_loop_is_torch_adamw(settings):
     assert training.samples_seen == 32
 
 
+def test_zapping_redraws_some_rows_now_and_then_and_keeps_the_biases():
+    method = {"kind": "pretraining", "lr": 1e-30, "zap_every": 3, "zap_fraction": 0.25}
+    training = make_training(make_config("images", pretrain=method))
+    layer, zapped = training.network.output_layer, []
+    layer.bias.data += 1
+    for _ in range(7):
+        before = layer.weight.detach().clone()
+        training.step()
+        zapped.append((layer.weight != before).any(1).nonzero().flatten().tolist())
+    assert list(map(len, zapped)) == [0, 0, 0, 3, 0, 0, 3]
+    assert zapped[3] != zapped[6]
+    assert (layer.bias == 1).all()
+
+
+@pytest.mark.usefixtures("float64")
+def test_asb_is_sgd_on_a_zapped_class_and_then_adam_on_a_batch():
+    method = {"kind": "asb", "steps": 3, "shots": 5, "queries": 5, "remember": 4}
+    training = make_training(make_config("images", pretrain=method))
+    network = copy.deepcopy(training.network)
+    sgd, adam = torch.optim.SGD(network.parameters(), 0.1), torch.optim.Adam(network.parameters())
+    for step in range(3):
+        generator = torch_generator(0, "training", step)
+        images, labels, _ = training.problem.episode(training.method, generator)
+        assert len(labels[:5].unique()) == 1
+        network.head[0].weight.data[labels[0]] = 0.2**0.5 * torch.randn(10, generator=generator)
+        for optimizer, rows in [*((sgd, [row]) for row in range(5)), (adam, slice(None))]:
+            optimizer.zero_grad()
+            torch.nn.functional.cross_entropy(network(images[rows]), labels[rows]).backward()
+            optimizer.step()
+    assert_close(finish(training).network.state_dict(), network.state_dict())
+
+
 def test_warmup_and_cosine_decay():
     method = {"steps": 100, "lr": 2.0, "schedule": "cosine", "warmup_steps": 4}
     rates = [learning_rate(make_config("sine", pretrain=method).pretrain, s) for s in (0, 50, 75)]

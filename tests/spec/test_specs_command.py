@@ -109,7 +109,7 @@ def test_the_schema_accepts_every_shipped_file(schema, path):
         "model.encoder = [{ kind = 'linear', width = { grid = [4, 8] } }]",
         "model.encoder = [{ kind = 'torch.nn:LazyLinear', out_features = { grid = [4, 8] } }]",
         "pretrain.own = { kind = 'oml_runner:Oml', model.init = 'torch' }",
-        "pretrain.a = { kind = 'through_learner', learner = { kind = 'sgd', lr_candidates = [1] } }",
+        "pretrain.a = {kind = 'through_learner', learner = {kind = 'sgd', lr_candidates = [1]}}",
         "online.adam = { kind = 'adam', on = ['oml'], evaluation.frozen_layers = 'encoder' }",
     ],
 )

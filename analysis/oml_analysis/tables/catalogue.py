@@ -19,6 +19,10 @@ _LEARNER_NAMES = {
     "mer": "MER",
     "ewc": "EWC",
     "prototypes": "Prototypes",
+    "lda": "LDA",
+    "ridge": "Ridge",
+    "gemcl": "GeMCL",
+    "pglr": "PGLR",
 }
 
 

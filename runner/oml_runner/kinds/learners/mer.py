@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 from pydantic import Field
 
 from oml_runner.kinds.learners.base import State
 from oml_runner.kinds.learners.gradient import GradientLearner
 from oml_runner.kinds.mistakes import Key
-from oml_runner.kinds.section import Choices, Count
+from oml_runner.kinds.section import Choices, Count, Fraction
 
 if TYPE_CHECKING:
     import numpy as np
@@ -18,8 +18,6 @@ if TYPE_CHECKING:
     from oml_runner.kinds.configs import RunConfig
     from oml_runner.learning.online.copies import Copies
     from oml_runner.learning.online.schedules import Indices
-
-Fraction = Annotated[float, Field(gt=0, le=1)]
 
 
 class Mer(GradientLearner):

@@ -45,16 +45,13 @@ class InnerLoopMethod(EpisodicMethod):
         """Forget the trajectory's classes, in the meta-parameters themselves as the authors do."""
         from oml_runner.learning.encoders.blocks import draw
 
-        if self.reset not in ("output_layer", "rows"):
-            return
-        layer, init = step.network.output_layer, step.network.init
+        network = step.network
         if self.reset == "output_layer":
-            draw(layer.weight, layer.bias, init, step.generator)
-        else:
-            classes = step.sample.targets[: self.tasks * self.shots : self.shots]
-            rows = layer.weight.new_empty(self.tasks, layer.in_features)
-            draw(rows, None, init, step.generator)
-            layer.weight.index_copy_(0, classes, rows)
+            draw(
+                network.output_layer.weight, network.output_layer.bias, network.init, step.generator
+            )
+        elif self.reset == "rows":
+            network.zap(step.sample.targets[: self.tasks * self.shots : self.shots], step.generator)
 
     def adapted_loss(self, step: Step, batches: Batch, query: Batch) -> Tensor:
         """The query loss after an SGD step on each of the `batches` [step, sample, ...]."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 from oml_runner.kinds.methods.trained import TrainedMethod
-from oml_runner.kinds.section import ClassesOnly, Count, Positive
+from oml_runner.kinds.section import Added, ClassesOnly, Count, Fraction, Natural, Positive
 
 if TYPE_CHECKING:
     import torch
@@ -51,9 +51,23 @@ class BatchMethod(TrainedMethod):
 class Pretraining(BatchMethod):
     """The paper's Pretraining baseline. `evaluation.frozen_layers` says where it is cut."""
 
+    smoke_limits: ClassVar = {"zap_every": 1}
+
     kind: Literal["pretraining"]
     cosine_head: Annotated[bool, ClassesOnly] = False
     """Scale the output layer's rows to length 1 and drop its bias."""
+    zap_every: Annotated[Natural, Added(0), ClassesOnly] = 0
+    """Steps between zappings, which redraw rows of the output layer. 0 never zaps."""
+    zap_fraction: Annotated[Fraction, Added(1.0), ClassesOnly] = 1.0
+    """The share of the rows that a zapping redraws, picked at random."""
+
+    def before_loss(self, step: Step) -> None:
+        import torch
+
+        if self.zap_every and step.number and step.number % self.zap_every == 0:
+            rows, device = step.network.widths[-1], step.sample.targets.device
+            shuffled = torch.randperm(rows, generator=step.generator, device=device)
+            step.network.zap(shuffled[: max(1, round(self.zap_fraction * rows))], step.generator)
 
     def prepare(self, network: Network) -> None:
         if self.cosine_head:

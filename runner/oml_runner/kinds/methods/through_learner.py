@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from oml_runner.kinds.learners import AnyLearner
 from oml_runner.kinds.methods.episodic import TrajectoryMethod
 from oml_runner.kinds.mistakes import Mistake
 from oml_runner.kinds.own.signature import CANDIDATES
+from oml_runner.kinds.section import ClassesOnly
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -25,9 +26,15 @@ class ThroughLearner(TrajectoryMethod):
     learner: AnyLearner
     """A table like an online arm's. Its parameters are trained with the encoder's, and an online
     arm of the same kind starts from them."""
+    learn_scale: Annotated[bool, ClassesOnly] = False
+    """Train the factor on the logits too, starting from `logit_scale`."""
 
     def prepare(self, network: Network) -> None:
+        import torch
+
         network.add_prior(self.learner)
+        if self.learn_scale:
+            network.log_scale = torch.nn.Parameter(torch.zeros(()))
 
     def loss(self, step: Step) -> Tensor:
         support, query = self.episode(step)
@@ -35,6 +42,8 @@ class ThroughLearner(TrajectoryMethod):
         inputs, targets, _ = support.map(lambda rows: rows.reshape(*layout, *rows.shape[1:]))
         copies = step.copies(self.learner.candidates(), self.inner_batch_size)
         outputs = self.learner.predict_after(copies, inputs, targets, query.inputs[None])
+        if self.learn_scale:
+            outputs = outputs * step.network.get_parameter("log_scale").exp()
         return step.criterion.mean(outputs * self.logit_scale, query.targets[None])
 
     def check(self, run: RunConfig) -> Iterator[Mistake]:

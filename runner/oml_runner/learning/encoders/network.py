@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -70,6 +71,13 @@ class Network(nn.Module):
     @property
     def prior_purpose(self) -> Purpose:
         return (self.seed, "weights", "prior")
+
+    def zap(self, classes: Tensor, generator: torch.Generator) -> None:
+        """Redraw these classes' rows of the output layer. The biases stay."""
+        layer = self.output_layer
+        rows = layer.weight.new_empty(len(classes), layer.in_features)
+        draw(rows, None, self.init, generator)
+        layer.weight.index_copy_(0, classes, rows)
 
     def add_prior(self, learner: Learner) -> None:
         with seeded_globals(*self.prior_purpose):

@@ -32,16 +32,18 @@ class Room:
     head: Head
     weights: int
     """Of one copy of the head."""
+    candidates: int
+    """That are to be tried on each stream."""
 
     @classmethod
-    def of(cls, representation: Representation, protocol: Evaluation, length: int) -> Self:
+    def of(cls, representation: Representation, protocol: Evaluation, whole: StreamBatch) -> Self:
         problem = representation.problem
-        outputs = protocol.stream_outputs(length, classes=problem.has_classes)
+        outputs = protocol.stream_outputs(whole.length, classes=problem.has_classes)
         layers = representation.online_layers(protocol, outputs)
         widths = [*representation.network.widths[:-1], outputs]
         weights = sum(weight.numel() for weight in layers.encoder_weights)
         weights += sum((inputs + 1) * units for inputs, units in pairwise(widths))
-        return cls(problem.device, widths[0], outputs, layers.head, weights)
+        return cls(problem.device, widths[0], outputs, layers.head, weights, len(whole.candidates))
 
     def copies_of(self, numbers: int, *, factored: bool = False) -> int:
         """How many copies fit, if each one's state has so many numbers."""

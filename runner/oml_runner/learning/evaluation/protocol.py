@@ -92,9 +92,7 @@ class OnlineEvaluation:
         return [(self._counts[-1], counts)]
 
     def _split(self, batch: StreamBatch) -> list[StreamBatch]:
-        copies = self._learner.copies_at_once(
-            Room.of(self._representation, self._protocol, batch.length)
-        )
+        copies = self._learner.copies_at_once(Room.of(self._representation, self._protocol, batch))
         return list(in_batches(batch, copies))
 
     def _tuning_batches(self) -> list[StreamBatch]:

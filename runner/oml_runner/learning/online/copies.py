@@ -46,6 +46,11 @@ class Copies:
             return torch.full((self.count,), values[0], dtype=self.dtype, device=self.device)
         return torch.tensor(values, dtype=self.dtype, device=self.device)
 
+    def of_prior(self, name: str) -> Tensor:
+        """One of the prior's parameters or buffers."""
+        tensor: Tensor = getattr(self.prior, name)
+        return tensor
+
     def zeros(self, *shape: int) -> Tensor:
         """[copy, *shape]"""
         return torch.zeros(self.count, *shape, dtype=self.dtype, device=self.device)

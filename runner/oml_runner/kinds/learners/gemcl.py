@@ -1,0 +1,77 @@
+"""GeMCL: Banayeeanzade et al. (2021)."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, ClassVar, Literal
+
+from pydantic import Field
+
+from oml_runner.kinds.learners.statistics import StatisticsLearner, add_by_class
+from oml_runner.kinds.section import Choices, Positive
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from oml_runner.learning.online.copies import Copies
+
+_VALUES_AT_ONCE = 2**21
+
+
+class Gemcl(StatisticsLearner):
+    """GeMCL: a normal distribution for each class and feature, with a prior on its precision."""
+
+    needs_classes: ClassVar = True
+
+    kind: Literal["gemcl"]
+    alpha_candidates: Choices[Positive] = Field(default=[100.0, 10.0, 1.0])
+    """The prior's shape, a₀: half the samples that it counts for."""
+    beta_candidates: Choices[Positive] = Field(default=[1000.0, 100.0, 10.0, 1.0, 0.1, 0.01, 0.001])
+    """The prior's rate, b₀. It expects a variance of about b₀ / a₀."""
+    predictive: Literal["gaussian", "student"] = "gaussian"
+    """The exact Student-t, or a Gaussian in its place, which is far faster."""
+
+    def build_prior(self, features: int, outputs: int) -> nn.Module:
+        """A factor on a₀ and on b₀ for each feature."""
+        import torch
+        from torch import nn
+
+        return nn.ParameterDict({name: torch.zeros(features) for name in ("log_alpha", "log_beta")})
+
+    def shapes(self, features: int, outputs: int) -> list[tuple[int, ...]]:
+        return [(outputs, 1), (outputs, features), (outputs, features)]
+
+    def add(self, copies: Copies, sums: list[Tensor], rows: Tensor, targets: Tensor) -> None:
+        terms = (rows.new_ones(*targets.shape, 1), rows, rows.square())
+        for total, term in zip(sums, terms, strict=True):
+            add_by_class(total, term, targets)
+
+    def solve(self, copies: Copies, sums: list[Tensor], **settings: float) -> list[Tensor]:
+        """With d = (f - mean)² / width, a feature's log density is `constant - d`, or for the
+        Student-t `constant - power * log(1 + d)`."""
+        counts, by_class, squares = sums
+        n = counts.clamp(min=1)
+        mean = by_class / n
+        a, b = (settings[k] * copies.of_prior(f"log_{k}").double().exp() for k in ("alpha", "beta"))
+        a, b = a + n / 2, b + (squares - n * mean.square()).clamp(min=0) / 2
+        if self.predictive == "gaussian":
+            width = 2 * b / (a - 1 / 2)
+            constant = -(math.pi * width).log() / 2
+        else:
+            width = 2 * b * (n + 1) / n
+            constant = (a + 1 / 2).lgamma() - a.lgamma() - (math.pi * width).log() / 2
+        total = constant.sum(2)[:, None].masked_fill(counts.mT == 0, -math.inf)
+        return [total, a + 1 / 2, mean, width]
+
+    def read_out(self, copies: Copies, solution: list[Tensor], rows: Tensor) -> Tensor:
+        import torch
+
+        constant, power, mean, width = solution
+        if self.predictive == "gaussian":
+            distances = rows.square() @ (1 / width).mT - 2 * rows @ (mean / width).mT
+            return constant - distances - (mean.square() / width).sum(2)[:, None]
+        parts = []
+        for part in torch.split(rows, max(1, _VALUES_AT_ONCE // mean.numel()), 1):
+            scaled = (part[:, :, None] - mean[:, None]).square() / width[:, None]
+            parts.append((power[:, None] * scaled.log1p()).sum(3))
+        return constant - torch.cat(parts, 1)

@@ -1,0 +1,106 @@
+"""Ridge regression, as in ACIL, RanPAC, R2D2 and ALPaCA."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Literal, Self
+
+from pydantic import Field
+
+from oml_runner.kinds.learners.statistics import StatisticsLearner, solve_positive
+from oml_runner.kinds.mistakes import Key, Mistake
+from oml_runner.kinds.section import Choices, Natural, Positive
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from oml_runner.kinds.configs import RunConfig
+    from oml_runner.learning.online.copies import Copies
+
+
+class Ridge(StatisticsLearner):
+    """Ridge regression on all samples so far, to one-hot or real targets."""
+
+    kind: Literal["ridge"]
+    penalty_candidates: Choices[Positive] = Field(
+        default=[1e-6, 1e-5, 1e-4, 1e-3, 0.01, 0.1, 1.0, 10.0, 100.0, 1e3, 1e4, 1e5]
+    )
+    """Weights of the penalty (λ) to choose from."""
+    random_features: Natural = 0
+    """First map the features to so many random ReLU units, as RanPAC does. 0 leaves them."""
+    prior: Literal["scalar", "full"] = "scalar"
+    """What pretraining through it learns: a factor on λ (R2D2), or also the weights' mean and
+    precision (ALPaCA)."""
+
+    def _width(self, features: int) -> int:
+        return self.random_features or features
+
+    def build_prior(self, features: int, outputs: int) -> nn.Module:
+        import torch
+        from torch import nn
+
+        prior, width = nn.Module(), self._width(features)
+        prior.log_penalty = nn.Parameter(torch.zeros(()))
+        if self.random_features:
+            prior.register_buffer("random_map", torch.randn(features, width) / features**0.5)
+        if self.prior == "full":
+            # The weights are mean + root @ v, with the penalty on v.
+            prior.mean = nn.Parameter(torch.zeros(width, 1))
+            prior.root = nn.Parameter(torch.eye(width))
+        return prior
+
+    def _design(self, copies: Copies, rows: Tensor) -> tuple[Tensor, Tensor | float]:
+        """The rows that are regressed on, and what the prior's mean predicts for them."""
+        if self.random_features:
+            rows = (rows @ copies.of_prior("random_map").double()).relu()
+        if self.prior == "scalar":
+            return rows, 0.0
+        return rows @ copies.of_prior("root").double(), rows @ copies.of_prior("mean").double()
+
+    def _residuals(self, copies: Copies, rows: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        design, expected = self._design(copies, rows)
+        wanted = targets[..., None]
+        if not targets.is_floating_point():
+            wanted = rows.new_zeros(*targets.shape, copies.outputs).scatter_(2, wanted, 1.0)
+        return design, wanted.double() - expected
+
+    def _penalty(self, copies: Copies, candidate: float) -> Tensor:
+        return candidate * copies.of_prior("log_penalty").double().exp()
+
+    def shapes(self, features: int, outputs: int) -> list[tuple[int, ...]]:
+        return [(self._width(features),) * 2, (self._width(features), outputs)]
+
+    def add(self, copies: Copies, sums: list[Tensor], rows: Tensor, targets: Tensor) -> None:
+        gram, correlation = sums
+        design, wanted = self._residuals(copies, rows, targets)
+        gram.baddbmm_(design.mT, design)
+        correlation.baddbmm_(design.mT, wanted)
+
+    def solve(self, copies: Copies, sums: list[Tensor], **settings: float) -> list[Tensor]:
+        gram, correlation = sums
+        return [solve_positive(gram, correlation, self._penalty(copies, settings["penalty"]))]
+
+    def read_out(self, copies: Copies, solution: list[Tensor], rows: Tensor) -> Tensor:
+        design, expected = self._design(copies, rows)
+        return design @ solution[0] + expected
+
+    def predict_after(
+        self, copies: Copies, inputs: Tensor, targets: Tensor, queries: Tensor
+    ) -> Tensor:
+        """With fewer samples than features, the system of the samples is the smaller one."""
+        if targets[0].numel() >= self._width(copies.features) or len(copies.candidates) > 1:
+            return super().predict_after(copies, inputs, targets, queries)
+        design, wanted = self._residuals(copies, inputs.flatten(1, 3).double(), targets.flatten(1))
+        penalty = self._penalty(copies, copies.candidates[0]["penalty"])
+        weights = design.mT @ solve_positive(design @ design.mT, wanted, penalty)
+        return self.read_out(copies, [weights], queries.double()).to(queries.dtype)
+
+    def check_prior(self, run: RunConfig, trained: Self, outputs: int) -> Iterator[Mistake]:
+        for name in ("random_features", "prior"):
+            if getattr(self, name) != getattr(trained, name):
+                message = f"must be {getattr(trained, name)}, as in the ridge that pretraining used"
+                yield Mistake(("online", name), message)
+
+    def array_sizes(self, run: RunConfig) -> dict[Key, int]:
+        key = "random_features" if self.random_features else "kind"
+        return {("online", key): self._width(run.features) ** 2}

@@ -1,0 +1,80 @@
+"""What the learners share that keep sums of the stream, and solve for their answer when asked."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from typing import TYPE_CHECKING
+
+from oml_runner.kinds.learners.base import Learner, State
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from oml_runner.learning.evaluation.batching import Room
+    from oml_runner.learning.online.copies import Copies
+
+
+class StatisticsLearner(Learner):
+    """The sums don't depend on the candidate, so a stream's candidates share them. They are in
+    double precision, because a variance is a small difference of large sums."""
+
+    @abstractmethod
+    def shapes(self, features: int, outputs: int) -> list[tuple[int, ...]]:
+        """Of one stream's sums."""
+
+    @abstractmethod
+    def add(self, copies: Copies, sums: list[Tensor], rows: Tensor, targets: Tensor) -> None:
+        """Add `rows` [stream, sample, feature] and their `targets` to the sums, in place."""
+
+    @abstractmethod
+    def solve(self, copies: Copies, sums: list[Tensor], **settings: float) -> list[Tensor]:
+        """What `read_out` needs for one candidate. Each tensor leads with the streams."""
+
+    @abstractmethod
+    def read_out(self, copies: Copies, solution: list[Tensor], rows: Tensor) -> Tensor:
+        """[copy, sample, output]"""
+
+    def start(self, copies: Copies) -> State:
+        import torch
+
+        shapes = self.shapes(copies.features, copies.outputs)
+        like = torch.empty((), dtype=torch.float64, device=copies.device)
+        return {"sums": [like.new_zeros(len(copies.streams), *shape) for shape in shapes]}
+
+    def learn(self, copies: Copies, state: State, inputs: Tensor, targets: Tensor) -> State:
+        streams = len(copies.streams)
+        rows = inputs[:streams].flatten(1, 3).double()
+        self.add(copies, state["sums"], rows, targets[:streams].flatten(1))
+        return {"sums": state["sums"]}
+
+    def predict(self, copies: Copies, state: State, inputs: Tensor) -> Tensor:
+        import torch
+
+        if "solution" not in state:  # Scoring asks in several parts.
+            solved = [self.solve(copies, state["sums"], **c) for c in copies.candidates]
+            state["solution"] = [torch.cat(parts) for parts in zip(*solved, strict=True)]
+        outputs = self.read_out(copies, state["solution"], inputs.double())
+        return outputs.clamp(min=torch.finfo(inputs.dtype).min).to(inputs.dtype)
+
+    def copies_at_once(self, room: Room) -> int:
+        numbers = sum(map(math.prod, self.shapes(room.features, room.outputs)))
+        return room.candidates * room.copies_of(2 * numbers, factored=True)
+
+
+def add_by_class(sums: Tensor, rows: Tensor, labels: Tensor) -> None:
+    """Add each of the `rows` [stream, sample, ...] to its class's entry of `sums`."""
+    sums.scatter_add_(1, labels[..., None].expand_as(rows), rows)
+
+
+def solve_positive(matrix: Tensor, right: Tensor, added: Tensor | float) -> Tensor:
+    """`(matrix + added * I)⁻¹ right`, for a batch of matrices that may be singular."""
+    import torch
+
+    # Less than this would be lost to rounding, and leave the matrix singular.
+    least = 1e-13 * matrix.diagonal(dim1=1, dim2=2).sum(1, keepdim=True).detach()
+    shifted = matrix.clone()
+    shifted.diagonal(dim1=1, dim2=2).add_(least.clamp(min=added))
+    # Unlike cholesky, this neither raises on a diverged stream nor waits for a GPU.
+    factor, failed = torch.linalg.cholesky_ex(shifted)
+    return torch.cholesky_solve(right, factor).masked_fill(failed[:, None, None] > 0, torch.nan)

@@ -1,0 +1,71 @@
+"""Alternating sequential and batch learning: Frati et al. (2024)."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Literal
+
+from oml_runner.kinds.methods.episodic import EpisodicMethod
+from oml_runner.kinds.mistakes import Mistake
+from oml_runner.kinds.section import Count, Natural, Positive
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from oml_runner.kinds.configs import RunConfig
+    from oml_runner.learning.training.step import Step
+
+
+class Asb(EpisodicMethod):
+    """ASB: zap a class, relearn it by SGD on all weights, keep those, and take one batch step."""
+
+    kind: Literal["asb"]
+    steps: Count = 9000
+    """Optimiser steps."""
+    lr: Positive = 1e-3
+    """Adam's rate."""
+    tasks: Count = 1
+    """Classes that are zapped and relearned in each step."""
+    shots: Count = 20
+    """Images of each, with an SGD step on every one."""
+    queries: Count = 20
+    """Images of each in the batch."""
+    query_from: Literal["unseen", "trajectory", "both"] = "trajectory"
+    """Whether those are fresh, the trajectory's own, or fresh and joined by all the trajectory."""
+    remember: Natural = 64
+    """Further images in the batch, one each of other classes."""
+    inner_lr: Positive = 0.1
+    """SGD's rate."""
+
+    @property
+    def relabels(self) -> bool:
+        return False
+
+    def before_loss(self, step: Step) -> None:
+        import torch
+
+        network, (inputs, targets, _) = (
+            step.network,
+            step.sample.map(lambda rows: self.split(rows)[0]),
+        )
+        network.zap(targets[:: self.shots], step.generator)
+        weights = [weight for weight in network.parameters() if weight.requires_grad]
+        for image, label in zip(inputs[:, None], targets[:, None], strict=True):
+            with torch.enable_grad():
+                loss = step.criterion.mean(network.head(step.encode(image)), label)
+            gradients = torch.autograd.grad(loss, weights, materialize_grads=True)
+            for weight, gradient in zip(weights, gradients, strict=True):
+                weight.sub_(gradient, alpha=self.inner_lr)
+
+    def loss(self, step: Step) -> Tensor:
+        batch = step.sample.map(lambda rows: self.split(rows)[1])
+        outputs = step.network.head(step.encode(batch.inputs))
+        return step.criterion.mean(outputs * self.logit_scale, batch.targets)
+
+    def check(self, run: RunConfig) -> Iterator[Mistake]:
+        yield from super().check(run)
+        if not run.dataset.has_classes:
+            yield Mistake.at("pretrain.kind", "ASB needs classes, and regression has none")
+        if any(layer.batch_norm for layer in run.encoder_layers + run.gate_layers):
+            message = 'ASB steps on single images. Use norm = "instance", not batch normalisation'
+            yield Mistake.at("model.encoder", message)
