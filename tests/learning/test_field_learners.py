@@ -148,5 +148,6 @@ def test_one_sample_a_class_and_dead_features_give_a_score(kind, scale):
         outputs = learner.predict_after(
             copies, inputs[:, :, None, None], targets[..., None, None], inputs
         )
-    assert outputs.isfinite().all()
+    assert outputs[..., :CLASSES].isfinite().all()
+    assert not outputs.isnan().any()
     assert scale < 1 or (outputs.argmax(2) == targets).all()

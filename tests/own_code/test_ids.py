@@ -117,6 +117,14 @@ def test_editing_a_learner_retrains_what_was_trained_through_it(study):
     assert kept(study, before, through) == [False, False]
 
 
+def test_a_file_in_a_folder_counts_with_what_it_imports_from_beside_the_spec(study):
+    study.write("models/top.py", "from models.base import Perceptron")
+    study.write("models/base.py", FILES["learner.py"])
+    before = study.ids(kind := "online.mine.kind=models/top.py:Perceptron")
+    study.edit("models/base.py", "0.01", "0.02")
+    assert kept(study, before, kind) == [True, False]
+
+
 def test_a_kind_is_relative_to_the_spec_that_wrote_it(study, tmp_path):
     text = f'extends = "../{study.spec.name}"\nonline.other.kind = "learner.py:Perceptron"'
     child = OwnStudy(tmp_path / "child", text)

@@ -4,7 +4,7 @@ import pytest
 
 from oml_runner.storage.status import is_done
 
-LAYER, LEARNER = "model.encoder[0]", "online.mine.kind"
+LAYER, METHOD, LEARNER = "model.encoder[0]", "pretrain.mine.kind", "online.mine.kind"
 
 # An edit of a file, the key that is blamed, and parts of the message.
 EDITS = [
@@ -28,6 +28,11 @@ EDITS = [
     ("method.py", "(Oml)", "", "pretrain.mine.kind", "should be a subclass of a method"),
     ("method.py", "penalty: float", "cost: float", "pretrain.mine.kind", "a setting called cost"),
     ("method.py", "penalty: float", "penalty", "pretrain.mine.kind", "method.py, line 7"),
+    ("method.py", "def loss(self, step)", "def __init__(self)", METHOD, "can't have an __init__"),
+    ("method.py", "penalty: float = 0.1", "smoke_limits = {'step': 1}", METHOD, "mean 'steps'?"),
+    ("method.py", "penalty: float", "penalty: 'Tensor'", METHOD, "'Tensor' is not defined"),
+    ("method.py", "= 0.1", "= None", "pretrain.mine.penalty", "should be a number"),
+    ("method.py", "= 0.1", "= torch.abs", "pretrain.mine.penalty", "can't be stored"),
     ("data.py", '"validation"', '"val"', "dataset.kind", "'val' is no split"),
     ("data.py", "return {", "return 0, {", "dataset.kind", "should return a dict"),
     ("data.py", "labels, 10)", "labels, 9)", "dataset.kind", "has 100 inputs, and needs one value"),
@@ -81,6 +86,11 @@ def test_a_mistake_in_the_settings(study, assignment, key, part):
     assert part in message
 
 
+def test_an_annotation_that_is_no_type_leaves_the_others_checked(study):
+    study.edit("layers.py", "width: int, rate=0.2", "width: 'int', rate: 'the rate' = 0.2")
+    assert "an integer" in study.refusal("model.encoder=[{kind='layers.py:Tiny',width=4.5}]")
+
+
 def test_a_method_without_a_loss(study):
     study.write("method.py", "from oml_runner import BatchMethod\nclass Noisy(BatchMethod): pass")
     assert "Noisy (method.py, line 2) has no method loss" in study.refusal()
@@ -108,6 +118,32 @@ def test_a_prior_whose_size_depends_on_the_outputs(study):
     )
     message = study.refusal(THROUGH("{kind='learner.py:Perceptron'}"))
     assert "a.bias has the shape [3] there, and [4] here" in message
+
+
+def test_two_files_of_one_name_and_revision(study):
+    study.edit("learner.py", "(nn.Module):", "(nn.Module):\n    revision = 1")
+    study.write("v2/learner.py", (study.folder / "learner.py").read_text().replace("0.01", "0.5"))
+    assert "the same name and revision" in study.refusal("online.v2.kind=v2/learner.py:Perceptron")
+
+
+def test_a_misspelt_override_and_a_module_from_elsewhere_get_a_note(study, capsys, monkeypatch):
+    study.write("elsewhere/loose_helper.py", "")
+    monkeypatch.syspath_prepend(study.folder / "elsewhere")
+    study.edit("method.py", "def loss(self", "import loose_helper as _helper\n    def los(self")
+    study.plan()
+    notes = capsys.readouterr().err
+    assert "Did you mean to override loss?" in notes
+    assert "loose_helper.py, which is neither beside it" in notes
+
+
+def test_pretraining_through_a_learner_that_changes_its_parameters(study):
+    study.edit(
+        "learner.py", "self.margin = margin", "self.margin = margin; self.a = nn.Linear(1, 1)"
+    )
+    study.edit("learner.py", "scores[y] -= self.margin", "self.a.bias.data += 1")
+    method = THROUGH("{kind='learner.py:Perceptron'}")
+    assert study.work(method, only=["other"]) == [1]
+    assert "learn changes its parameters" in study.cause(study.plan(method).tasks[1].pretraining.id)
 
 
 def test_data_that_is_other_each_time(study):
@@ -142,6 +178,7 @@ def test_a_learner_that_fails_shows_its_frames_and_the_other_runs_go_on(study, o
     [
         (".abs().mean()", ".abs().mean(0)", "line 7): loss should return a tensor of one number"),
         ("return super", "return 0 * torch.zeros(()) if True else super", "has no gradient"),
+        ("noise = ", "self.noise = ", "method.py, line 11, in loss: AttributeError: Noisy"),
         ("random.random()", "random.rand()", "method.py, line 11, in loss: AttributeError"),
     ],
 )

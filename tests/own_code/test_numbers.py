@@ -122,6 +122,76 @@ def test_a_run_that_stops_every_few_steps_ends_as_an_undisturbed_one(name, tmp_p
     assert "resumed at step" in stopped.log(stopped.ids()[0])
 
 
+ODD_LAYERS = """
+import torch
+from torch import nn
+
+OFFSET = torch.randn(6)
+
+class Tiny(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.register_buffer("mixing", torch.randn(6, 6), persistent=False)
+        self.linear, self.calls = nn.Linear(6, width), 0
+        self.table = nn.Embedding(2, width, sparse=True)
+
+    def forward(self, inputs):
+        self.calls += self.training
+        shift = self.table((inputs[:, 0] > 0).long())
+        return self.linear(inputs @ self.mixing + OFFSET) / (1 + self.training * self.calls) + shift
+"""
+ODD_METHOD = """
+import enum
+
+import torch
+from torch import nn
+
+from layers import Tiny
+from oml_runner import Oml
+
+class Norm(enum.Enum):
+    one = "l1"
+
+class Noisy(Oml):
+    weights: tuple[float, float] = (1.0, 1.0)
+    norm: Norm = Norm.one
+    _calls: int = 0
+
+    def prepare(self, network):
+        network.register_buffer("queue", None)
+        network.head = nn.Sequential(nn.Linear(8, 5), nn.ReLU(), nn.Linear(5, network.widths[-1]))
+
+    def loss(self, step):
+        network = step.network
+        assert isinstance(network.encoder.layers[0].module, Tiny) and self.norm is Norm.one
+        self._calls += 1
+        earlier = [] if network.queue is None else [network.queue]
+        network.queue = torch.cat([*earlier, step.features.detach()])
+        drift = (step.features - network.queue.mean(0)).abs().mean()
+        return super().loss(step) + self.weights[1] * drift / self._calls
+"""
+
+
+def test_state_outside_the_parameters_outlives_a_resume_and_loads(tmp_path):
+    method = "{weights=[1, 2.5], norm='l1', validation={every=3,learned=2,train_samples=4}}"
+    overrides = [f"pretrain.mine={method}", "seeds=[1]", "evaluation.reset=last_layer"]
+    overrides += [
+        "online.sgd={kind='sgd', lr_candidates=[0.01]}",
+        "evaluation.representation_samples=100",
+    ]
+    files = FILES | {"layers.py": ODD_LAYERS, "method.py": ODD_METHOD}
+    calm, stopped = (OwnStudy(tmp_path / name).with_files(files) for name in ("calm", "stopped"))
+    activation = calm.scores(*overrides)["mean_activation"]
+    disturb_the_global_generators()
+    pretraining = stopped.plan(*overrides).tasks[0].pretraining
+    stopped.stop_midway(stopped.store.pretraining_checkpoint(pretraining.id), *overrides)
+    stopped.scores(*overrides)
+    assert stopped.numbers() == calm.numbers()
+    inputs = torch.from_numpy(array_cache.read(pretraining.decoded).inputs[:100])
+    features = load_encoder(calm.store.root, "mine")(inputs).detach()
+    assert_allclose(features.mean(0), activation, atol=1e-5)
+
+
 def test_seeds_differ_and_a_layer_that_is_random_in_evaluation_repeats(study, tmp_path):
     study.edit("layers.py", "self.body(inputs)", "nn.functional.dropout(self.body(inputs))")
     first = study.scores()["mean_activation"]

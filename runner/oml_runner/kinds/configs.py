@@ -83,7 +83,10 @@ class RunConfig(PretrainingConfig):
         if not self.dataset.has_classes:
             yield from self._keys_for_classes()
         for kind in self.kinds:
-            yield from kind.check(self)
+            for mistake in kind.check(self) or ():
+                if not isinstance(mistake, Mistake):
+                    raise OwnCodeError(f"{kind.title}: check should yield Mistake.at(key, why).")
+                yield mistake
 
     @property
     def kinds(self) -> list[Kind]:

@@ -11,13 +11,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import GetCoreSchemaHandler, create_model
+from pydantic import GetCoreSchemaHandler
 from pydantic_core import CoreSchema, PydanticCustomError, PydanticKnownError, core_schema
 
 from oml_runner.errors import OwnCodeError
 from oml_runner.kinds.kind import Kind
 from oml_runner.kinds.own.plain import PlainKind
 from oml_runner.kinds.own.reference import SOURCE_KEY, Definition, Reference, names_code
+from oml_runner.kinds.own.subclass import kind_for
 
 
 @dataclass(frozen=True)
@@ -60,18 +61,10 @@ class Family:
     def _own_class(self, definition: Definition) -> type[Kind]:
         value: Any = definition.value
         if inspect.isclass(value) and issubclass(value, self.base):
-            if missing := sorted(value.__abstractmethods__):
-                raise OwnCodeError(f"{definition.title} has no method {' or '.join(missing)}")
-            parent: type[Kind] = value
-        elif self.plain and self.plain.accepts(value):
-            parent = self.plain
-        else:
-            raise OwnCodeError(f"{definition.title} should be {self.own_forms}")
-        own = create_model(definition.name, __base__=parent, kind=(str, ...))
-        own.definition = definition
-        # A user's revision is part of the definition. The id needs that of our code too.
-        own.revision = _built_in_ancestor(parent).revision
-        return own
+            return kind_for(definition, value)
+        if self.plain and self.plain.accepts(value):
+            return kind_for(definition, self.plain)
+        raise OwnCodeError(f"{definition.title} should be {self.own_forms}")
 
     def __get_pydantic_core_schema__(self, _: object, handler: GetCoreSchemaHandler) -> CoreSchema:
         choices = functools.reduce(operator.or_, self.built_in.values())
@@ -92,9 +85,7 @@ class Family:
             if (model := self.class_of(kind)) is None:
                 choices = {"choices": list(self.built_in)}
                 raise PydanticCustomError("unknown_kind", "unknown kind", choices)
-            # JSON has turned a stored tuple or path into what strict validation refuses.
-            stored = isinstance(kind, Reference) and kind.stored is not None
-            return model.model_validate(table | {"kind": str(kind)}, strict=not stored)
+            return model.model_validate(table | {"kind": str(kind)})
         except OwnCodeError as error:
             raise PydanticCustomError("own_code", "{cause}", {"cause": str(error)}) from error
 
@@ -102,7 +93,3 @@ class Family:
 def _as_json(kind: Kind) -> dict[str, Any]:
     source = {SOURCE_KEY: kind.definition.source.id} if kind.definition else {}
     return kind.model_dump(mode="json") | source
-
-
-def _built_in_ancestor(model: type[Kind]) -> type[Kind]:
-    return next(c for c in model.__mro__ if c.__module__.startswith("oml_runner.kinds."))

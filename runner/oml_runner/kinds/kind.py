@@ -36,6 +36,14 @@ class Kind(Section):
                     "uses that name. Rename it, or drop its annotation"
                 )
 
+    def __setattr__(self, name: str, value: object) -> None:
+        if not name.startswith("_"):
+            raise AttributeError(
+                f"{self.title} can't set {name}: it holds settings, and no state. "
+                "Keep that in a method's network, or in a learner's state"
+            )
+        super().__setattr__(name, value)
+
     def check(self, run: RunConfig) -> Iterable[Mistake]:
         """What doesn't fit together, in this table or between it and the run's others."""
         return ()

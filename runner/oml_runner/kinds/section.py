@@ -35,7 +35,8 @@ class Section(BaseModel):
         }
         for ancestor in reversed(type(self).__mro__):
             for name, limit in vars(ancestor).get("smoke_limits", {}).items():
-                update[name] = min(getattr(self, name), limit)
+                if getattr(self, name) is not None:
+                    update[name] = min(getattr(self, name), limit)
         return self.model_copy(update=update)
 
 

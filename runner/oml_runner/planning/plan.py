@@ -1,7 +1,7 @@
 """Give a study's runs their ids, and find which of them are missing."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -14,7 +14,7 @@ from oml_runner.kinds.configs import PretrainingConfig
 from oml_runner.kinds.kind import Kind
 from oml_runner.kinds.mistakes import Mistake
 from oml_runner.kinds.own.frames import blaming_own_code
-from oml_runner.kinds.own.source import SourceCode
+from oml_runner.kinds.own.reference import Definition
 from oml_runner.kinds.section import Section
 from oml_runner.planning import identity
 from oml_runner.planning.task import EvaluationRun, PretrainingRun, Task
@@ -87,6 +87,8 @@ def make_plan(
             raise InputError(f"--only {label}: no such pretraining arm. {suggest(label, labels)}")
     if prepare:
         store.check_writable()
+    own_code = dict.fromkeys(found for point in study.points for found in _own_code(point.config))
+    _check_revisions(own_code)
     keys = [point.config.model_dump_json(include={"dataset"}) for point in study.points]
     users = dict(zip(keys, study.points, strict=True))
     found = {key: _survey(study, point, places, download=prepare) for key, point in users.items()}
@@ -101,7 +103,7 @@ def make_plan(
         for point in users.values():
             point.config.dataset.decode(places)
         store.create()
-        Sources(store).save({s.id: s for p in study.points for s in _own_code(p.config)}.values())
+        Sources(store).save(definition.source for definition in own_code)
     plan = _identify(study, store, surveys, only or labels)
     for kind in dict.fromkeys(users[key].config.dataset.kind for key in found if not found[key]):
         plan.notes.append(f"The {kind} data isn't here yet, so all its runs count as new.")
@@ -119,12 +121,23 @@ def _survey(study: Study, point: GridPoint, places: Places, download: bool) -> S
         raise
 
 
-def _own_code(value: object) -> Iterator[SourceCode]:
+def _own_code(value: object) -> Iterator[Definition]:
     if isinstance(value, Kind) and value.definition:
-        yield value.definition.source
+        yield value.definition
     if isinstance(value, Section | list):
         for entry in value if isinstance(value, list) else vars(value).values():
             yield from _own_code(entry)
+
+
+def _check_revisions(own_code: Iterable[Definition]) -> None:
+    first: dict[str, Definition] = {}
+    for definition in own_code:
+        other = first.setdefault(repr(definition.identity), definition)
+        if other.source.syntax_id != definition.source.syntax_id:
+            raise InputError(
+                f"{other.title} and {definition.title} differ, but have the same name and "
+                "revision, and so would share their runs. Give one another revision."
+            )
 
 
 def _identify(

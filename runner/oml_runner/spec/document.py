@@ -9,7 +9,8 @@ from pathlib import Path
 
 from oml_runner.errors import InputError, suggest
 from oml_runner.kinds.mistakes import Key, Mistake
-from oml_runner.kinds.own.reference import Imported, located
+from oml_runner.kinds.own.importing import Imports
+from oml_runner.kinds.own.reference import located
 from oml_runner.spec import shipped
 from oml_runner.spec.grid import grids, merge
 from oml_runner.spec.toml_file import Table, as_toml, dotted, holds, parse_toml, read_toml
@@ -45,11 +46,11 @@ class Document:
 
 def read_document(spec: str | Path, overrides: Sequence[str] = ()) -> Document:
     path = find_spec(spec)
-    imported: Imported = {}
-    files = [(str(f), located(table, [f.parent], imported)) for f, table in reversed(lineage(path))]
+    imports = Imports()
+    files = [(str(f), located(table, [f.parent], imports)) for f, table in reversed(lineage(path))]
     document = Document(path, files)
     for assignment in overrides:
-        table = located(_override(assignment, document), [Path(), path.parent], imported)
+        table = located(_override(assignment, document), [Path(), path.parent], imports)
         document = Document(path, [*document.origins, ("--set", table)])
     return document
 

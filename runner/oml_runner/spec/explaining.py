@@ -36,7 +36,7 @@ def explain(
     """
     by_key: dict[Key, list[ErrorDetails]] = {}
     for details in error.errors()[:_MAX_EXPLAINED]:
-        by_key.setdefault(_key_in(table, details), []).append(details)
+        by_key.setdefault(_key_in(model, table, details), []).append(details)
     mistakes = []
     for key, errors in by_key.items():
         if errors[0]["type"] == "extra_forbidden":
@@ -59,12 +59,16 @@ def explain(
     ]
 
 
-def _key_in(table: Table, details: ErrorDetails) -> Key:
+def _key_in(model: type[Section], table: Table, details: ErrorDetails) -> Key:
     """The error's location, without the names of union members that pydantic puts in it."""
     key: Key = ()
     for part in details["loc"]:
         if holds(table, (*key, part)):
             key = (*key, part)
+        elif isinstance(_at(table, key), dict) and (
+            part in _model_around(model, table, (*key, part)).model_fields
+        ):
+            return (*key, part)  # It isn't written, and a user's own default may be what is wrong.
     if details["type"] == "missing":
         return (*key, details["loc"][-1])
     return (*key, "kind") if details["type"] in ("unknown_kind", "own_code") else key
@@ -96,6 +100,8 @@ def _message(errors: list[ErrorDetails], could_be_grid: bool) -> str:
             return "is required"
         case "own_code":
             return str(context["cause"])
+        case "needs_python_object" | "is_instance_of":
+            return "has a type that a spec can't give. Let the code take a string or a number"
         case "value_error":
             return str(context["error"])
         case "model_type" | "dict_type" | "model_attributes_type":

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from oml_runner.errors import DamagedFileError, InputError
-from oml_runner.kinds.own.reference import Imported, as_submitted
+from oml_runner.kinds.own.importing import Imports
+from oml_runner.kinds.own.reference import as_submitted
 from oml_runner.kinds.own.source import SourceCode
 from oml_runner.storage.atomic import write_json
 from oml_runner.storage.store import Store
@@ -19,7 +20,7 @@ T = TypeVar("T", bound=BaseModel)
 @dataclass(frozen=True)
 class Sources:
     store: Store
-    _imported: Imported = field(default_factory=dict)
+    _imports: Imports = field(default_factory=Imports)
 
     def save(self, sources: Iterable[SourceCode]) -> None:
         for source in sources:
@@ -42,6 +43,6 @@ class Sources:
     def parse(self, model: type[T], stored: dict[str, Any]) -> T:
         """Turn a stored table into its model. This imports any own code that it names."""
         try:
-            return model.model_validate(as_submitted(stored, self.read, self._imported))
+            return model.model_validate(as_submitted(stored, self.read, self._imports))
         except ValidationError as error:
             raise InputError("; ".join(details["msg"] for details in error.errors())) from error

@@ -6,6 +6,7 @@ from oml_runner.kinds.configs import PretrainingConfig
 from oml_runner.kinds.layers.base import TensorSpec
 from oml_runner.kinds.model import Model
 from oml_runner.learning.encoders.network import Encoder, build_encoder
+from oml_runner.learning.online.states import load_tensors
 from oml_runner.storage.sources import Sources
 from oml_runner.storage.store import Store
 from oml_runner.worker import checkpoints
@@ -19,12 +20,13 @@ def read_encoder(store: Store, pretraining_id: str) -> Encoder:
         inputs = TensorSpec(*stored["inputs"])
     else:  # Weights of the first release, whose data sets all state their shape.
         inputs = PretrainingConfig.model_validate(config).dataset.input_spec
-    encoder = build_encoder(Sources(store).parse(Model, config["model"]), inputs, seed=0)
-    encoder.load_state_dict(
+    encoder = build_encoder(Sources(store).parse(Model, config["model"]), inputs, config["seed"])
+    load_tensors(
+        encoder,
         {
             name.removeprefix("encoder."): value
             for name, value in stored["network"].items()
             if name.startswith("encoder.")
-        }
+        },
     )
     return encoder.eval()

@@ -19,7 +19,7 @@ from oml_runner.learning import devices
 from oml_runner.learning.encoders.network import starting_network
 from oml_runner.learning.evaluation.protocol import OnlineEvaluation
 from oml_runner.learning.evaluation.representation import Representation
-from oml_runner.learning.online.states import on_device
+from oml_runner.learning.online.states import load_tensors, on_device
 from oml_runner.learning.problems.interface import Problem
 from oml_runner.planning.task import (
     STOPPED_STATUS,
@@ -116,7 +116,7 @@ class Worker:
     @functools.cached_property
     def _representation(self) -> Representation:
         network = starting_network(self._config, self._problem)
-        network.load_state_dict(self._weights["network"])
+        load_tensors(network, self._weights["network"])
         return Representation(network, self._problem)
 
     def _ensure_weights(self) -> None:

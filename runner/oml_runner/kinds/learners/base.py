@@ -33,6 +33,8 @@ class Learner(Kind):
     needs_classes: ClassVar[bool] = False
     adapts_encoder: ClassVar[bool] = False
     """Whether it can train the layers after `frozen_layers`. Otherwise all are frozen."""
+    may_rule_out: ClassVar[bool] = True
+    """Whether a logit of minus infinity rules a class out. Otherwise the stream has diverged."""
     differentiable: ClassVar[bool] = True
     """Whether pretraining can take gradients through it."""
 
@@ -89,9 +91,9 @@ class Learner(Kind):
     def searched(self) -> dict[str, list[float]]:
         """The values to try of each searched setting, such as `{"lr": [0.03, 0.01]}`."""
         return {
-            key.removesuffix(CANDIDATES): values
+            key.removesuffix(CANDIDATES): list(values)
             for key, values in self
-            if key.endswith(CANDIDATES) and isinstance(values, list)
+            if key.endswith(CANDIDATES) and isinstance(values, list | tuple)
         }
 
     def candidates(self) -> list[dict[str, float]]:
@@ -113,7 +115,9 @@ class Learner(Kind):
     def rehearsal(self) -> Self:
         cuts = {
             # The smallest rates are the least likely to diverge on an untrained network.
-            name + CANDIDATES: sorted(values)[:2] if name == "lr" else values[:1]
+            name + CANDIDATES: type(getattr(self, name + CANDIDATES))(
+                sorted(values)[:2] if name == "lr" else values[:1]
+            )
             for name, values in self.searched().items()
         }
         return super().rehearsal().model_copy(update=cuts)

@@ -28,6 +28,7 @@ class GradientLearner(Learner):
     """Its state is an optimiser from `learning.online.optimizers`, which holds the weights."""
 
     adapts_encoder: ClassVar = True
+    may_rule_out: ClassVar = False
     differentiable: ClassVar = False
 
     lr_candidates: Choices[Positive] = Field(

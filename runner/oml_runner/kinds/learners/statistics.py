@@ -55,7 +55,7 @@ class StatisticsLearner(Learner):
             solved = [self.solve(copies, state["sums"], **c) for c in copies.candidates]
             state["solution"] = [torch.cat(parts) for parts in zip(*solved, strict=True)]
         outputs = self.read_out(copies, state["solution"], inputs.double())
-        return outputs.clamp(min=torch.finfo(inputs.dtype).min).to(inputs.dtype)
+        return outputs.to(inputs.dtype)
 
     def copies_at_once(self, room: Room) -> int:
         numbers = sum(map(math.prod, self.shapes(room.features, room.outputs)))

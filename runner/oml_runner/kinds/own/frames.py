@@ -1,5 +1,6 @@
 """Show where in a user's own code an exception came from."""
 
+import re
 import sys
 import traceback
 from collections.abc import Iterator
@@ -29,7 +30,8 @@ def _own_frames(error: BaseException) -> list[str]:
 def describe(error: BaseException) -> str:
     """One line: the user's frames if there are any, outermost first, and then the exception."""
     frames = _own_frames(error)
-    first_line = str(error).strip().partition("\n")[0]
+    # A first line that ends in a colon only announces the cause.
+    first_line = re.sub(r":\s*\n\s*", ": ", str(error).strip(), count=1).partition("\n")[0]
     parts = [" > ".join(frames[-_FRAMES_SHOWN:]), type(error).__name__, first_line]
     return ": ".join(filter(None, parts))
 

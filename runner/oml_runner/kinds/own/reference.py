@@ -6,21 +6,17 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from types import ModuleType
 from typing import Any, Self, TypeGuard, TypeVar
 
 from oml_runner.errors import OwnCodeError, suggest
 from oml_runner.kinds.own.frames import shown_path
-from oml_runner.kinds.own.importing import import_source
+from oml_runner.kinds.own.importing import Imports
 from oml_runner.kinds.own.source import SourceCode
 
 T = TypeVar("T")
 
 SOURCE_KEY = "source_id"
 """In a stored config, this key beside a `kind` names the source code that was submitted."""
-
-Imported = dict[str, ModuleType]
-"""Modules by their source's id. References that share one import each file once."""
 
 
 def names_code(kind: object) -> TypeGuard[str]:
@@ -79,19 +75,19 @@ class Reference(str):
     """
 
     folders: Sequence[Path]
-    imported: Imported
+    imports: Imports
     stored: SourceCode | None
 
     def __new__(
         cls,
         text: str,
         folders: Sequence[Path] = (),
-        imported: Imported | None = None,
+        imports: Imports | None = None,
         stored: SourceCode | None = None,
     ) -> Self:
         reference = super().__new__(cls, text)
         reference.folders, reference.stored = folders, stored
-        reference.imported = {} if imported is None else imported
+        reference.imports = imports or Imports()
         return reference
 
     @cached_property
@@ -99,9 +95,7 @@ class Reference(str):
         place, _, name = (part.strip() for part in self.rpartition(":"))
         read = SourceCode.of_file if place.endswith(".py") else SourceCode.of_module
         source = self.stored or read(place, self.folders)
-        if source.id not in self.imported:
-            self.imported[source.id] = import_source(source)
-        module = self.imported[source.id]
+        module = self.imports.main_module(source)
         if not hasattr(module, name):
             defined = [
                 key
@@ -112,25 +106,25 @@ class Reference(str):
         return Definition(source, name, getattr(module, name))
 
 
-def located(value: Any, folders: Sequence[Path], imported: Imported, in_kind: bool = False) -> Any:
+def located(value: Any, folders: Sequence[Path], imports: Imports, in_kind: bool = False) -> Any:
     """A spec's tables, in which each `kind` that names code looks for it in `folders`."""
     if isinstance(value, dict):
         return {
-            key: located(child, folders, imported, key == "kind" or (in_kind and key == "grid"))
+            key: located(child, folders, imports, key == "kind" or (in_kind and key == "grid"))
             for key, child in value.items()
         }
     if isinstance(value, list):
-        return [located(child, folders, imported, in_kind) for child in value]
-    return Reference(value, folders, imported) if in_kind and names_code(value) else value
+        return [located(child, folders, imports, in_kind) for child in value]
+    return Reference(value, folders, imports) if in_kind and names_code(value) else value
 
 
-def as_submitted(value: Any, read: Callable[[str], SourceCode], imported: Imported) -> Any:
+def as_submitted(value: Any, read: Callable[[str], SourceCode], imports: Imports) -> Any:
     """A stored config, in which each own `kind` leads to the source that `read` gives for it."""
     if isinstance(value, list):
-        return [as_submitted(child, read, imported) for child in value]
+        return [as_submitted(child, read, imports) for child in value]
     if not isinstance(value, dict):
         return value
-    table = {key: as_submitted(child, read, imported) for key, child in value.items()}
+    table = {key: as_submitted(child, read, imports) for key, child in value.items()}
     if names_code(table.get("kind")) and SOURCE_KEY in table:
-        table["kind"] = Reference(table["kind"], (), imported, read(table.pop(SOURCE_KEY)))
+        table["kind"] = Reference(table["kind"], (), imports, read(table.pop(SOURCE_KEY)))
     return table

@@ -2,8 +2,11 @@
 
 import inspect
 import json
+import typing
 from collections.abc import Mapping
+from contextlib import suppress
 from inspect import Parameter
+from types import SimpleNamespace
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, ConfigDict, Field, ValidationError, create_model
@@ -30,7 +33,7 @@ class Signature:
         parameters, self._takes_any = _settings_of(definition, positional)
         self._parameters, self._searchable = parameters, searchable
         self._defaults = {name: _as_json(p.default) for name, p in parameters.items()}
-        types = {name: _type_of(parameter) for name, parameter in parameters.items()}
+        types = {name: _type_of(p, definition.value) for name, p in parameters.items()}
         for name in parameters if searchable else ():
             number = Annotated[types[name], AfterValidator(_require_number)]  # type: ignore[valid-type]
             types.setdefault(name + CANDIDATES, Choices[number])
@@ -53,7 +56,7 @@ class Signature:
         """The settings as JSON values, with their defaults. Raises pydantic's `ValidationError`."""
         searched = {key.removesuffix(CANDIDATES) for key in given if self.is_searched(key)}
         errors = [
-            *(_error(k, "holds a date, or a number that isn't finite") for k in _unstorable(given)),
+            *(_error(k, "isn't finite, or isn't a plain value") for k in _unstorable(given)),
             *(_error(n, f"{n}{CANDIDATES} is set too. Keep one") for n in searched & given.keys()),
             *(_error(k, "is a name that stored configs use") for k in given.keys() & {SOURCE_KEY}),
         ]
@@ -78,7 +81,7 @@ class Signature:
         single = {key: value for key, value in settings.items() if not self.is_searched(key)}
         changed = self._changed(single)
         values = dict(self._model.model_validate_json(json.dumps(changed)))
-        return {name: values.get(f"setting {name}", value) for name, value in changed.items()}
+        return {name: values.get(f"setting {name}", values.get(name)) for name in changed}
 
     def _changed(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         """Without those at their default, which needn't fit its own annotation."""
@@ -109,16 +112,18 @@ def _signature(function: Any) -> inspect.Signature:
     # nn.Module's own constructor says that it takes anything, and takes nothing.
     if inspect.isclass(function) and function.__init__.__qualname__ == "Module.__init__":
         return inspect.Signature()
-    try:
-        return inspect.signature(function, eval_str=True)
-    except (NameError, AttributeError):  # An annotation that only a type checker can resolve.
-        return inspect.signature(function)
+    return inspect.signature(function)
 
 
-def _type_of(parameter: Parameter) -> Any:
+def _type_of(parameter: Parameter, function: Any) -> Any:
     """The annotation, or else what the default suggests."""
-    if parameter.annotation is not Parameter.empty and not isinstance(parameter.annotation, str):
-        return parameter.annotation
+    if parameter.annotation is not Parameter.empty:
+        owner = inspect.unwrap(function.__init__ if inspect.isclass(function) else function)
+        alone = SimpleNamespace(__annotations__={"it": parameter.annotation})
+        # An annotation may be any text, or a name that only a type checker can resolve.
+        with suppress(Exception):
+            names = getattr(owner, "__globals__", {})
+            return typing.get_type_hints(alone, names, include_extras=True)["it"]
     suggested = {bool: bool, str: str, int: int | float, float: float}
     return suggested.get(type(parameter.default), Any)
 

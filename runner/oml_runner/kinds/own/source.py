@@ -17,7 +17,7 @@ from oml_runner.errors import OwnCodeError, suggest
 from oml_runner.kinds.own.frames import shown_path
 
 # The built-in kinds run on these too, and their versions are in no id.
-_LIBRARIES = {"oml_runner", "torch", "numpy"}
+LIBRARIES = {"oml_runner", "torch", "numpy"}
 
 
 class ModuleText(BaseModel, frozen=True):
@@ -66,7 +66,7 @@ class SourceCode(BaseModel, frozen=True):
             fix = suggest(paths[0].name, beside) if beside else "Paths are relative to the spec."
             raise OwnCodeError(f"there is no file {paths[0]}. {fix}")
         main = re.sub(r"\W", "_", path.stem)
-        return cls(main=main, modules=_with_imports({main: _read(path)}, path.parent))
+        return cls(main=main, modules=_with_imports({main: _read(path)}, [path.parent, *folders]))
 
     @classmethod
     def of_module(cls, name: str, folders: Sequence[Path]) -> Self:
@@ -74,17 +74,21 @@ class SourceCode(BaseModel, frozen=True):
         package = name.partition(".")[0]
         if not all(part.isidentifier() for part in name.split(".")):
             raise OwnCodeError(f"{name!r} is neither a file that ends in .py nor a module's name")
-        if package in _LIBRARIES:
+        if package in LIBRARIES:
             return cls(main=name, modules={}, installed=True)
         for root in (folder.absolute() for folder in (*folders, *_import_roots(package))):
             if name in (modules := _along(name, root)):
-                installed = root.name in ("site-packages", "dist-packages")
-                modules = _with_imports(modules, root, only=package if installed else None)
+                installed = is_installed(root) and root not in map(Path.absolute, folders)
+                modules = _with_imports(modules, [root], only=package if installed else None)
                 return cls(main=name, modules=modules, installed=installed)
         raise OwnCodeError(
             f"there is no module {name} beside the spec or installed for {sys.executable}. "
             'A file is named with its ending, as in "mine.py:Name"'
         )
+
+
+def is_installed(path: Path) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
 
 
 def _import_roots(package: str) -> list[Path]:
@@ -123,18 +127,19 @@ def _along(name: str, root: Path) -> dict[str, ModuleText]:
 
 
 def _with_imports(
-    start: dict[str, ModuleText], root: Path, only: str | None = None
+    start: dict[str, ModuleText], roots: Sequence[Path], only: str | None = None
 ) -> dict[str, ModuleText]:
-    """Add whatever these modules import from `root`, or from its package `only`."""
-    modules, unread, seen = dict(start), list(start), set(_LIBRARIES)
+    """Add whatever these modules import from the `roots`, or from the package `only`."""
+    modules, unread, seen = dict(start), list(start), set(LIBRARIES)
     while unread:
         importer = unread.pop()
         for name in _imports(importer, modules[importer]):
             package = name.partition(".")[0]
-            if name in seen or package in _LIBRARIES or only not in (None, package):
+            if name in seen or package in LIBRARIES or only not in (None, package):
                 continue
             seen.add(name)
-            new = {n: module for n, module in _along(name, root).items() if n not in modules}
+            found = next(filter(None, (_along(name, root.absolute()) for root in roots)), {})
+            new = {n: module for n, module in found.items() if n not in modules}
             modules |= new
             unread += new
     return dict(sorted(modules.items()))

@@ -14,6 +14,7 @@ from oml_runner.kinds.layers.linear import Linear
 from oml_runner.kinds.learners.base import Learner
 from oml_runner.kinds.model import Model
 from oml_runner.learning.encoders.blocks import draw
+from oml_runner.learning.online.heads import is_dense
 from oml_runner.learning.problems.interface import Problem
 from oml_runner.learning.randomness import Purpose, seeded_globals, torch_generator
 
@@ -112,6 +113,8 @@ def starting_network(config: PretrainingConfig, problem: Problem) -> Network:
     network = Network(build_encoder(model, problem.input_spec, seed), widths, model.init, seed)
     with seeded_globals(seed, "weights", "method"):
         method.prepare(network)
+    if is_dense(network.head):  # The method may have put in one of other widths.
+        network.widths[1:] = [len(bias) for bias in list(network.head.parameters())[1::2]]
     return network.to(problem.device)
 
 

@@ -190,7 +190,8 @@ class Rollout:
             score = self._problem.criterion.score(
                 outputs, self._for_all_candidates(targets[:, piece])
             )
-            scores.append(score.masked_fill(~outputs.abs().amax(2).isfinite(), torch.nan))
+            largest = (outputs if self._learner.may_rule_out else outputs.abs()).amax(2)
+            scores.append(score.masked_fill(~largest.isfinite(), torch.nan))
         return torch.cat(scores, 1)
 
     def _predict(self, features: Tensor) -> Tensor:

@@ -9,10 +9,8 @@ from torch import Tensor, nn
 
 from oml_runner.errors import OwnCodeError
 from oml_runner.learning.online.copies import Copies
-from oml_runner.learning.online.states import is_storable, on_device
+from oml_runner.learning.online.states import is_storable, load_tensors, loose_attributes
 from oml_runner.learning.randomness import seeded_globals
-
-_MODULE_INTERNALS = frozenset(vars(nn.Module()))
 
 
 class OwnModule:
@@ -40,9 +38,19 @@ class OwnModule:
     def learn(self, inputs: Tensor, targets: Tensor) -> None:
         """Learn the batches [step, sample, ...] one by one. The module may call `backward`."""
         self._module.train()
+        shared = list(self._module.parameters()) if self._in_pretraining else []
+        before = [weight.detach().clone() for weight in shared]
         with torch.enable_grad():
             for batch, wanted in zip(inputs, targets, strict=True):
                 self._module.learn(batch.clone(), wanted.clone())
+        if any(
+            w.grad is not None or not w.allclose(b, 0, 0, equal_nan=True)
+            for w, b in zip(shared, before, strict=True)
+        ):
+            raise OwnCodeError(
+                f"{self._title}: learn changes its parameters or calls backward, so pretraining "
+                "can't go through it. Keep what it learns in buffers"
+            )
         if not self._in_pretraining:
             # Otherwise a buffer computed from parameters would keep the whole stream's graph.
             for name, buffer in list(self._module.named_buffers()):
@@ -51,12 +59,7 @@ class OwnModule:
 
     def predict(self, inputs: Tensor) -> Tensor:
         self._module.train(self._in_pretraining)
-        outputs = self.checked(self._module.predict(inputs.clone()), len(inputs)).to(inputs.dtype)
-        if self._outputs == 1:
-            return outputs
-        # Minus infinity rules a class out. It is no sign of divergence while another is left.
-        ruled_out = outputs.isneginf() & outputs.isfinite().any(1, keepdim=True)
-        return outputs.masked_fill(ruled_out, torch.finfo(outputs.dtype).min)
+        return self.checked(self._module.predict(inputs.clone()), len(inputs)).to(inputs.dtype)
 
     def checked(self, outputs: object, samples: int) -> Tensor:
         wanted = (samples, self._outputs)
@@ -78,15 +81,7 @@ class OwnModule:
         return state if untouched and is_storable(state) else None
 
     def load(self, saved: dict[str, Any]) -> None:
-        tensors = dict(self._module.named_parameters(remove_duplicate=False))
-        tensors |= dict(self._module.named_buffers(remove_duplicate=False))
-        device = next((tensor.device for tensor in tensors.values()), torch.device("cpu"))
-        saved = on_device(saved, device)
-        for name, tensor in tensors.items():
-            # A memory may have grown, and an empty one may have had another type.
-            if (tensor.shape, tensor.dtype) != (saved[name].shape, saved[name].dtype):
-                tensor.data = torch.empty_like(saved[name])
-        self._module.load_state_dict(saved)
+        load_tensors(self._module, saved)
 
     def _replace(self, name: str, tensor: Tensor) -> None:
         owner, _, attribute = name.rpartition(".")
@@ -104,8 +99,7 @@ class OwnModule:
             (name, key, value)
             for name, part in module.named_modules()
             if type(part).get_extra_state is nn.Module.get_extra_state
-            for key, value in vars(part).items()
-            if key not in _MODULE_INTERNALS
+            for key, value in loose_attributes(part).items()
         ]
         return [keys, attributes] if all(_is_immutable(a[2]) for a in attributes) else None
 

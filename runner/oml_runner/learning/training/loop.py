@@ -13,6 +13,7 @@ from oml_runner.kinds.methods.trained import TrainedMethod
 from oml_runner.learning import devices
 from oml_runner.learning.adam import FusedAdam
 from oml_runner.learning.encoders.network import Network
+from oml_runner.learning.online.states import is_storable, load_tensors, loose_attributes, on_device
 from oml_runner.learning.problems.interface import Problem
 from oml_runner.learning.randomness import derive, seed_globals
 from oml_runner.learning.training.step import Step
@@ -42,6 +43,10 @@ class Training:
             name: [] for name in ("step", "loss", "validation_step", "validation_score")
         }
         self._weights: list[Tensor] = [w for w in network.parameters() if w.requires_grad]
+        if not self._weights:
+            raise OwnCodeError(f"{method.title}: every weight is frozen, so nothing would train")
+        if any(map(torch.nn.parameter.is_lazy, self._weights)):
+            raise OwnCodeError(f"{method.title}: prepare must run a lazy module that it adds once")
         self._adam = FusedAdam([weight.detach() for weight in self._weights], method.weight_decay)
         self._encoder = torch.compile(network.encoder) if method.compile else network.encoder
         self._generator = torch.Generator(
@@ -111,7 +116,9 @@ class Training:
             torch.nn.utils.clip_grad_norm_(self._weights, method.clip_norm)
         if method.rebuild_optimizer:
             self._adam.forget()
-        gradients = [torch.zeros_like(w) if w.grad is None else w.grad for w in self._weights]
+        gradients = [
+            torch.zeros_like(w) if w.grad is None else w.grad.to_dense() for w in self._weights
+        ]
         self._adam.step(gradients, learning_rate(method, self.completed))
         for weight in self._weights:
             weight.grad = None
@@ -139,7 +146,13 @@ class Training:
         self.history["validation_step"].append(self.completed)
         earlier.append(score)
         if validation.keep_best and self.finished:
-            self.network.load_state_dict(self._best)
+            load_tensors(self.network, self._best)
+
+    def _loose_attributes(self) -> dict[str, dict[str, Any]]:
+        """Such as a counter in a user's layer, which the network's `state_dict` leaves out."""
+        modules = self.network.named_modules(prefix="network")
+        found = {n: loose_attributes(m) for n, m in modules if type(m).__module__[:6] != "torch."}
+        return found | {"method": self.method.__pydantic_private__ or {}}
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -150,11 +163,19 @@ class Training:
             "optimizer": self._adam.tensors(),
             "loss_sum": self._loss_sum,
             "best": self._best,
+            "attributes": {
+                name: {key: value for key, value in loose.items() if is_storable(value)}
+                for name, loose in self._loose_attributes().items()
+            },
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.completed, self.samples_seen = state["completed"], state["samples_seen"]
         self.history, self._best = state["history"], state["best"]
-        self.network.load_state_dict(state["network"])
+        load_tensors(self.network, state["network"])
         self._adam.load(state["optimizer"])
         self._loss_sum.copy_(state["loss_sum"])
+        owners = dict(self.network.named_modules(prefix="network")) | {"method": self.method}
+        for name, attributes in state.get("attributes", {}).items():
+            for key, value in attributes.items():
+                setattr(owners[name], key, on_device(value, self.problem.device))

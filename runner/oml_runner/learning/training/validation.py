@@ -1,7 +1,5 @@
 """Score a network in training by what it is for: learning validation tasks online."""
 
-import copy
-
 from oml_runner.kinds.evaluation import Evaluation
 from oml_runner.kinds.learners.gradient import Adam, Sgd
 from oml_runner.kinds.methods.trained import Validation
@@ -28,5 +26,12 @@ def validation_score(network: Network, problem: Problem, settings: Validation, s
         if settings.optimizer == "sgd"
         else Adam(kind="adam", lr_candidates=rates)
     )
-    representation = Representation(copy.deepcopy(network), problem)
-    return OnlineEvaluation(representation, learner, protocol, seed).tune()
+    modes = [(module, module.training) for module in network.modules()]
+    learning = [weight for weight in network.parameters() if weight.requires_grad]
+    try:
+        return OnlineEvaluation(Representation(network, problem), learner, protocol, seed).tune()
+    finally:  # A representation freezes its network.
+        for module, training in modes:
+            module.training = training
+        for weight in learning:
+            weight.requires_grad_()
