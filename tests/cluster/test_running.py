@@ -78,6 +78,17 @@ def test_spread_evaluations_wait_in_the_queue_and_outlive_the_job_they_wait_for(
     assert "resumed at step 3" in project.log(PRETRAINING)
 
 
+def test_an_arm_waits_in_the_queue_for_the_one_that_it_starts_from(project):
+    project.spec(TINY_SINE + '[pretrain.tuned]\nkind = "oml"\nsteps = 1\nstart_from = "oml"')
+    pause = project.plant("pause", PRETRAINING)
+    assert len(project.submitted()) == 2
+    project.await_pause(pause)
+    assert project.status()["tuned seed=0"]["reason"] == "Dependency"
+    pause.unlink()
+    project.submit("--wait")
+    assert project.log(PRETRAINING).count("pretraining oml") == 1
+
+
 def test_a_queued_job_runs_the_code_and_the_spec_as_submitted(project, cluster, tmp_path):
     checkout = tmp_path / "checkout" / "oml_runner"
     shutil.copytree(Path(oml_runner.__file__).parent, checkout)

@@ -65,7 +65,11 @@ TRAININGS = [
 
 
 def training_config(base, name, hidden=()):
-    dataset = {"symmetries": 8, "jitter": {"shift": 0.1}} if base == "images" else {}
+    dataset = (
+        {"symmetries": 8, "jitter": {"shift": 0.1}, "flip": True, "crop_padding": 1, "std": [0.5]}
+        if base == "images"
+        else {}
+    )
     model = {"head_widths": list(hidden), "gate": GATE[base] if name == "anml" else []}
     method = (METHODS | IMAGE_METHODS)[name]
     return make_config(base, pretrain=method, dataset=dataset, model=model)

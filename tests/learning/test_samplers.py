@@ -96,7 +96,7 @@ def image_stream(split, length, seed=0, **protocol):
     config = make_config("images", evaluation=protocol)
     problem = make_problem(config)
     stream = problem.stream(split, length, config.evaluation, np.random.default_rng(seed))
-    features = problem.features(lambda images: images, samples=7)
+    features = problem.features(lambda images: images, None if protocol.get("draw_samples") else 7)
     features.prepare(stream.test_keys)
     train, test = (
         np.array(identify(features(keys))).reshape(length, -1, 3)
@@ -121,6 +121,48 @@ def test_validation_streams_add_symmetries_only_as_needed(length, symmetries):
     train, _, _ = image_stream("validation", length)
     variants = {(c, s) for c in SPLITS["validation"] for s in range(symmetries)}
     assert {(label, symmetry) for label, _, symmetry in train[:, 0]} == variants
+
+
+def test_drawn_samples_are_distinct_and_reach_every_image_of_a_class():
+    learned, tested = set(), set()
+    for seed in range(40):
+        train, test, _ = image_stream("test", 9, seed, draw_samples=True)
+        assert (train[..., 0] == test[:, :1, 0]).all()
+        assert all(len(set(row)) == 7 for row in np.concatenate([train, test], 1)[..., 1])
+        learned.update(map(tuple, train.reshape(-1, 3)))
+        tested.update(map(tuple, test.reshape(-1, 3)))
+    assert learned == tested == {(c, p, 0) for c in SPLITS["test"] for p in range(CLASS_SIZES[c])}
+
+
+def test_flips_and_crops_are_those_of_numpy_and_all_occur():
+    image = np.arange(1.0, 33).reshape(2, 4, 4)
+    images = (
+        torch.tensor(image).expand(400, -1, -1, -1).contiguous(memory_format=torch.channels_last)
+    )
+
+    def distinct(arrays):
+        return Counter(np.ascontiguousarray(array).tobytes() for array in arrays)
+
+    flipped = distinct(transforms.flip(images, seeded()).numpy())
+    assert flipped.keys() == distinct([image, image[..., ::-1]]).keys()
+    assert min(flipped.values()) > 170
+    padded = np.pad(image, [(0, 0), (1, 1), (1, 1)])
+    crops = [
+        padded[:, row : row + 4, column : column + 4] for row in range(3) for column in range(3)
+    ]
+    assert distinct(transforms.crop(images, 1, seeded()).numpy()).keys() == distinct(crops).keys()
+
+
+def test_channels_are_normalised_after_augmentation_which_streams_never_get():
+    augmented = {"flip": True, "crop_padding": 1}
+    plain, normalised = (
+        make_problem(make_config("images", dataset=augmented | more))
+        for more in ({}, {"mean": [0.5], "std": [0.25]})
+    )
+    batches = [problem.batch(9, seeded()).inputs for problem in (plain, normalised)]
+    assert_close(batches[1], (batches[0] - 0.5) / 0.25)
+    unchanged = make_problem(make_config("images")).training_inputs(9)
+    assert_close(normalised.training_inputs(9), (unchanged - 0.5) / 0.25)
 
 
 def test_class_order_and_replacement():

@@ -52,7 +52,7 @@ def code(value):
 
 def type_of(field):
     if members := field.get("anyOf"):
-        if "$ref" in members[0]:
+        if "$ref" in members[0] or "anyOf" in members[0]:
             return "table"
         return " or ".join(map(type_of, members))
     if "enum" in field or "const" in field:
@@ -69,6 +69,8 @@ def default_of(model, name):
     field = model.model_fields[name]
     if field.is_required():
         return "required"
+    if field.default is None:
+        return "none"
     if isinstance(field.default, BaseModel):
         return "see below"
     on_sine = Sine.protocol_defaults.get(name) if model is Evaluation else None

@@ -30,7 +30,7 @@ MISTAKES = [
     ("online.sgd.lr = 0.1", "", "Did you mean 'lr_candidates'?"),
     ("online.sgd.onn = ['oml']", "", "Did you mean 'on'?"),
     ("model.encoder = [{ kind = 'linear', widht = 4 }]", "model.encoder[0].widht", "'width'?"),
-    ("model.encoder = [{ width = 4 }]", "model.encoder[0].kind", "Choose from: conv, linear"),
+    ("model.encoder = [{ width = 4 }]", "model.encoder[0].kind", "Choose from: backbone, conv"),
     ("pretrain.oml.kind = 'olm'", "", "Did you mean 'oml'?"),
     ("pretrain.oml.dataset.kind = 'sin'", "", "Did you mean 'sine'?"),
     ("pretrain.oml.reset = 'row'", "", "'rows'"),

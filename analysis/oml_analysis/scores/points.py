@@ -53,7 +53,8 @@ class PointResults:
 
     @property
     def dataset(self) -> str:
-        return str(self.config["dataset"]["kind"])
+        """That of the streams."""
+        return str((self.config["evaluation"].get("dataset") or self.config["dataset"])["kind"])
 
     @property
     def is_iid(self) -> bool:

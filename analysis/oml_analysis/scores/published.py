@@ -133,6 +133,8 @@ def _has_frozen_encoder(point: PointResults) -> bool:
 
 def _has_published_data(point: PointResults, train_samples: int) -> bool:
     protocol = point.config["evaluation"]
+    if protocol.get("dataset"):
+        return False
     if point.config.get("smoke") or protocol.get("train_samples") != train_samples:
         return False
     is_split_omniglot = point.dataset == "omniglot" and protocol.get("test_samples") == 5

@@ -95,6 +95,8 @@ def _layers(module: nn.Module) -> list[nn.Module]:
 
 def _as_problem(tasks: Mapping[str, _Arrays], protocol: Evaluation) -> ArrayProblem:
     samples = protocol.train_samples + protocol.test_samples
+    if protocol.draw_samples:
+        samples = min(split.inputs.shape[1] for split in tasks.values())
 
     def joined(parts: list[Tensor]) -> Tensor:
         return torch.cat([part[:, :samples] for part in parts]).flatten(0, 1)
@@ -102,8 +104,7 @@ def _as_problem(tasks: Mapping[str, _Arrays], protocol: Evaluation) -> ArrayProb
     inputs = joined([split.inputs for split in tasks.values()])
     targets = [split.targets for split in tasks.values() if split.targets is not None]
     test, validation = np.split(np.arange(len(inputs) // samples), [len(tasks["test"].inputs)])
-    # There is no pretraining. The training split only lends an input to find the features' size.
-    splits = {"train": validation, "validation": validation, "test": test}
+    splits = {"train": test[:0], "validation": validation, "test": test}
     sizes = np.full(len(test) + len(validation), samples)
     return ArrayProblem(inputs, joined(targets) if targets else None, sizes, splits)
 
@@ -134,6 +135,8 @@ def _validated(given: dict[str, Any], encoder: Encoder, tasks: Mapping[str, _Arr
     problems = [f"{dotted(m.key)}: {m.message}" for m in protocol.check(len(encoder.layers))]
     if protocol.reset != "head":
         problems.append('evaluation.reset: must be "head", because no trained head is given')
+    if protocol.dataset:
+        problems.append("evaluation.dataset: the streams come from the arrays that are given")
     needed = (protocol.learned[-1], protocol.train_samples + protocol.test_samples)
     regression = tasks["test"].targets is not None
     for split, (inputs, targets) in tasks.items():

@@ -63,7 +63,8 @@ def load(dataset: Images, decoded: Path) -> ImageSet:
 
 def _decoded_path(dataset: Images, fingerprint: str) -> Path:
     shape = "x".join(map(str, dataset.input_spec.shape))
-    name = f"{dataset.kind}-{fingerprint}-{shape}-v{_DECODING_REVISION}.npy"
+    fit = "-squashed" if dataset.fit == "squash" else ""
+    name = f"{dataset.kind}-{fingerprint}-{shape}{fit}-v{_DECODING_REVISION}.npy"
     return cache_folder() / "decoded" / name
 
 

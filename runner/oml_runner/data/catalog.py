@@ -7,14 +7,14 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from oml_runner.data.files import ImageFile, read_all, unreadable, walk
+from oml_runner.data.files import ImageFile, PackedImage, read_all, unreadable, walk
 from oml_runner.data.folders import cache_folder
 from oml_runner.storage.atomic import write_json
 
 # Raise this when the same files come to be listed differently.
 _REVISION = 1
 
-Classes = dict[str, list[ImageFile]]
+Classes = dict[str, list[ImageFile | PackedImage]]
 """Each class's images by its name. The order gives the class numbers."""
 
 
@@ -31,6 +31,7 @@ class DataFiles:
     """A data set that has been found, but not yet read."""
 
     kind: str
+    """With whatever else decides how its files are listed."""
     paths: list[Path]
     """The files and folders that it consists of."""
     list_classes: Callable[[], Classes]
@@ -55,7 +56,7 @@ def catalog_of(source: DataFiles) -> Catalog:
     return catalog
 
 
-def contents(classes: Classes) -> Iterator[tuple[ImageFile, bytes]]:
+def contents(classes: Classes) -> Iterator[tuple[ImageFile | PackedImage, bytes]]:
     return read_all(file for files in classes.values() for file in files)
 
 

@@ -113,7 +113,9 @@ def _write(path: Path, classes: Classes, dataset: Images) -> None:
         file.seek(0)
         checksum = zlib.crc32(file.read(), _checksum_of(names, sizes))
         for image, content in contents(classes):
-            pixels = to_pixels(image, content, dataset.channels, side)
+            pixels = to_pixels(
+                image, content, dataset.channels, side, squash=dataset.fit == "squash"
+            )
             row = (255 - pixels if dataset.dark_ink else pixels).tobytes()
             file.write(row)
             checksum = zlib.crc32(row, checksum)

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from oml_runner.errors import InputError
 
@@ -40,6 +40,24 @@ class ImageFile(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.root}{os.sep}{self.name}"
+
+
+class PackedImage(NamedTuple):
+    """One of the images that a file holds as an array."""
+
+    file: Path
+    number: int
+    pixels: Any
+    """Bytes [row, column], with or without the channels last."""
+
+    def content(self) -> bytes:
+        """As a PPM or PGM file, so that it is fingerprinted and decoded as any other image."""
+        rows, columns, *channels = self.pixels.shape
+        header = f"P{6 if channels == [3] else 5} {columns} {rows} 255\n"
+        return header.encode() + bytes(self.pixels.tobytes())
+
+    def __str__(self) -> str:
+        return f"{self.file}: image {self.number}"
 
 
 def composed(name: str) -> str:
@@ -84,11 +102,16 @@ def walk(folder: Path, ancestors: tuple[Path, ...] = ()) -> Iterator[str]:
             yield entry.name
 
 
-def read_all(files: Iterable[ImageFile]) -> Iterator[tuple[ImageFile, bytes]]:
+def read_all(
+    files: Iterable[ImageFile | PackedImage],
+) -> Iterator[tuple[ImageFile | PackedImage, bytes]]:
     """Each file with its content. Archives are read in place, so no member is ever written."""
     with ExitStack() as stack:
         archives: dict[Path, zipfile.ZipFile | None] = {}
         for file in files:
+            if isinstance(file, PackedImage):
+                yield file, file.content()
+                continue
             try:
                 if file.root not in archives:
                     archives[file.root] = (

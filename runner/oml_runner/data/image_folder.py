@@ -1,4 +1,4 @@
-"""A user's own images, as a folder per class. A class is named as its folder is."""
+"""A user's own images, as a folder per class. A class is named as in `train/cat`."""
 
 import fnmatch
 import os
@@ -15,7 +15,8 @@ from oml_runner.errors import InputError, suggest
 _SUGGESTION_WIDTH = 200
 
 
-def find(name: str, places: Places) -> DataFiles:
+def find(name: str, places: Places, depth: int = 1) -> DataFiles:
+    """The classes are the folders that lie `depth` levels down."""
     # Unlike Path.expanduser, this accepts a folder whose own name starts with a tilde.
     folder = Path(os.path.expanduser(name))  # noqa: PTH111
     data = data_folder(places)
@@ -26,14 +27,14 @@ def find(name: str, places: Places) -> DataFiles:
     if root is None:
         tried = " or ".join(dict.fromkeys(map(str, candidates)))
         raise InputError(f"dataset.folder: there is no folder at {tried}.")
-    return DataFiles("image_folder", [root], lambda: list_class_folders(root))
+    return DataFiles(f"image_folder {depth}", [root], lambda: list_class_folders(root, depth))
 
 
-def list_class_folders(root: Path) -> Classes:
+def list_class_folders(root: Path, depth: int = 1) -> Classes:
     classes: Classes = {}
     for file in list_images(root):
-        if len(parts := file.parts) > 1:
-            classes.setdefault(parts[0], []).append(file)
+        if len(parts := file.parts) > depth:
+            classes.setdefault("/".join(parts[:depth]), []).append(file)
     if not classes:
         raise InputError(f"{root}: holds no folders of images. Give each class its own folder.")
     return classes
@@ -60,4 +61,4 @@ def _matching(pattern: str, names: set[str], key: str) -> list[str]:
     if matches := sorted(name for name in names if fnmatch.fnmatchcase(name, pattern)):
         return matches
     fix = textwrap.shorten(suggest(pattern, names), _SUGGESTION_WIDTH, placeholder=" ...")
-    raise InputError(f"dataset.{key}: {pattern!r} matches no folder of images. {fix}")
+    raise InputError(f"dataset.{key}: {pattern!r} matches no folder of images or label. {fix}")

@@ -1,8 +1,9 @@
-"""Split-mini-ImageNet in either usual layout. A class is named as in `train/n01532829`."""
+"""Split-mini-ImageNet in its usual layouts. A class is named as in `train/n01532829`."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
+from oml_runner.data import packed
 from oml_runner.data.catalog import Classes, DataFiles, Published
 from oml_runner.data.files import child, list_images
 from oml_runner.data.folders import data_folder
@@ -16,7 +17,11 @@ _FOLDERS = ("mini_imagenet", "mini-imagenet", "miniimagenet")
 # Each layout's parts, with the names that they go by.
 _TABLES = [("train.csv",), ("val.csv", "validation.csv"), ("test.csv",), ("images",)]
 _SPLIT_FOLDERS = [("train",), ("val", "validation"), ("test",)]
-_LAYOUTS = "images/ with train.csv, val.csv and test.csv, or the folders train/, val/ and test/"
+_PICKLES = [tuple(f"mini-imagenet-cache-{name}.pkl" for name in names) for names in _SPLIT_FOLDERS]
+_LAYOUTS = (
+    "images/ with train.csv, val.csv and test.csv; the folders train/, val/ and test/; or "
+    "mini-imagenet-cache-train.pkl with its val and test"
+)
 
 
 def find(places: Places, *, required: bool) -> DataFiles | None:
@@ -44,6 +49,11 @@ def _search(folder: Path, depth: int) -> DataFiles | None:
     folders, missing_folders = _parts(folder, _SPLIT_FOLDERS)
     if not missing_folders:
         return DataFiles("mini_imagenet", folders, lambda: _from_folders(folders), _PUBLISHED)
+    pickles, missing_pickles = _parts(folder, _PICKLES)
+    if not missing_pickles:
+        return DataFiles("mini_imagenet", pickles, lambda: _from_pickles(pickles), _PUBLISHED)
+    if pickles:
+        raise InputError(f"{folder}: lacks {' and '.join(missing_pickles)}.")
     # One part alone, such as a folder called "test", may be there by chance.
     if len(tables) > 1 or len(folders) > 1:
         missing = " and ".join(missing_tables if len(tables) > 1 else missing_folders)
@@ -59,6 +69,19 @@ def _parts(folder: Path, layout: Sequence[tuple[str, ...]]) -> tuple[list[Path],
 
 def _from_folders(folders: list[Path]) -> Classes:
     return _joined({folder: list_class_folders(folder) for folder in folders})
+
+
+def _from_pickles(paths: list[Path]) -> Classes:
+    splits = {}
+    for path in paths:
+        with packed.opened(path, "a pickle of mini-ImageNet") as file:
+            content = packed.unpickle(file)
+            name_of = {row: name for name, rows in content["class_dict"].items() for row in rows}
+            images = content["image_data"]
+            splits[path] = packed.by_class(
+                path, images, map(name_of.__getitem__, range(len(images)))
+            )
+    return _joined(splits)
 
 
 def _from_tables(paths: list[Path]) -> Classes:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from oml_runner.data.files import ImageFile
+from oml_runner.data.files import ImageFile, PackedImage
 from oml_runner.errors import InputError
 
 MAX_PIXELS = 100_000_000
@@ -15,8 +15,10 @@ MAX_PIXELS = 100_000_000
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 
 
-def to_pixels(file: ImageFile, content: bytes, channels: int, side: int) -> NDArray[np.uint8]:
-    """[channel, row, column]: the image's central square, upright and resized."""
+def to_pixels(
+    file: ImageFile | PackedImage, content: bytes, channels: int, side: int, *, squash: bool = False
+) -> NDArray[np.uint8]:
+    """[channel, row, column]: the image's central square or all of it, upright and resized."""
     too_large = f"{file}: has more than the limit of {MAX_PIXELS:,} pixels. Scale it down."
     try:
         # Pillow warns of odd metadata, and of sizes that the limit here already covers.
@@ -33,7 +35,9 @@ def to_pixels(file: ImageFile, content: bytes, channels: int, side: int) -> NDAr
         raise InputError(f"{file}: {problem}. Replace or remove it.") from None
     except (OSError, ValueError, SyntaxError, EOFError, TypeError) as error:
         raise InputError(f"{file}: can't be decoded ({error}). Replace or remove it.") from error
-    square = ImageOps.fit(flat, (side, side), Image.Resampling.LANCZOS)
+    square = (Image.Image.resize if squash else ImageOps.fit)(
+        flat, (side, side), Image.Resampling.LANCZOS
+    )
     return np.asarray(square, dtype=np.uint8).reshape(side, side, channels).transpose(2, 0, 1)
 
 

@@ -6,24 +6,21 @@ from typing import Annotated, Any, Self
 from pydantic import Field, ValidationInfo, field_validator
 
 from oml_runner.errors import OwnCodeError
-from oml_runner.kinds.datasets.base import Dataset
-from oml_runner.kinds.datasets.plain import PlainDataset
+from oml_runner.kinds.datasets import AnyDataset
 from oml_runner.kinds.evaluation import Evaluation, StreamDemand
 from oml_runner.kinds.family import Family
 from oml_runner.kinds.kind import Kind
-from oml_runner.kinds.layers.base import LayerSummary
+from oml_runner.kinds.layers.base import Layer, LayerSummary, summaries
 from oml_runner.kinds.learners import AnyLearner
 from oml_runner.kinds.limits import check_sizes
-from oml_runner.kinds.methods.base import Method
+from oml_runner.kinds.methods.base import Method, Scratch
 from oml_runner.kinds.mistakes import Mistake
-from oml_runner.kinds.model import Model, summaries
+from oml_runner.kinds.model import Model
 from oml_runner.kinds.section import ClassesOnly, Section
 
-DATASETS = Family(Dataset, "a function that returns the splits' arrays", PlainDataset)
 METHODS = Family(
     Method, "a subclass of a method of oml_runner, such as Oml, BatchMethod or EpisodicMethod"
 )
-AnyDataset = Annotated[Dataset, DATASETS]
 
 
 class PretrainingConfig(Section):
@@ -61,7 +58,22 @@ class RunConfig(PretrainingConfig):
         return self.evaluation.stream_outputs(longest, classes=self.dataset.has_classes)
 
     def stream_demands(self) -> list[StreamDemand]:
-        return [*self.evaluation.stream_demands(), *self.pretrain.stream_demands()]
+        """On `dataset`."""
+        of_evaluation = () if self.evaluation.dataset else self.evaluation.stream_demands()
+        return [*of_evaluation, *self.pretrain.stream_demands()]
+
+    def on_stream_data(self) -> Self | None:
+        """The run as `evaluation.dataset` sees it: as its only data set, with no pretraining."""
+        if self.evaluation.dataset is None:
+            return None
+        return self.model_copy(
+            update={
+                "dataset": self.evaluation.dataset,
+                "model": self.model.model_copy(update={"outputs": "classes"}),
+                "pretrain": Scratch(kind="scratch"),
+                "evaluation": self.evaluation.model_copy(update={"dataset": None}),
+            }
+        )
 
     def rehearsal(self) -> Self:
         """The network, the data and the code path stay."""
@@ -87,10 +99,29 @@ class RunConfig(PretrainingConfig):
                 if not isinstance(mistake, Mistake):
                     raise OwnCodeError(f"{kind.title}: check should yield Mistake.at(key, why).")
                 yield mistake
+        if streams := self.on_stream_data():
+            yield from map(about_stream_data, self._check_stream_data(streams))
+
+    def _check_stream_data(self, streams: Self) -> Iterator[Mistake]:
+        def described(run: Self) -> str:
+            problem = "classes" if run.dataset.has_classes else "regression"
+            return f"{problem} with inputs of shape {list(run.dataset.input_spec.shape)}"
+
+        try:
+            if described(streams) != described(self):
+                message = f"has {described(streams)}, but pretraining has {described(self)}"
+                yield Mistake.at("dataset", message)
+            yield from streams.dataset.check(streams)
+        except OwnCodeError as error:
+            yield Mistake.at("dataset.kind", str(error))
+
+    @property
+    def layers(self) -> list[Layer]:
+        return [*self.model.encoder, *self.model.gate]
 
     @property
     def kinds(self) -> list[Kind]:
-        return [self.dataset, *self.model.encoder, *self.model.gate, self.pretrain, self.online]
+        return [self.dataset, *self.layers, self.pretrain, self.online]
 
     def _keys_for_classes(self) -> Iterator[Mistake]:
         message = "applies to images and other classes, not to regression"
@@ -116,3 +147,9 @@ class RunConfig(PretrainingConfig):
         if "model" in tables and (whole or not adapts):
             protocol["frozen_layers"] = len(tables["model"].encoder)
         return protocol
+
+
+def about_stream_data(mistake: Mistake) -> Mistake:
+    """A mistake that was found in `on_stream_data`, at its key in the spec."""
+    prefix = ("evaluation",) if mistake.key[0] == "dataset" else ()
+    return Mistake((*prefix, *mistake.key), mistake.message)

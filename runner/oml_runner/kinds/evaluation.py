@@ -5,8 +5,9 @@ from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, Field
 
+from oml_runner.kinds.datasets import AnyDataset
 from oml_runner.kinds.mistakes import Mistake
-from oml_runner.kinds.section import Choices, ClassesOnly, Count, Natural, Section
+from oml_runner.kinds.section import Added, Choices, ClassesOnly, Count, Natural, Section
 
 StreamCount = Annotated[int, Field(ge=1, le=100_000)]
 
@@ -70,6 +71,10 @@ class Evaluation(Section):
     """The head's outputs for classes: a number, or as many as the stream has classes."""
     representation_samples: Count = 2000
     """Training inputs over which the representation's statistics are taken."""
+    draw_samples: Annotated[bool, Added(False)] = False
+    """Each stream draws its samples from all that a class has, instead of taking the first."""
+    dataset: Annotated[AnyDataset | None, Added(None)] = None
+    """Another data set for the tuning and the reported streams, with inputs of the same shape."""
 
     @property
     def longest_stream(self) -> int:

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from oml_runner.errors import InputError
 from oml_runner.kinds.family import Family
-from oml_runner.kinds.layers.base import Init, Layer, LayerSummary, TensorSpec
+from oml_runner.kinds.layers.base import Init, Layer, LayerSummary, TensorSpec, summaries
 from oml_runner.kinds.layers.plain import PlainLayer
 from oml_runner.kinds.mistakes import Mistake
 from oml_runner.kinds.section import ClassesOnly, Count, Section
@@ -53,12 +53,6 @@ class Model(Section):
 
     def head_products(self, inputs: TensorSpec, outputs: int) -> int:
         return sum(map(math.prod, pairwise([self.features(inputs), *self.head_widths, outputs])))
-
-
-def summaries(layers: Sequence[Layer], inputs: TensorSpec) -> Iterator[LayerSummary]:
-    for layer in layers:
-        yield (summary := layer.summary(inputs))
-        inputs = summary.output
 
 
 def total_products(layers: Sequence[LayerSummary]) -> int | None:

@@ -12,14 +12,16 @@ from oml_runner.kinds.section import Added, Section, Unhashed
 ID_LENGTH = 16
 
 
-def pretraining_id(config: PretrainingConfig, fingerprint: str) -> str:
+def pretraining_id(config: PretrainingConfig, fingerprint: str, start: str | None = None) -> str:
+    """`start` is the id of the run, or the digest of the file, that its encoder starts from."""
     settings = {name: canonical(getattr(config, name)) for name in PretrainingConfig.model_fields}
-    return _digest([settings, config.pretrain.revision, fingerprint])
+    return _digest([settings, config.pretrain.revision, fingerprint, *filter(None, [start])])
 
 
-def evaluation_id(config: RunConfig, pretraining: str) -> str:
-    online = config.online
-    return _digest([pretraining, canonical(online), online.revision, canonical(config.evaluation)])
+def evaluation_id(config: RunConfig, pretraining: str, fingerprint: str | None = None) -> str:
+    """`fingerprint` is that of the streams' data, if pretraining had other."""
+    settings = [canonical(config.online), config.online.revision, canonical(config.evaluation)]
+    return _digest([pretraining, *settings, *filter(None, [fingerprint])])
 
 
 def canonical(value: object) -> object:

@@ -1,29 +1,27 @@
 """Give a study's runs their ids, and find which of them are missing."""
 
-import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from oml_runner.data import Places, Survey
+from oml_runner.data import Places
 from oml_runner.errors import DamagedFileError, InputError, NewerFormatError, suggest
 from oml_runner.kinds.configs import PretrainingConfig
 from oml_runner.kinds.kind import Kind
-from oml_runner.kinds.mistakes import Mistake
 from oml_runner.kinds.own.frames import blaming_own_code
 from oml_runner.kinds.own.reference import Definition
 from oml_runner.kinds.section import Section
 from oml_runner.planning import identity
+from oml_runner.planning.starts import Start, WeightsFile, find_starts
+from oml_runner.planning.surveys import Surveys
 from oml_runner.planning.task import EvaluationRun, PretrainingRun, Task
 from oml_runner.spec.study import GridPoint, Study
 from oml_runner.storage.results import has_result
 from oml_runner.storage.sources import Sources
 from oml_runner.storage.store import FORMAT_VERSION, Manifest, ManifestRun, Store, check_archive
-
-_ABSENT = "absent"
 
 
 @dataclass
@@ -89,36 +87,20 @@ def make_plan(
         store.check_writable()
     own_code = dict.fromkeys(found for point in study.points for found in _own_code(point.config))
     _check_revisions(own_code)
-    keys = [point.config.model_dump_json(include={"dataset"}) for point in study.points]
-    users = dict(zip(keys, study.points, strict=True))
-    found = {key: _survey(study, point, places, download=prepare) for key, point in users.items()}
-    surveys = [found[key] for key in keys]
-    study.refuse(
-        (point, mistake)
-        for point, survey in zip(study.points, surveys, strict=True)
-        if survey
-        for mistake in point.config.dataset.check_data(point.config, survey)
-    )
+    starts, surveys = find_starts(study), Surveys(study, places, download=prepare)
+    surveys.check()
     if prepare:
-        for point in users.values():
-            point.config.dataset.decode(places)
+        surveys.decode()
+        for layer in {repr(k): k for point in study.points for k in point.config.layers}.values():
+            layer.fetch()
         store.create()
         Sources(store).save(definition.source for definition in own_code)
-    plan = _identify(study, store, surveys, only or labels)
-    for kind in dict.fromkeys(users[key].config.dataset.kind for key in found if not found[key]):
-        plan.notes.append(f"The {kind} data isn't here yet, so all its runs count as new.")
+        for file in {start for start in starts if isinstance(start, WeightsFile)}:
+            file.copy_to(store)
+    plan = _identify(study, store, surveys, starts, only or labels)
+    plan.notes += surveys.notes()
     _find_done(plan)
     return plan
-
-
-def _survey(study: Study, point: GridPoint, places: Places, download: bool) -> Survey | None:
-    try:
-        return point.config.dataset.survey(places, download=download)
-    except InputError as error:
-        # The data package knows the key, and only the study knows which file and arm wrote it.
-        if named := re.fullmatch(r"dataset\.(\w+): (.*)", str(error), re.DOTALL):
-            study.refuse([(point, Mistake(("dataset", named[1]), named[2]))])
-        raise
 
 
 def _own_code(value: object) -> Iterator[Definition]:
@@ -141,38 +123,56 @@ def _check_revisions(own_code: Iterable[Definition]) -> None:
 
 
 def _identify(
-    study: Study, store: Store, surveys: Sequence[Survey | None], selected: Collection[str]
+    study: Study, store: Store, surveys: Surveys, starts: list[Start], selected: Collection[str]
 ) -> Plan:
+    stored = [point.config.model_dump(mode="json") for point in study.points]
+
+    @cache
+    def pretraining(position: int, seed: int) -> PretrainingRun:
+        point, start = study.points[position], starts[position]
+        survey = surveys.of_pretraining(point)
+        start_run = pretraining(start, seed) if isinstance(start, int) else None
+        start_file = start.digest if isinstance(start, WeightsFile) else None
+        config = point.config.model_copy(update={"seed": seed})
+        origin = start_run.id if start_run else start_file
+        return PretrainingRun(
+            id=identity.pretraining_id(config, survey.fingerprint, origin),
+            label=run_label(_entry(point, seed, "", ""), pretraining=True),
+            config={k: stored[position][k] for k in PretrainingConfig.model_fields}
+            | {"seed": seed},
+            fingerprint=survey.fingerprint,
+            decoded=survey.decoded,
+            start_run=start_run,
+            start_file=start_file,
+        )
+
     entries: list[ManifestRun] = []
     pretrainings: dict[str, PretrainingRun] = {}
     evaluations: dict[str, dict[str, EvaluationRun]] = {}
-    for point, survey in zip(study.points, surveys, strict=True):
-        fingerprint = survey.fingerprint if survey else _ABSENT
-        as_json = point.config.model_dump(mode="json")
+    for position, point in enumerate(study.points):
+        other = surveys.of_other_streams(point)
+        fingerprint, decoded = (other.fingerprint, other.decoded) if other else (None, None)
         for seed in study.seeds:
-            config = point.config.model_copy(update={"seed": seed})
-            stored = as_json | {"seed": seed}
-            parent = identity.pretraining_id(config, fingerprint)
-            run_id = identity.evaluation_id(config, parent)
-            entries.append(_entry(point, seed, parent, run_id))
-            if point.pretrain not in selected:
-                continue
-            if parent not in pretrainings:
-                pretrainings[parent] = PretrainingRun(
-                    id=parent,
-                    label=run_label(entries[-1], pretraining=True),
-                    config={k: stored[k] for k in PretrainingConfig.model_fields},
+            parent = pretraining(position, seed)
+            run_id = identity.evaluation_id(point.config, parent.id, fingerprint)
+            entries.append(_entry(point, seed, parent.id, run_id))
+            if point.pretrain in selected:
+                run = EvaluationRun(
+                    id=run_id,
+                    label=run_label(entries[-1]),
+                    config=stored[position] | {"seed": seed},
                     fingerprint=fingerprint,
-                    decoded=survey.decoded if survey else None,
+                    decoded=decoded,
                 )
-            run = EvaluationRun(id=run_id, label=run_label(entries[-1]), config=stored)
-            evaluations.setdefault(parent, {}).setdefault(run_id, run)
+                pretrainings.setdefault(parent.id, parent)
+                evaluations.setdefault(parent.id, {}).setdefault(run_id, run)
     manifest = Manifest(
         format_version=FORMAT_VERSION, name=study.name, description=study.description, runs=entries
     )
     tasks = [
         Task(pretraining=run, evaluations=list(evaluations[run.id].values()))
-        for run in pretrainings.values()
+        # A run comes after the one that it starts from, so that few workers wait.
+        for run in sorted(pretrainings.values(), key=lambda run: run.generation)
     ]
     return Plan(study, store, manifest, tasks)
 

@@ -20,12 +20,23 @@ class PretrainingRun(Section):
     fingerprint: str
     decoded: Path | None
     """The cached samples, if the data set has any."""
+    start_run: "PretrainingRun | None" = None
+    """The pretraining that its encoder starts from. Whichever worker needs it first makes it."""
+    start_file: str | None = None
+    """The digest of the file that its encoder starts from."""
+
+    @property
+    def generation(self) -> int:
+        return self.start_run.generation + 1 if self.start_run else 0
 
 
 class EvaluationRun(Section):
     id: str
     label: str
     config: dict[str, Any]
+    fingerprint: str | None = None
+    """Of `evaluation.dataset`, if there is one."""
+    decoded: Path | None = None
 
 
 class Task(Section):

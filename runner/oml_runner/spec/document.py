@@ -33,6 +33,10 @@ class Document:
     def describe(self, mistake: Mistake) -> str:
         return f"{self._origin_of(mistake.key)}: {dotted(mistake.key)}: {mistake.message}"
 
+    def folder_of(self, key: Key) -> Path:
+        """That of the file which sets `key`. For `--set` it is the current one."""
+        return Path(self._origin_of(key)).parent
+
     def _origin_of(self, key: Key) -> str:
         """The last origin that sets `key`, or else the arm or the layer around it."""
         # One origin gives a list as a whole.

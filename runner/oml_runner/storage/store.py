@@ -128,6 +128,9 @@ class Store:
     def source(self, source_id: str) -> Path:
         return self.root / "sources" / f"{source_id}.json"
 
+    def starting_weights(self, digest: str) -> Path:
+        return self.root / "sources" / f"{digest}.pt"
+
     def check_writable(self) -> None:
         """Refuse a folder that can't be written, without making it."""
         with self._refusing():

@@ -1,6 +1,7 @@
 """Read the encoder out of a finished pretraining's weights."""
 
 import json
+from typing import Any
 
 from oml_runner.kinds.configs import PretrainingConfig
 from oml_runner.kinds.layers.base import TensorSpec
@@ -21,12 +22,11 @@ def read_encoder(store: Store, pretraining_id: str) -> Encoder:
     else:  # Weights of the first release, whose data sets all state their shape.
         inputs = PretrainingConfig.model_validate(config).dataset.input_spec
     encoder = build_encoder(Sources(store).parse(Model, config["model"]), inputs, config["seed"])
-    load_tensors(
-        encoder,
-        {
-            name.removeprefix("encoder."): value
-            for name, value in stored["network"].items()
-            if name.startswith("encoder.")
-        },
-    )
+    load_tensors(encoder, encoder_part(stored["network"]))
     return encoder.eval()
+
+
+def encoder_part(network: dict[str, Any]) -> dict[str, Any]:
+    """The encoder's `state_dict`, out of a network's."""
+    prefix = "encoder."
+    return {name.removeprefix(prefix): v for name, v in network.items() if name.startswith(prefix)}

@@ -13,10 +13,11 @@ from typing import Any
 import filelock
 import torch
 
-from oml_runner.errors import DamagedFileError, NewerFormatError
+from oml_runner.errors import DamagedFileError, NewerFormatError, OmlError
 from oml_runner.kinds.configs import PretrainingConfig, RunConfig
+from oml_runner.kinds.datasets.base import Dataset
 from oml_runner.learning import devices
-from oml_runner.learning.encoders.network import starting_network
+from oml_runner.learning.encoders.network import Encoder, starting_network
 from oml_runner.learning.evaluation.protocol import OnlineEvaluation
 from oml_runner.learning.evaluation.representation import Representation
 from oml_runner.learning.online.states import load_tensors, on_device
@@ -32,11 +33,14 @@ from oml_runner.storage import provenance
 from oml_runner.storage.atomic import discard_partials, write_json
 from oml_runner.storage.results import Result, has_result, write_result
 from oml_runner.storage.sources import Sources
-from oml_runner.storage.status import Status, clear_status, write_status
+from oml_runner.storage.status import Status, clear_status, read_status, write_status
 from oml_runner.storage.store import Store
 from oml_runner.worker import checkpoints
 from oml_runner.worker.driver import Driver, Work, log
+from oml_runner.worker.encoders import encoder_part
 from oml_runner.worker.failures import cause
+from oml_runner.worker.feature_cache import FeatureCache
+from oml_runner.worker.starting_weights import load_starting_weights
 from oml_runner.worker.stopping import Stopped, StopRequest
 
 
@@ -48,6 +52,7 @@ class Worker:
         self._stop = stop
         self._store = Store(settings.results)
         self._sources = Sources(self._store)
+        self._representations: dict[object, Representation] = {}
 
     def run(self) -> int:
         """Carry out the task and return the exit status. Each failure is recorded with its run."""
@@ -105,19 +110,47 @@ class Worker:
 
     @functools.cached_property
     def _problem(self) -> Problem:
-        config = self._config
-        return config.dataset.build(self._pretraining.decoded, config.seed, self._device)
+        return self._build_problem(self._config.dataset, self._pretraining.decoded)
+
+    def _build_problem(self, dataset: Dataset, decoded: Path | None) -> Problem:
+        model, seed = self._config.model, self._config.seed
+        problem, first = dataset.build(decoded, seed, self._device), model.encoder[0]
+        if first.is_fixed and decoded and not model.gate:
+            layer = first.build(problem.input_spec, model.init, (seed, "weights", "fixed"))
+            problem.encode_once(layer, FeatureCache.of(first, dataset, decoded).recall)
+        return problem
 
     @functools.cached_property
     def _weights(self) -> dict[str, Any]:
         path = self._store.weights(self._pretraining.id)
         return checkpoints.load(path, ("network", "seconds", "samples_seen"))
 
-    @functools.cached_property
-    def _representation(self) -> Representation:
-        network = starting_network(self._config, self._problem)
-        load_tensors(network, self._weights["network"])
-        return Representation(network, self._problem)
+    def _representation(self, run: EvaluationRun, config: RunConfig) -> Representation:
+        """Evaluations on the same data share one, and so its features. Only the latest is kept."""
+        other = config.evaluation.dataset
+        if (key := (repr(other), run.fingerprint)) not in self._representations:
+            self._representations.clear()
+            network = starting_network(self._config, self._problem)
+            load_tensors(network, self._weights["network"])
+            problem = self._build_problem(other, run.decoded) if other else self._problem
+            self._representations[key] = Representation(network, problem)
+        return self._representations[key]
+
+    def _start_encoder(self, encoder: Encoder) -> None:
+        run, store = self._pretraining, self._store
+        if run.start_file:
+            name = self._config.pretrain.start_from
+            load_starting_weights(encoder, store.starting_weights(run.start_file), name)
+        elif earlier := run.start_run:
+            maker = Worker(Task(pretraining=earlier, evaluations=[]), self._settings, self._stop)
+            if (exit_status := maker.run()) == STOPPED_STATUS:
+                raise Stopped
+            if exit_status:
+                status = read_status(store, earlier.id)
+                raise OmlError(
+                    f"it starts from {earlier.label}, which failed: {status and status.cause}"
+                )
+            load_tensors(encoder, encoder_part(maker._weights["network"]))
 
     def _ensure_weights(self) -> None:
         run, store = self._pretraining, self._store
@@ -134,6 +167,7 @@ class Worker:
         config = self._config
         write_json(store.pretraining_config(run.id), run.config)
         network = starting_network(config, self._problem)
+        self._start_encoder(network.encoder)
         seconds, samples_seen = 0.0, 0
         if training := config.pretrain.build(network, self._problem, config.seed):
 
@@ -173,13 +207,12 @@ class Worker:
             return
         log.info("evaluating %s on %s", run.label, devices.name(self._device))
         config = self._sources.parse(RunConfig, run.config)
-        evaluation = OnlineEvaluation(
-            self._representation, config.online, config.evaluation, config.seed
-        )
+        representation = self._representation(run, config)
+        evaluation = OnlineEvaluation(representation, config.online, config.evaluation, config.seed)
         checkpoint = self._store.evaluation_checkpoint(run.id)
         driver = self._driver(run.id, evaluation, checkpoint)
         driver.run()
-        statistics = self._representation.statistics(config.evaluation.representation_samples)
+        statistics = representation.statistics(config.evaluation.representation_samples)
         result = Result(
             evaluation.arrays() | statistics, self._attributes(run, config, driver.seconds)
         )
@@ -205,7 +238,7 @@ class Worker:
             "tuned_on": tuned_on,
             "used_test_images": int(tuned_on == "test_images"),
             "shuffled_passes": config.online.shuffled_passes,
-            "data_fingerprint": self._pretraining.fingerprint,
+            "data_fingerprint": run.fingerprint or self._pretraining.fingerprint,
             "images_seen": self._weights["samples_seen"],
             "pretraining_seconds": self._weights["seconds"],
             "wall_seconds": seconds,

@@ -32,6 +32,11 @@ class Dataset(Kind):
     def has_classes(self) -> bool:
         """False for regression."""
 
+    @property
+    def input_settings(self) -> dict[str, object]:
+        """Those that turn a cached sample into the network's input."""
+        return {}
+
     @abstractmethod
     def survey(self, places: Places, *, download: bool) -> Survey | None:
         """Find and fingerprint the data. None means that it is absent and `download` is False."""
@@ -68,7 +73,8 @@ class FiniteDataset(Dataset):
     def check_data(self, run: RunConfig, survey: Survey) -> Iterator[Mistake]:
         yield from self._check_streams(run, survey)
         if not survey.class_sizes["train"]:
-            yield Mistake.at("dataset", "leaves no classes for pretraining")
+            if run.pretrain.needs_data:
+                yield Mistake.at("dataset", "leaves no classes for pretraining")
             return
         pool = self.training_pool(survey.class_sizes["train"])
         classes = pool.real_classes * pool.symmetries

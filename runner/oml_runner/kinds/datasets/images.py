@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field
 
 from oml_runner import data
-from oml_runner.data import Places, Survey, image_folder, mini_imagenet, omniglot
+from oml_runner.data import Places, Survey, cifar100, image_folder, mini_imagenet, npz, omniglot
 from oml_runner.data.catalog import DataFiles
 from oml_runner.kinds.datasets.base import FiniteDataset, TrainingPool
 from oml_runner.kinds.layers.base import TensorSpec
+from oml_runner.kinds.mistakes import Mistake
 from oml_runner.kinds.section import (
+    Added,
     Choices,
     Count,
     Natural,
@@ -27,6 +29,7 @@ from oml_runner.kinds.section import (
 if TYPE_CHECKING:
     import torch
 
+    from oml_runner.kinds.configs import RunConfig
     from oml_runner.learning.problems.interface import Problem
 
 SYMMETRIES = 8
@@ -75,6 +78,16 @@ class Images(FiniteDataset):
     """Training classes per real class: 4 adds the quarter turns, 8 also their mirror images."""
     jitter: Jitter = Jitter()
     """Augmentation of pretraining images."""
+    fit: Annotated[Literal["crop", "squash"], Added("crop")] = "crop"
+    """Make an image square by taking its centre, or by squashing all of it."""
+    flip: Annotated[bool, Added(False)] = False
+    """Mirror each pretraining image from left to right, half of the time."""
+    crop_padding: Annotated[int, Field(ge=0, le=1024), Added(0)] = 0
+    """Pad pretraining images with so many zeros on each side, and crop them at a random place."""
+    mean: Annotated[list[float], Added([])] = Field(default=[])
+    """Subtracted from each channel of every image, after all of the above."""
+    std: Annotated[list[Positive], Added([])] = Field(default=[])
+    """Then each channel is divided by this."""
 
     @property
     @abstractmethod
@@ -95,6 +108,17 @@ class Images(FiniteDataset):
     @property
     def has_classes(self) -> bool:
         return True
+
+    @property
+    def input_settings(self) -> dict[str, object]:
+        return self.model_dump(include={"pixel_scale", "invert", "mean", "std"})
+
+    def check(self, run: RunConfig) -> Iterator[Mistake]:
+        for name, values in (("mean", self.mean), ("std", self.std)):
+            if len(values) not in (0, self.channels):
+                yield Mistake(
+                    ("dataset", name), f"needs a value for each of {self.channels} channels"
+                )
 
     def training_pool(self, sizes: list[int]) -> TrainingPool:
         limit = [] if self.images_per_class == "all" else [self.images_per_class]
@@ -133,31 +157,78 @@ class Omniglot(Images):
         return omniglot.split(names, self.validation_alphabets)
 
 
-class ImageFolder(Images):
-    """Your own images, as a folder per class."""
+def _as_names(value: object) -> object:
+    return [str(v) if type(v) is int else v for v in value] if isinstance(value, list) else value
 
-    kind: Literal["image_folder"]
-    folder: Annotated[str, Unhashed]
-    """The folder of class folders: absolute, or relative to the spec or to `--data`."""
+
+class NamedClasses(Images):
+    """A user's images, whose splits the spec lists."""
+
     colour: bool = True
     """Read images as RGB. Otherwise they are turned to grey."""
-    train: Choices[str]
-    """Class folders for pretraining, as names or patterns such as `"cat_*"`."""
-    validation: list[str] = Field(default=[])
-    """Class folders for choosing rates and grid points."""
-    test: Choices[str]
-    """Class folders for the reported streams."""
+    train: Annotated[Choices[str], BeforeValidator(_as_names)]
+    """Classes for pretraining, as names or patterns such as `"cat_*"`."""
+    validation: Annotated[list[str], BeforeValidator(_as_names)] = Field(default=[])
+    """Classes for choosing rates and grid points."""
+    test: Annotated[Choices[str], BeforeValidator(_as_names)]
+    """Classes for the reported streams."""
 
     @property
     def channels(self) -> int:
         return 3 if self.colour else 1
 
-    def find(self, places: Places, *, download: bool) -> DataFiles:
-        return image_folder.find(self.folder, places)
-
     def split(self, names: Sequence[str]) -> dict[str, list[int]]:
         patterns = {"train": self.train, "validation": self.validation, "test": self.test}
         return image_folder.split(names, patterns)
+
+
+class ImageFolder(NamedClasses):
+    """Your own images, as a folder per class."""
+
+    kind: Literal["image_folder"]
+    folder: Annotated[str, Unhashed]
+    """The folder of class folders: absolute, or relative to the spec or to `--data`."""
+
+    def find(self, places: Places, *, download: bool) -> DataFiles:
+        slashes = max(name.count("/") for name in (*self.train, *self.validation, *self.test))
+        return image_folder.find(self.folder, places, depth=1 + slashes)
+
+
+class Npz(NamedClasses):
+    """Your own images and their labels, as two arrays of a `.npz` file."""
+
+    kind: Literal["npz"]
+    file: Annotated[str, Unhashed]
+    """Absolute, or relative to the spec or to `--data`."""
+    images: Annotated[str, Unhashed] = "images"
+    """The name of the images' array."""
+    labels: Annotated[str, Unhashed] = "labels"
+    """The name of the labels' array."""
+
+    def find(self, places: Places, *, download: bool) -> DataFiles:
+        return npz.find(self.file, self.images, self.labels, places)
+
+
+class Cifar100(Images):
+    """Split-CIFAR-100, read from `--data`. The classes are split in the order of their labels."""
+
+    kind: Literal["cifar100"]
+    image_size: ImageSize = 32
+    """Side in pixels that images are resized to."""
+    train_classes: Natural = 60
+    """The first classes, for pretraining."""
+    validation_classes: Natural = 10
+    """The next ones, for choosing rates and grid points. The rest are for the reported streams."""
+
+    @property
+    def channels(self) -> int:
+        return 3
+
+    def find(self, places: Places, *, download: bool) -> DataFiles | None:
+        return cifar100.find(places, required=download)
+
+    def split(self, names: Sequence[str]) -> dict[str, list[int]]:
+        return cifar100.split(names, self.train_classes, self.validation_classes)
 
 
 class MiniImageNet(Images):

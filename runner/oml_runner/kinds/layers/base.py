@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from oml_runner.kinds.kind import Kind
@@ -38,6 +39,14 @@ class LayerSummary(NamedTuple):
 
 
 class Layer(Kind):
+    @property
+    def is_fixed(self) -> bool:
+        """Whether it is the same function in every run, and passes its own outputs through."""
+        return False
+
+    def fetch(self) -> None:
+        """Download what jobs will need, on the host that submits."""
+
     @abstractmethod
     def summary(self, inputs: TensorSpec) -> LayerSummary:
         """Raises `InputError` if the layer can't take these inputs."""
@@ -45,3 +54,9 @@ class Layer(Kind):
     @abstractmethod
     def build(self, inputs: TensorSpec, init: Init, purpose: Purpose) -> nn.Module:
         """The module, whose starting weights depend on `purpose` alone."""
+
+
+def summaries(layers: Sequence[Layer], inputs: TensorSpec) -> Iterator[LayerSummary]:
+    for layer in layers:
+        yield (summary := layer.summary(inputs))
+        inputs = summary.output

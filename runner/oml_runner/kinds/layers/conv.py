@@ -14,6 +14,22 @@ if TYPE_CHECKING:
     from oml_runner.learning.randomness import Purpose
 
 
+def image_sides(
+    inputs: TensorSpec, kernel: int = 1, stride: int = 1, padding: int = 0, pool: int = 1
+) -> tuple[int, int]:
+    """The rows and columns of a window's positions, which must leave something to `pool`."""
+    if len(inputs.shape) != 3:
+        found = f"its input has the shape {list(inputs.shape)}"
+        raise InputError(f"this layer needs an image [channel, row, column], but {found}")
+    rows, columns = ((side + 2 * padding - kernel) // stride + 1 for side in inputs.shape[1:])
+    if min(rows, columns) // pool < 1:
+        raise InputError(
+            f"this layer shrinks its {inputs.shape[1]}×{inputs.shape[2]} input to nothing. "
+            "Raise dataset.image_size, add padding, or lower a stride"
+        )
+    return rows, columns
+
+
 class Conv(Layer):
     """A convolution, then normalisation, activation and pooling."""
 
@@ -36,22 +52,13 @@ class Conv(Layer):
     """Add the layer's input before the activation. The shapes must agree."""
 
     def summary(self, inputs: TensorSpec) -> LayerSummary:
-        if len(inputs.shape) != 3:
-            found = f"its input has the shape {list(inputs.shape)}"
-            raise InputError(f"a convolution needs an image [channel, row, column], but {found}")
-        channels, *sides = inputs.shape
-        rows, columns = ((s + 2 * self.padding - self.kernel) // self.stride + 1 for s in sides)
-        if min(rows, columns) // self.pool < 1:
-            raise InputError(
-                f"this layer shrinks its {sides[0]}×{sides[1]} input to nothing. "
-                "Raise dataset.image_size, add padding, or lower a stride"
-            )
+        rows, columns = image_sides(inputs, self.kernel, self.stride, self.padding, self.pool)
         if self.residual and (self.channels, rows, columns) != inputs.shape:
             raise InputError("a residual layer must keep its input's channels and size")
         if self.norm == "instance" and rows * columns == 1:
             raise InputError("instance normalisation needs more than one pixel")
         output = TensorSpec((self.channels, rows // self.pool, columns // self.pool))
-        weights = channels * self.kernel**2 * self.channels
+        weights = inputs.shape[0] * self.kernel**2 * self.channels
         return LayerSummary(output, weights, weights * rows * columns, self.norm == "batch")
 
     def build(self, inputs: TensorSpec, init: Init, purpose: Purpose) -> nn.Module:

@@ -36,7 +36,7 @@ class PlainLayer(PlainKind, Layer, extra="allow"):
         """The module after one run, which also gives lazy modules their weights."""
         import torch
 
-        from oml_runner.learning.encoders.blocks import OwnBlock
+        from oml_runner.learning.encoders.blocks import ForeignBlock
         from oml_runner.learning.randomness import seeded_globals
 
         shape = [_TRIAL_SAMPLES, *inputs.shape]
@@ -46,7 +46,7 @@ class PlainLayer(PlainKind, Layer, extra="allow"):
             if not isinstance(module, torch.nn.Module):
                 found = type(module).__name__
                 raise OwnCodeError(f"{self.title} should return an nn.Module, not {found}")
-            block = OwnBlock(module)
+            block = ForeignBlock(module)
             with calling_own_code(f"{self.title} fails on inputs of shape {shape}"):
                 with torch.no_grad():
                     dtype = torch.int64 if inputs.integer else None

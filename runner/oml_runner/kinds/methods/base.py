@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 from oml_runner.kinds.kind import Kind
 from oml_runner.kinds.mistakes import Mistake
+from oml_runner.kinds.section import Unhashed
 
 if TYPE_CHECKING:
     from oml_runner.kinds.datasets.base import TrainingPool
@@ -22,6 +23,9 @@ class Method(Kind):
     """The defaults of `[evaluation]` that differ after this method."""
     output_per_function: ClassVar[bool] = False
     """Whether, in regression, each training function has an output of its own."""
+
+    start_from: Annotated[str, Unhashed] = ""
+    """Another arm's label, or a file of weights. The encoder starts as that one."""
 
     @abstractmethod
     def build(self, network: Network, problem: Problem, seed: int) -> Training | None:
@@ -38,6 +42,10 @@ class Method(Kind):
     def distinct_tasks(self) -> int:
         """How many different classes or functions one step needs."""
         return 0
+
+    @property
+    def needs_data(self) -> bool:
+        return True
 
     def stream_demands(self) -> Iterable[StreamDemand]:
         return ()
@@ -56,3 +64,7 @@ class Scratch(Method):
 
     def build(self, network: Network, problem: Problem, seed: int) -> None:
         return None
+
+    @property
+    def needs_data(self) -> bool:
+        return False

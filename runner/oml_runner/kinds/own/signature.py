@@ -110,7 +110,10 @@ def _settings_of(
 
 def _signature(function: Any) -> inspect.Signature:
     # nn.Module's own constructor says that it takes anything, and takes nothing.
-    if inspect.isclass(function) and function.__init__.__qualname__ == "Module.__init__":
+    constructing = next(
+        (c for c in getattr(function, "__mro__", ()) if "__init__" in vars(c)), None
+    )
+    if constructing and constructing.__module__ == "torch.nn.modules.module":
         return inspect.Signature()
     return inspect.signature(function)
 

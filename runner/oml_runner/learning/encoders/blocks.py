@@ -1,6 +1,7 @@
 """The modules of single layers. Their attributes' names key checkpoints and seed weights."""
 
 import math
+from collections.abc import Sequence
 from typing import Self
 
 import torch
@@ -54,8 +55,25 @@ class Block(nn.Module):
         return outputs.relu_() if self.relu else outputs
 
 
-class OwnBlock(nn.Module):
-    """A user's module as a layer."""
+class ResidualBlock(nn.Module):
+    def __init__(
+        self, body: Sequence[nn.Module], shortcut: Sequence[nn.Module], slope: float, pool: int
+    ) -> None:
+        super().__init__()
+        self.body, self.shortcut = nn.ModuleList(body), nn.Sequential(*shortcut)
+        self.slope, self.pool = slope, pool
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        first, *later = self.body
+        outputs: Tensor = first(inputs)
+        for block in later:
+            outputs = block(F.leaky_relu(outputs, self.slope))
+        outputs = F.leaky_relu(outputs + self.shortcut(inputs), self.slope)
+        return F.max_pool2d(outputs, self.pool) if self.pool > 1 else outputs
+
+
+class ForeignBlock(nn.Module):
+    """A user's or a library's module as a layer."""
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__()

@@ -124,15 +124,21 @@ def build_head(widths: Sequence[int]) -> nn.Sequential:
     return nn.Sequential(*modules[:-1])
 
 
+def build_layers(
+    layers: Sequence[Layer], inputs: TensorSpec, init: Init, owner: Purpose, name: str
+) -> list[nn.Module]:
+    """The last part of the `owner`'s purpose is its own name in the network."""
+    built = []
+    for position, layer in enumerate(layers):
+        # A stream per layer, so that arms with different heads start from one encoder.
+        built.append(layer.build(inputs, init, (*owner[:-1], f"{owner[-1]}.{name}.{position}")))
+        inputs = layer.summary(inputs).output
+    return built
+
+
 def build_encoder(model: Model, inputs: TensorSpec, seed: int) -> Encoder:
     def blocks(layers: Sequence[Layer], name: str) -> list[nn.Module]:
-        built, incoming = [], inputs
-        for position, layer in enumerate(layers):
-            # A stream per layer, so that arms with different heads start from one encoder.
-            purpose = (seed, "weights", f"encoder.{name}.{position}")
-            built.append(layer.build(incoming, model.init, purpose))
-            incoming = layer.summary(incoming).output
-        return built
+        return build_layers(layers, inputs, model.init, (seed, "weights", "encoder"), name)
 
     gate = None
     if model.gate:

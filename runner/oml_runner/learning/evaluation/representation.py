@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from oml_runner.kinds.evaluation import Evaluation
-from oml_runner.learning.encoders.blocks import Block, OwnBlock, draw
+from oml_runner.learning.encoders.blocks import Block, ForeignBlock, draw
 from oml_runner.learning.encoders.network import Encoder, Network, build_head
 from oml_runner.learning.online.heads import DenseHead, Head, ModuleHead, is_dense
 from oml_runner.learning.problems.interface import Features, Problem
@@ -32,13 +32,16 @@ class Representation:
         self._fixed = {id(weight) for weight in network.parameters() if not weight.requires_grad}
         self.network = network.eval().requires_grad_(False)
         self.problem = problem
-        self._features: dict[tuple[int, int], Features] = {}
+        self._features: dict[tuple[int, int | None], Features] = {}
         self._statistics: dict[int, dict[str, NDArray[Any]]] = {}
 
     def features(self, protocol: Evaluation) -> Features:
         """The outputs of the layers that run before any that learns."""
         encoder, start = self.network.encoder, self._first_online_layer(protocol)
-        key = (start, protocol.train_samples + protocol.test_samples)
+        key = (
+            start,
+            None if protocol.draw_samples else protocol.train_samples + protocol.test_samples,
+        )
         if key not in self._features:
             frozen = encoder if start == len(encoder.layers) else encoder.layers[:start]
             # Only the latest is kept, because each holds a table of features.
@@ -72,7 +75,7 @@ class Representation:
         with torch.device("meta"):  # Its weights are always replaced.
             head: nn.Module = build_head([*network.widths[:-1], outputs])
         if self._keeps_own_head(protocol, outputs):
-            head = OwnBlock(network.head)
+            head = ForeignBlock(network.head)
         rest = layers[self._first_online_layer(protocol) :]
         body = Encoder(rest, encoder.gate, encoder.unit_length) if learning else nn.Identity()
         module = nn.Sequential(body, head)

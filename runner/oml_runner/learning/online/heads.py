@@ -13,7 +13,7 @@ from torch.func import functional_call
 
 from oml_runner.learning import textbook
 from oml_runner.learning.criteria import Criterion, CrossEntropy
-from oml_runner.learning.encoders.blocks import OwnBlock
+from oml_runner.learning.encoders.blocks import ForeignBlock
 from oml_runner.learning.fast import head_sgd
 
 _CORE_CACHE_BYTES = 1024**2
@@ -153,7 +153,7 @@ class ModuleHead(Head):
     @property
     def takes_copies(self) -> bool:
         # Many modules can't run under vmap, such as an LSTM.
-        return not any(isinstance(part, OwnBlock) for part in self.module.modules())
+        return not any(isinstance(part, ForeignBlock) for part in self.module.modules())
 
     @cached_property
     def _has_ties(self) -> bool:

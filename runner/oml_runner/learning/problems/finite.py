@@ -13,6 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from oml_runner.data.model import SPLITS
 from oml_runner.kinds.evaluation import Evaluation
 from oml_runner.kinds.methods.episodic import EpisodicMethod
 from oml_runner.kinds.model import Model
@@ -61,8 +62,10 @@ class FiniteProblem(Problem):
     def _inputs(self, rows: Tensor, variants: Tensor | None = None) -> Tensor:
         """The samples in these rows, under the symmetries of the `variants`."""
 
-    def _augmented(self, inputs: Tensor, generator: torch.Generator) -> Tensor:
-        return inputs
+    def _augmented(
+        self, rows: Tensor, variants: Tensor | None, generator: torch.Generator
+    ) -> Tensor:
+        return self._inputs(rows, variants)
 
     def inputs(self, variants: Tensor, positions: Tensor) -> Tensor:
         return self._inputs(self._rows(variants, positions), variants)
@@ -102,13 +105,16 @@ class FiniteProblem(Problem):
     def stream(
         self, split: Split, length: int, protocol: Evaluation, rng: np.random.Generator
     ) -> Stream:
-        """Each class's first samples are learned, in a random order, and the next ones test it."""
+        """Unless they are drawn, a class's first samples are learned and the next ones test it."""
         # Turned and mirrored classes only make up for a shortage of real ones.
         needed = np.arange(math.ceil(length / len(self.splits[split])))
         pool = (self.splits[split] * self.symmetries + needed[:, None]).ravel()
         chosen = rng.choice(len(pool), length, replace=protocol.replacement)
         variants = pool[np.sort(chosen) if protocol.class_order == "index" else chosen]
         positions = np.tile(np.arange(protocol.train_samples + protocol.test_samples), (length, 1))
+        if protocol.draw_samples:
+            sizes, count = self.sizes[variants // self.symmetries], positions.shape[1]
+            positions = np.stack([rng.choice(size, count, replace=False) for size in sizes])
         train, test = np.split(positions, [protocol.train_samples], axis=1)
 
         def keyed(positions: Numbers) -> tuple[Tensor, Tensor]:
@@ -120,11 +126,13 @@ class FiniteProblem(Problem):
 
         return Stream(*keyed(rng.permuted(train, axis=1)), *keyed(test))
 
-    def features(self, encode: Encode, samples: int) -> Features:
-        return _CachedFeatures(self, encode, samples)
+    def features(self, encode: Encode, samples: int | None) -> Features:
+        streamed = np.concatenate([self.splits["validation"], self.splits["test"]])
+        return _CachedFeatures(self, encode, samples or int(self.sizes[streamed].max()))
 
     def training_inputs(self, count: int) -> Tensor:
-        starts, sizes = self._host_starts[self.splits["train"]], self.sizes[self.splits["train"]]
+        classes = next(self.splits[name] for name in SPLITS if len(self.splits[name]))
+        starts, sizes = self._host_starts[classes], self.sizes[classes]
         rows = np.concatenate(list(map(np.arange, starts, starts + sizes)))
         spread = rows[np.linspace(0, len(rows) - 1, min(count, len(rows)), dtype=int)]
         return self._inputs(torch.tensor(spread, device=self.device))
@@ -166,9 +174,10 @@ class FiniteProblem(Problem):
     ) -> Batch:
         variants = self._label_variants[labels]
         rows = self._rows(variants, positions)
-        inputs = self._inputs(rows, variants if self._training_symmetries > 1 else None)
-        targets = labels if self._targets is None else self._targets[rows]
-        return Batch(self._augmented(inputs, generator), targets)
+        inputs = self._augmented(
+            rows, variants if self._training_symmetries > 1 else None, generator
+        )
+        return Batch(inputs, labels if self._targets is None else self._targets[rows])
 
 
 def _repeated(labels: Tensor, times: int) -> Tensor:
@@ -203,9 +212,10 @@ class _CachedFeatures:
             self._known.clear()
         for variant in wanted.difference(self._known):
             slot = self._known[variant] = len(self._known)
-            variants = torch.full_like(self._positions, variant)
+            positions = self._positions[: self._problem.sizes[variant // self._problem.symmetries]]
+            inputs = self._problem.inputs(torch.full_like(positions, variant), positions)
             seed_globals("features", variant)
-            self._table[slot] = self._encode(self._problem.inputs(variants, self._positions))
+            self._table[slot, : len(positions)] = self._encode(inputs)
             self._slots[variant].fill_(slot)
 
     def __call__(self, keys: Tensor) -> Tensor:

@@ -1,5 +1,7 @@
 """Class-incremental image classification."""
 
+import functools
+
 import torch
 from torch import Tensor
 
@@ -8,6 +10,10 @@ from oml_runner.kinds.datasets.images import SYMMETRIES, Images, Jitter
 from oml_runner.kinds.layers.base import TensorSpec
 from oml_runner.learning.problems import transforms
 from oml_runner.learning.problems.finite import FiniteProblem
+from oml_runner.learning.problems.interface import Encode, Recall
+
+_BLOCK = 20
+"""Images that a fixed layer encodes together."""
 
 
 class ImageProblem(FiniteProblem):
@@ -27,8 +33,37 @@ class ImageProblem(FiniteProblem):
         self._images = torch.from_numpy(data.images).to(device)
         self._symmetry_table = transforms.symmetry_table(data.images.shape[-1]).to(device)
         self._jittered = dataset.jitter != Jitter()
+        self._mean, self._std = (
+            torch.tensor(values, device=device)[:, None, None] if values else None
+            for values in (dataset.mean, dataset.std)
+        )
+        self._encoding: tuple[Encode, Recall] | None = None
+        self._encoded: dict[tuple[int, int], Tensor] = {}
+
+    def encode_once(self, layer: Encode, recall: Recall) -> None:
+        self._encoding = layer, recall
 
     def _inputs(self, rows: Tensor, variants: Tensor | None = None) -> Tensor:
+        if self._encoding:
+            return self._recalled(rows, variants, *self._encoding)
+        return self._normalised(self._scaled(rows, variants))
+
+    def _augmented(
+        self, rows: Tensor, variants: Tensor | None, generator: torch.Generator
+    ) -> Tensor:
+        dataset = self.dataset
+        if not (self._jittered or dataset.crop_padding or dataset.flip):
+            return self._inputs(rows, variants)
+        images = self._scaled(rows, variants)
+        if self._jittered:
+            images = transforms.jitter(images, dataset.jitter, generator)
+        if dataset.crop_padding:
+            images = transforms.crop(images, dataset.crop_padding, generator)
+        if dataset.flip:
+            images = transforms.flip(images, generator)
+        return self._normalised(images)
+
+    def _scaled(self, rows: Tensor, variants: Tensor | None) -> Tensor:
         pixels = self._images.index_select(0, rows)
         if variants is not None:
             pixels = transforms.apply_symmetries(
@@ -36,7 +71,26 @@ class ImageProblem(FiniteProblem):
             )
         return (255 - pixels if self.dataset.invert else pixels) * (self.dataset.pixel_scale / 255)
 
-    def _augmented(self, inputs: Tensor, generator: torch.Generator) -> Tensor:
-        if not self._jittered:
-            return inputs
-        return transforms.jitter(inputs, self.dataset.jitter, generator)
+    def _normalised(self, images: Tensor) -> Tensor:
+        images = images if self._mean is None else images - self._mean
+        return images if self._std is None else images / self._std
+
+    def _recalled(
+        self, rows: Tensor, variants: Tensor | None, layer: Encode, recall: Recall
+    ) -> Tensor:
+        """Images are encoded in fixed blocks, so their features don't depend on who asked first."""
+
+        @torch.no_grad()
+        def encode(block: int, symmetry: int) -> Tensor:
+            first = block * _BLOCK
+            own = torch.arange(first, min(first + _BLOCK, len(self._images)), device=self.device)
+            return layer(self._normalised(self._scaled(own, torch.full_like(own, symmetry))))
+
+        symmetries = torch.zeros_like(rows) if variants is None else variants % SYMMETRIES
+        features = []
+        for row, symmetry in zip(rows.tolist(), symmetries.tolist(), strict=True):
+            if (key := (row // _BLOCK, symmetry)) not in self._encoded:
+                found = recall(f"{key[0]}-{symmetry}", functools.partial(encode, *key))
+                self._encoded[key] = found.to(self.device)
+            features.append(self._encoded[key][row % _BLOCK])
+        return torch.stack(features)

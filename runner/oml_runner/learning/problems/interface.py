@@ -16,6 +16,8 @@ from oml_runner.learning.criteria import Criterion, CrossEntropy
 
 Split = Literal["validation", "test"]
 Encode = Callable[[Tensor], Tensor]
+Recall = Callable[[str, Callable[[], Tensor]], Tensor]
+"""Gives the tensor of a name, and calls the function only if it doesn't know that one yet."""
 
 
 class Batch(NamedTuple):
@@ -84,9 +86,12 @@ class Problem(ABC):
     ) -> Stream: ...
 
     @abstractmethod
-    def features(self, encode: Encode, samples: int) -> Features:
-        """`samples` is how many samples of each class or function a stream holds."""
+    def features(self, encode: Encode, samples: int | None) -> Features:
+        """`samples` is how many of each class's first samples a stream holds. None means any."""
 
     @abstractmethod
     def training_inputs(self, count: int) -> Tensor:
-        """Fixed inputs from all over the training split."""
+        """Fixed inputs from all over the training split, or without one from the next."""
+
+    def encode_once(self, layer: Encode, recall: Recall) -> None:  # noqa: B027 (it is optional)
+        """From now on it may give the outputs of this fixed `layer` in its inputs' place."""

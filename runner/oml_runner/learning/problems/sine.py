@@ -82,7 +82,7 @@ class SineProblem(Problem):
 
         return Stream(*points(protocol.train_samples), *points(protocol.test_samples))
 
-    def features(self, encode: Encode, samples: int) -> Features:
+    def features(self, encode: Encode, samples: int | None) -> Features:
         return _FreshFeatures(encode)
 
     def training_inputs(self, count: int) -> Tensor:

@@ -1,4 +1,4 @@
-"""Turn, mirror and jitter whole batches of images [image, channel, row, column]."""
+"""Turn, mirror, crop and jitter whole batches of images [image, channel, row, column]."""
 
 import math
 
@@ -19,6 +19,22 @@ def symmetry_table(side: int) -> Tensor:
 def apply_symmetries(images: Tensor, symmetries: Tensor, table: Tensor) -> Tensor:
     flat = images.flatten(2)
     return flat.gather(2, table[symmetries, None].expand_as(flat)).view_as(images)
+
+
+def flip(images: Tensor, generator: torch.Generator) -> Tensor:
+    """Mirror about half of the images, from left to right."""
+    draws = torch.rand(len(images), 1, 1, 1, generator=generator, device=images.device)
+    return torch.where(draws < 0.5, images.flip(3), images)
+
+
+def crop(images: Tensor, padding: int, generator: torch.Generator) -> Tensor:
+    """Pad each image with zeros, and cut one of its own size from a random place."""
+    (count, channels, side, _), device = images.shape, images.device
+    corners = torch.randint(2 * padding + 1, (2, count, 1), generator=generator, device=device)
+    rows, columns = corners + torch.arange(side, device=device)
+    pixels = rows[:, :, None] * (side + 2 * padding) + columns[:, None]
+    padded = F.pad(images, [padding] * 4).flatten(2)
+    return padded.gather(2, pixels.view(count, 1, -1).expand(-1, channels, -1)).view(images.shape)
 
 
 def jitter(images: Tensor, limits: Jitter, generator: torch.Generator) -> Tensor:

@@ -1,0 +1,115 @@
+"""A tiny pretrained model, from a stand-in for the hub on loopback."""
+
+import hashlib
+import os
+import shutil
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+from pathlib import Path
+
+import pytest
+import torch
+from numpy.testing import assert_allclose
+
+from oml_runner import load_encoder
+from oml_runner.errors import InputError
+from oml_runner.learning.encoders import backbone
+from oml_runner.storage.results import read_result
+from support.images import prepared
+
+COMMIT = "ab" * 20
+
+
+def layer(**more):
+    settings = "".join(f", {key}={value}" for key, value in more.items())
+    return f"{{kind='backbone', name='lab/tiny', commit='{COMMIT}', resize=12{settings}}}"
+
+
+@pytest.fixture(scope="module")
+def published(tmp_path_factory):
+    from transformers import Dinov2Config, Dinov2Model
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "patch_size": 4}
+    model = Dinov2Model(Dinov2Config(image_size=16, initializer_range=0.3, **sizes)).eval()
+    root = tmp_path_factory.mktemp("hub")
+    model.save_pretrained(folder := root / "lab" / "tiny" / "resolve" / COMMIT)
+    return model, root, folder
+
+
+@pytest.fixture
+def cached(published, images, tmp_path, monkeypatch):
+    monkeypatch.setenv("OML_CACHE", str(tmp_path / "cache"))
+    shutil.copytree(published[2], tmp_path / "cache" / "backbones" / COMMIT)
+    return images
+
+
+class Hub(SimpleHTTPRequestHandler):
+    def end_headers(self):
+        self.send_header("X-Repo-Commit", COMMIT)
+        self.send_header("ETag", hashlib.sha256(self.path.encode()).hexdigest()[:40])
+        super().end_headers()
+
+    def log_message(self, *_):
+        self.server.asked.append(Path(self.path).name)
+
+
+def test_a_dry_run_fetches_only_the_config_and_a_run_the_weights(published, images, tmp_path):
+    with HTTPServer(("127.0.0.1", 0), partial(Hub, directory=published[1])) as server:
+        server.asked = []
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        environment = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
+        environment |= {"HF_HUB_OFFLINE": "0", "HF_HUB_DISABLE_TELEMETRY": "1"}
+        environment |= {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}"}
+        environment |= {"OML_CACHE": str(tmp_path / "cache")}
+        try:
+            images.oml_run("--set", f"model.encoder=[{layer()}]", "--dry-run", env=environment)
+            assert "model.safetensors" not in server.asked
+            images.oml_run("--set", f"model.encoder=[{layer()}]", env=environment)
+        finally:
+            server.shutdown()
+    assert server.asked.count("model.safetensors") == 2, "its headers and its content, once"
+
+
+def test_a_frozen_one_gives_the_models_features_and_encodes_each_image_once(
+    published, cached, monkeypatch
+):
+    encoded, features = [], backbone._features
+
+    def counted(model, images, *options):
+        encoded.extend(image.numpy().tobytes() for image in images if not image.is_meta)
+        return features(model, images, *options)
+
+    monkeypatch.setattr(backbone, "_features", counted)
+    overrides = [f"model.encoder=[{layer()}]", "seeds=[0, 1]", "online.lda.kind=lda"]
+    assert cached.work(*overrides, "pretrain.none.kind=scratch") == [0] * 4
+    assert len(encoded) == 24 * 20
+
+    dataset = cached.plan(*overrides).study.points[0].config.dataset
+    data = prepared(dataset, cached.data)[1]
+    images = torch.cat(
+        [torch.tensor(data.images[20 * c : 20 * c + 20]) for c in data.splits["train"]]
+    )
+    images = images[torch.linspace(0, 239, 20, dtype=torch.float64).long()] / 255
+    large = torch.nn.functional.interpolate(images, 12, mode="bicubic", antialias=True)
+    expected = published[0](large.expand(-1, 3, -1, -1)).pooler_output.detach()
+    assert_allclose(load_encoder(cached.store.root, "oml seed=1")(images), expected, atol=1e-5)
+    stored = read_result(cached.store.result(cached.ids(*overrides)[1])).arrays
+    assert_allclose(stored["mean_activation"], expected.mean(0), atol=1e-5)
+
+
+def test_one_that_is_not_frozen_trains(published, cached):
+    assert cached.work(f"model.encoder=[{layer(frozen='false')}]", "pretrain.oml.lr=0.01") == [0]
+    trained = load_encoder(cached.store.root, "oml").layers[0].module
+    moved = (trained.layernorm.weight - published[0].layernorm.weight).abs().max()
+    assert 0 < moved < 0.1
+
+
+def test_a_branch_and_an_unknown_model_are_refused(images):
+    with pytest.raises(InputError, match=r"encoder\[0\]\.commit: .*A branch"):
+        images.plan(f"model.encoder=[{layer().replace(COMMIT, 'main')}]")
+    with pytest.raises(
+        InputError, match=r"config\.json of lab/tiny at cdcdcdcd can't be downloaded"
+    ):
+        images.plan(f"model.encoder=[{layer().replace(COMMIT, 'cd' * 20)}]")
