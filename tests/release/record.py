@@ -25,12 +25,18 @@ from support.images import write_omniglot
 
 STORED = Path(__file__).with_name("stored")
 STUDIES = ("images", "sine")
+ADDED_SINCE = {"sine_laptop": lambda run: run["seed"] > 0 or run["online"] == "ridge"}
+"""The runs that a spec has gained since the release."""
+
+
+def _none(run):
+    return False
 
 
 def digest_of_ids(name, scratch, *, smoke):
     """Of every run of a shipped spec. Its images are absent, and so have a fixed fingerprint."""
     runs = make_plan(expand(name, smoke=smoke), Store(scratch), Places(scratch)).manifest["runs"]
-    ids = [(run["pretraining_id"], run["id"]) for run in runs]
+    ids = [(r["pretraining_id"], r["id"]) for r in runs if not ADDED_SINCE.get(name, _none)(r)]
     return f"{len(ids)} runs, {hashlib.sha256(json.dumps(ids).encode()).hexdigest()[:16]}"
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 from pydantic import Field
@@ -52,7 +53,7 @@ class Mer(GradientLearner):
     def learn(self, copies: Copies, state: State, inputs: Tensor, targets: Tensor) -> State:
         from oml_runner.learning.online.copies import in_turn
 
-        within, across = copies.setting("within"), copies.setting("across")
+        within, across = (_reptile(copies, name) for name in ("within", "across"))
         layout = (self.batches, self.replayed + 1, -1)
         for step in in_turn(inputs, targets, merged=2):
             before_step = state.weights
@@ -60,8 +61,8 @@ class Mer(GradientLearner):
             for batch in in_turn(samples, labels):
                 before_batch = state.weights
                 state.descend(*batch)
-                _reptile(before_batch, state.weights, within)
-            _reptile(before_step, state.weights, across)
+                within(before_batch, state.weights)
+            across(before_step, state.weights)
         return state
 
     @property
@@ -76,9 +77,16 @@ class Mer(GradientLearner):
         return {("online", "replayed"): self.replayed * run.evaluation.longest_stream}
 
 
-def _reptile(start: list[Tensor], end: list[Tensor], rate: Tensor) -> None:
-    """Write `start + rate * (end - start)` into `end`."""
+def _reptile(copies: Copies, rate: str) -> Callable[[list[Tensor], list[Tensor]], None]:
+    """A function that writes `start + rate * (end - start)` into `end`."""
     from oml_runner.learning.online.heads import per_copy
 
-    for old, new in zip(start, end, strict=True):
-        new.lerp_(old, per_copy(1 - rate, new))
+    if all(candidate[rate] == 1 for candidate in copies.candidates):
+        return lambda start, end: None
+    back = 1 - copies.setting(rate)
+
+    def step(start: list[Tensor], end: list[Tensor]) -> None:
+        for old, new in zip(start, end, strict=True):
+            new.lerp_(old, per_copy(back, new))
+
+    return step
