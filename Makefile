@@ -23,7 +23,7 @@ demo: $(VENV)/package
 install: $(VENV)/installed
 
 QUICK = tests/learning tests/spec tests/release tests/running/test_planning.py \
-	tests/own_code/test_ids.py tests/own_code/test_mistakes.py tests/own_code/test_numbers.py
+	$(addprefix tests/own_code/test_,arrays.py ids.py mistakes.py numbers.py)
 
 quick: install
 	$(BIN)/pytest --quiet --numprocesses 2 --dist loadscope --exitfirst $(QUICK)

@@ -129,3 +129,11 @@ class OwnStudy(Project):
         ids = self.ids(*overrides)
         assert not any(self.work(*overrides)), [self.log(run_id) for run_id in ids]
         return read_result(self.store.result(ids[1])).arrays
+
+
+HEADER = "import torch\nimport torch.nn.functional as F\nfrom torch import nn\nimport oml_runner\n"
+
+
+def with_learner(folder, text):
+    spec = SPEC.replace('"learner.py:Perceptron", margin_candidates = [0.0, 1.0]', '"mine.py:Mine"')
+    return OwnStudy(folder, spec).with_files(FILES | {"mine.py": HEADER + text})

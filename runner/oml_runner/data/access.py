@@ -19,13 +19,15 @@ _DECODING_REVISION = 1
 
 def survey(dataset: Images, places: Places, *, download: bool) -> Survey | None:
     """Find and fingerprint the data. None means that it is absent and `download` is False."""
-    source = _find(dataset, places, download=download)
-    if source is None:
+    data_files = _find(dataset, places, download=download)
+    if data_files is None:
         return None
-    catalog = catalog_of(source)
-    if (published := source.published) and (images := sum(catalog.sizes)) != published.images:
+    catalog = catalog_of(data_files)
+    if (published := data_files.published) and (images := sum(catalog.sizes)) != published.images:
         found = f"it has {images:,} images instead of {published.images:,}"
-        say_once(f"Note: {source.paths[0].parent} isn't the complete {published.name}: {found}.")
+        say_once(
+            f"Note: {data_files.paths[0].parent} isn't the complete {published.name}: {found}."
+        )
     class_sizes = {
         split: [catalog.sizes[number] for number in numbers]
         for split, numbers in dataset.split(catalog.names).items()
@@ -38,9 +40,9 @@ def decode(dataset: Images, places: Places) -> None:
     # NumPy and Pillow are imported late, so that planning stays fast.
     from oml_runner.data.decoded import ensure_decoded
 
-    source = _find(dataset, places, download=True)
-    assert source is not None
-    ensure_decoded(_decoded_path(dataset, catalog_of(source).fingerprint), source, dataset)
+    data_files = _find(dataset, places, download=True)
+    assert data_files is not None
+    ensure_decoded(_decoded_path(dataset, catalog_of(data_files).fingerprint), data_files, dataset)
 
 
 def load(dataset: Images, decoded: Path) -> ImageSet:

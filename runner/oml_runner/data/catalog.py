@@ -45,11 +45,11 @@ class Catalog:
     sizes: list[int]
 
 
-def catalog_of(source: DataFiles) -> Catalog:
-    saved = cache_folder() / "catalogs" / f"{_signature(source)}.json"
+def catalog_of(data_files: DataFiles) -> Catalog:
+    saved = cache_folder() / "catalogs" / f"{_signature(data_files)}.json"
     with suppress(OSError, ValueError, TypeError):
         return Catalog(**json.loads(saved.read_bytes()))
-    classes = source.list_classes()
+    classes = data_files.list_classes()
     catalog = Catalog(_fingerprint(classes), list(classes), list(map(len, classes.values())))
     with suppress(OSError):
         write_json(saved, asdict(catalog), durable=False)
@@ -67,10 +67,10 @@ def _fingerprint(classes: Classes) -> str:
     return digest.hexdigest()[:16]
 
 
-def _signature(source: DataFiles) -> str:
+def _signature(data_files: DataFiles) -> str:
     """A hash that changes when any file is added, removed, renamed or written to."""
-    digest = hashlib.sha256(f"{_REVISION} {source.kind}".encode())
-    for root in source.paths:
+    digest = hashlib.sha256(f"{_REVISION} {data_files.kind}".encode())
+    for root in data_files.paths:
         digest.update(ascii(str(root)).encode())
         for name in walk(root) if root.is_dir() else [""]:
             try:

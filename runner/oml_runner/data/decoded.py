@@ -44,7 +44,7 @@ class Index:
     """CRC-32 of the array's header and pixels, the names and the sizes."""
 
 
-def ensure_decoded(path: Path, source: DataFiles, dataset: Images) -> None:
+def ensure_decoded(path: Path, data_files: DataFiles, dataset: Images) -> None:
     if _is_sound(path):
         return
     try:
@@ -57,7 +57,7 @@ def ensure_decoded(path: Path, source: DataFiles, dataset: Images) -> None:
                 say(f"{path} is damaged, so it is decoded again.")
                 path.unlink()
             discard_partials(path)
-            _write(path, source.list_classes(), dataset)
+            _write(path, data_files.list_classes(), dataset)
     except OSError as error:
         raise unwritable_cache(path, "decoded images", error) from error
 

@@ -26,13 +26,13 @@ _LAYOUTS = (
 
 def find(places: Places, *, required: bool) -> DataFiles | None:
     data = data_folder(places)
-    source = _search(data, depth=2)
-    if source is None and required:
+    data_files = _search(data, depth=2)
+    if data_files is None and required:
         raise InputError(
             f"mini-ImageNet isn't in {data}, nor in a folder there called {' or '.join(_FOLDERS)}. "
             f"It can't be downloaded: give --data a folder that holds {_LAYOUTS}."
         )
-    return source
+    return data_files
 
 
 def split(names: Sequence[str]) -> dict[str, list[int]]:
@@ -41,8 +41,8 @@ def split(names: Sequence[str]) -> dict[str, list[int]]:
 
 def _search(folder: Path, depth: int) -> DataFiles | None:
     inner = child(folder, *_FOLDERS) if depth else None
-    if inner and (source := _search(inner, depth - 1)):
-        return source
+    if inner and (data_files := _search(inner, depth - 1)):
+        return data_files
     tables, missing_tables = _parts(folder, _TABLES)
     if not missing_tables:
         return DataFiles("mini_imagenet", tables, lambda: _from_tables(tables), _PUBLISHED)

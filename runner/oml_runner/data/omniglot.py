@@ -74,8 +74,8 @@ def _search(folder: Path, depth: int) -> DataFiles | None:
             "omniglot", list(halves.values()), lambda: _list_classes(halves), _PUBLISHED
         )
     for name in _FOLDERS if depth else ():
-        if (inner := child(folder, name)) and (source := _search(inner, depth - 1)):
-            return source
+        if (inner := child(folder, name)) and (data_files := _search(inner, depth - 1)):
+            return data_files
     return None
 
 

@@ -50,16 +50,16 @@ def _target(name: str, destination: str) -> Path:
     return path if path.suffix == ".toml" else Path(f"{path}.toml")
 
 
-def _with_parents(source: Path, target: Path) -> dict[Path, str]:
+def _with_parents(spec: Path, target: Path) -> dict[Path, str]:
     """Each copy gets parents of its own, so that editing one study never changes another."""
-    sources = [path for path, _ in lineage(source)]
-    copies = [target, *(target.parent / f"{target.stem}_base" / p.name for p in sources[1:])]
-    texts = [path.read_text(encoding="utf-8") for path in sources]
+    originals = [path for path, _ in lineage(spec)]
+    copies = [target, *(target.parent / f"{target.stem}_base" / p.name for p in originals[1:])]
+    texts = [path.read_text(encoding="utf-8") for path in originals]
     for child, parent in enumerate(copies[1:]):
         line = f"extends = {as_toml(parent.relative_to(copies[child].parent).as_posix())}"
         texts[child] = line.join(_EXTENDS.split(texts[child], maxsplit=1))
     files = dict(zip(copies, texts, strict=True))
-    for original, copy, text in zip(sources, copies, texts, strict=True):
+    for original, copy, text in zip(originals, copies, texts, strict=True):
         for name in _OWN_CODE.findall(text):
             files[copy.with_name(name)] = original.with_name(name).read_text(encoding="utf-8")
     return files

@@ -114,18 +114,18 @@ def _find_parent(name: object, child: Path) -> Path:
 
 
 def _override(assignment: str, document: Document) -> Table:
-    source = f"--set {assignment}"
+    origin = f"--set {assignment}"
     name, equals, value = assignment.partition("=")
     if not (name.strip() and equals):
-        raise InputError(f"{source}: write KEY=VALUE, as in pretrain.oml.steps=100.")
-    key = _parse_key(name, source)
+        raise InputError(f"{origin}: write KEY=VALUE, as in pretrain.oml.steps=100.")
+    key = _parse_key(name, origin)
     for axis, _ in grids(document.table):
         if key[: len(axis)] == axis and key[len(axis) :] not in ((), ("grid",)):
-            raise InputError(f"{source}: {dotted(axis)} is a grid, so set it as a whole.")
+            raise InputError(f"{origin}: {dotted(axis)} is a grid, so set it as a whole.")
     if key[-1] == "grid" and len(key) > 1 and not value.lstrip().startswith("["):
-        raise InputError(f"{source}: a grid's values go in brackets, as in [0.01, 0.03].")
+        raise InputError(f"{origin}: a grid's values go in brackets, as in [0.01, 0.03].")
     try:
-        return parse_toml(f"{name} = {value}", source)
+        return parse_toml(f"{name} = {value}", origin)
     except InputError as error:
         if value.strip().isdecimal():
             raise
@@ -133,23 +133,23 @@ def _override(assignment: str, document: Document) -> Table:
             fix = "If the shell removed quotes, put the whole argument in single ones."
             raise InputError(f"{error} {fix}") from None
     # The shell has eaten the quotes of a string.
-    return parse_toml(f"{name} = {as_toml(value)}", source)
+    return parse_toml(f"{name} = {as_toml(value)}", origin)
 
 
-def _parse_key(name: str, source: str) -> Key:
+def _parse_key(name: str, origin: str) -> Key:
     try:
-        nested: object = parse_toml(f"{name} = 0", source)
+        nested: object = parse_toml(f"{name} = 0", origin)
     except InputError:
         fix = (
             "A list is set as a whole, not by position"
             if "[" in name
             else 'Write it as in pretrain.oml.steps or pretrain."my label".steps'
         )
-        raise InputError(f"{source}: {name} isn't a key. {fix}.") from None
+        raise InputError(f"{origin}: {name} isn't a key. {fix}.") from None
     key: Key = ()
     while isinstance(nested, dict) and nested:
         part, nested = nested.popitem()
         key = (*key, part)
     if not key:
-        raise InputError(f"{source}: {name} isn't a key.")
+        raise InputError(f"{origin}: {name} isn't a key.")
     return key

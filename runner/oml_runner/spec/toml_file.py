@@ -61,10 +61,10 @@ def decode_text(content: bytes, path: Path) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def parse_toml(text: str, source: str) -> Table:
-    too_deep = InputError(f"{source}: is nested deeper than the limit of {MAX_DEPTH} levels.")
+def parse_toml(text: str, origin: str) -> Table:
+    too_deep = InputError(f"{origin}: is nested deeper than the limit of {MAX_DEPTH} levels.")
     if "\0" in text:
-        raise InputError(f"{source}: isn't plain text in UTF-8. Save it as UTF-8.")
+        raise InputError(f"{origin}: isn't plain text in UTF-8. Save it as UTF-8.")
     if _LONG_KEY.search(text):
         raise too_deep
     try:
@@ -73,14 +73,14 @@ def parse_toml(text: str, source: str) -> Table:
         raise too_deep from None
     except tomllib.TOMLDecodeError as error:
         fix = _syntax_fix(text, error)
-        raise InputError(f"{source}: isn't valid TOML: {error}. {fix}".strip()) from error
+        raise InputError(f"{origin}: isn't valid TOML: {error}. {fix}".strip()) from error
     except ValueError as error:
-        raise InputError(f"{source}: holds a number with thousands of digits.") from error
+        raise InputError(f"{origin}: holds a number with thousands of digits.") from error
     for key, value in _walk(table):
         if len(key) > MAX_DEPTH:
             raise too_deep
         if isinstance(value, int) and value.bit_length() > 63:
-            raise InputError(f"{source}: {dotted(key)}: is too large for a 64-bit integer.")
+            raise InputError(f"{origin}: {dotted(key)}: is too large for a 64-bit integer.")
     return table
 
 

@@ -2,15 +2,13 @@
 
 import functools
 import json
-import logging
 import platform
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-import filelock
 import torch
 
 from oml_runner.errors import DamagedFileError, NewerFormatError, OmlError
@@ -33,12 +31,12 @@ from oml_runner.storage import provenance
 from oml_runner.storage.atomic import discard_partials, write_json
 from oml_runner.storage.results import Result, has_result, write_result
 from oml_runner.storage.sources import Sources
-from oml_runner.storage.status import Status, clear_status, read_status, write_status
+from oml_runner.storage.status import read_status, write_status
 from oml_runner.storage.store import Store
 from oml_runner.worker import checkpoints
+from oml_runner.worker.attempts import attempt
 from oml_runner.worker.driver import Driver, Work, log
 from oml_runner.worker.encoders import encoder_part
-from oml_runner.worker.failures import cause
 from oml_runner.worker.feature_cache import FeatureCache
 from oml_runner.worker.starting_weights import load_starting_weights
 from oml_runner.worker.stopping import Stopped, StopRequest
@@ -68,37 +66,8 @@ class Worker:
         return 0 if all(succeeded) else 1
 
     def _attempt(self, run: PretrainingRun | EvaluationRun, ensure: Callable[[], None]) -> bool:
-        with _logging_to(self._store.log(run.id)):
-            try:
-                torch.set_num_threads(self._settings.threads)
-                with self._owning(run.id):
-                    ensure()
-                    clear_status(self._store, run.id)
-            except (Exception, SystemExit) as error:
-                write_status(self._store, run.id, Status("failed", cause=cause(error)))
-                with suppress(OSError):  # On a full disk the log may not even open.
-                    log.exception("%s failed", run.label)
-                return False
-        return True
-
-    @contextmanager
-    def _owning(self, run_id: str) -> Iterator[None]:
-        """Hold the run's lock, waiting for any process that is making the same run."""
-        lock = filelock.FileLock(self._store.lock(run_id))
-        waited = False
-        while not lock.is_locked:
-            if self._stop:
-                raise Stopped
-            try:
-                lock.acquire(timeout=1)
-            except filelock.Timeout:
-                if not waited:
-                    log.info("waiting for the process that is already making this run")
-                waited = True
-        try:
-            yield
-        finally:
-            lock.release()
+        torch.set_num_threads(self._settings.threads)
+        return attempt(self._store, self._stop, run, ensure)
 
     @functools.cached_property
     def _device(self) -> torch.device:
@@ -253,17 +222,3 @@ class Worker:
 
 def _compact(config: dict[str, Any]) -> str:
     return json.dumps(config, separators=(",", ":"), ensure_ascii=False)
-
-
-@contextmanager
-def _logging_to(path: Path) -> Iterator[None]:
-    handler = logging.FileHandler(path, encoding="utf-8", delay=True)
-    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-    log.setLevel(logging.INFO)
-    log.addHandler(handler)
-    try:
-        yield
-    finally:
-        log.removeHandler(handler)
-        with suppress(OSError):
-            handler.close()
