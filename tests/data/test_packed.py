@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from oml_runner.data import Places, cifar100
 from oml_runner.errors import InputError
 from oml_runner.kinds.datasets.images import Cifar100, ImageFolder, MiniImageNet, Npz
 from support.images import encode, prepared, write_files, write_image_folder
@@ -75,6 +76,13 @@ def test_reading_a_pickle_runs_no_code(tmp_path):
     assert not (tmp_path / "x").exists()
 
 
+def test_folders_of_cifar_that_are_named_by_label_keep_its_order(tmp_path):
+    for part in ("train", "test"):
+        write_image_folder(tmp_path / part, ["8", "9", "10"], images=1)
+    classes = cifar100.find(Places(tmp_path), required=True).list_classes()
+    assert ["/10/" in str(images[0]) for images in classes.values()] == [False, False, True]
+
+
 def test_mini_imagenets_cache_pickles(tmp_path):
     images, files = PIXELS["test"].transpose(0, 2, 3, 1), {}
     for split in ("train", "val", "test"):
@@ -99,7 +107,7 @@ def test_an_npz_of_colour_or_grey_images_with_numbers_or_names(tmp_path):
     found = npz(tmp_path, PIXELS["test"].transpose(0, 2, 3, 1), [10, 2, 10, 7])
     assert (found.images == PIXELS["test"][[1, 3, 0, 2]]).all()
     assert (found.splits["train"].tolist(), found.splits["test"].tolist()) == ([2], [0])
-    names, settings = ["dog", "cat", "dog", "cat"], {"train": ["d*"], "test": ["cat"]}
+    names, settings = ["dög".encode(), b"cat"] * 2, {"train": ["dö*"], "test": ["cat"]}
     found = npz(tmp_path, PIXELS["test"][:, 0], names, colour=False, **settings)
     assert (found.images == PIXELS["test"][[1, 3, 0, 2], :1]).all()
 
@@ -109,6 +117,7 @@ def test_an_npz_of_colour_or_grey_images_with_numbers_or_names(tmp_path):
     [
         (PIXELS["test"], [10, 2, 2, 2], {}, "with 1 or 3 channels last"),
         (PIXELS["test"][:, 0] / 255, [10, 2, 2, 2], {}, "should be uint8"),
+        (PIXELS["test"][:, 0], np.array(list("abab"), object), {}, r"Save labels\.astype"),
         (PIXELS["test"][:, 0], [10, 2], {}, "for each of the 4 images"),
         (PIXELS["test"][:, 0], [10, 2, 2, 2], {"images": "image"}, "Did you mean 'images'"),
     ],

@@ -1,6 +1,7 @@
 """A tiny pretrained model, from a stand-in for the hub on loopback."""
 
 import hashlib
+import itertools
 import os
 import shutil
 import threading
@@ -104,6 +105,38 @@ def test_one_that_is_not_frozen_trains(published, cached):
     trained = load_encoder(cached.store.root, "oml").layers[0].module
     moved = (trained.layernorm.weight - published[0].layernorm.weight).abs().max()
     assert 0 < moved < 0.1
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes"),
+    [
+        ("ViTMAE", {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}),
+        ("Swin", {"embed_dim": 8, "depths": [1], "num_heads": [2], "window_size": 2}),
+    ],
+)
+def test_the_features_repeat_and_depend_on_every_patch(name, sizes, tmp_path):
+    import transformers
+
+    torch.manual_seed(0)
+    config = getattr(transformers, f"{name}Config")(image_size=16, patch_size=4, **sizes)
+    transformers.AutoModel.from_config(config).save_pretrained(tmp_path)
+    encoder, image = backbone.FrozenBackbone(tmp_path, 0, "first"), torch.rand(1, 3, 16, 16)
+    assert backbone.measure(tmp_path, (16, 16))[0] == 8
+    assert torch.equal(encoder(image), encoder(image))
+    for row, column in itertools.product(range(0, 16, 4), repeat=2):
+        changed = image.clone()
+        changed[..., row, column] += 5
+        assert not torch.equal(encoder(changed), encoder(image))
+
+
+def test_weights_under_other_names_are_refused(published, tmp_path):
+    from safetensors.torch import save_file
+
+    shutil.copy(published[2] / "config.json", tmp_path)
+    renamed = {f"net.{key}": value for key, value in published[0].state_dict().items()}
+    save_file(renamed, tmp_path / "model.safetensors", {"format": "pt"})
+    with pytest.raises(InputError, match=f"lacks {len(renamed)} weights"):
+        backbone.TrainedBackbone(tmp_path, 0, "first")
 
 
 def test_a_branch_and_an_unknown_model_are_refused(images):

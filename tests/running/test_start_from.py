@@ -60,6 +60,15 @@ def test_a_shared_grid_pairs_up(chain):
     assert [run.start_run.config["dataset"]["id_scale"] for run in runs] == [1, 2]
 
 
+def test_a_rehearsal_accepts_the_starts_that_the_study_does(chain):
+    encoder = "pretrain.{}.model.encoder=[{{kind='linear',width={}}}]".format
+    widths = [encoder("oml", "{grid=[8,16,32]}"), encoder("second", 16), encoder("third", 16)]
+    (task,) = chain.plan(*widths, only=["second"], smoke=True).tasks
+    assert task.pretraining.start_run.config["model"]["encoder"][0]["width"] == 16
+    with pytest.raises(InputError, match="oml has 2 grid points"):
+        chain.plan("pretrain.oml.steps={grid=[10,20]}", smoke=True)
+
+
 def test_a_failed_source_is_named(chain):
     wild = ["pretrain.oml.inner_lr=1e9", "seeds=[0]"]
     assert chain.work(*wild, only=["second"]) == [1]
@@ -84,6 +93,7 @@ def test_jobs_go_in_waves_that_wait_for_what_they_need(chain):
     ("assignment", "part"),
     [
         ("pretrain.second.start_from=olm", "Did you mean 'oml'?"),
+        ("pretrain.second.start_from=~nobody-at-all/a.pt", "there is no file"),
         ("pretrain.oml.start_from=third", "third -> second -> oml -> third"),
         ("pretrain.oml.lr={grid=[0.1, 0.2]}", "oml has 2 grid points"),
         ("pretrain.oml.model.encoder=[{kind='linear',width=3}]", "oml has another encoder"),
@@ -142,6 +152,14 @@ def test_streams_from_another_data_set_reuse_the_pretraining(images):
     assert transferred.attributes["data_fingerprint"] == expected.attributes["data_fingerprint"]
     for name in ("test_accuracy", "tuning_score", "mean_activation"):
         assert (transferred.arrays[name] == expected.arrays[name]).all()
+
+
+def test_likely_slips_in_the_other_data_are_noted(images):
+    assert not images.plan(f"evaluation.dataset={other_data(images)}").notes
+    same = "evaluation.dataset={kind='omniglot', image_size=8, validation_alphabets=2}"
+    scaled, seen = images.plan(same, "dataset.pixel_scale=255").notes
+    assert "another pixel_scale" in scaled
+    assert "may not be unseen" in seen
 
 
 def test_the_other_data_is_in_the_evaluations_id_and_is_checked(images):

@@ -55,8 +55,9 @@ def _files(parts: list[Path], read: Callable[[Path], Classes] | None) -> DataFil
         train, test = map(read or list_class_folders, parts)
         if stray := sorted(train.keys() ^ test.keys()):
             raise InputError(f"{parts[0].parent}: only one of train and test has {stray[0]!r}.")
-        # The labels follow the alphabetical order of the names, which the folders have instead.
-        return {f"{n:02}": train[name] + test[name] for n, name in enumerate(sorted(train))}
+        # The labels follow the alphabetical order of the names, which most folders have instead.
+        names = sorted(train, key=lambda name: name.zfill(2) if name.isdigit() else name)
+        return {f"{n:02}": train[name] + test[name] for n, name in enumerate(names)}
 
     return DataFiles("cifar100", parts, list_classes, _PUBLISHED)
 

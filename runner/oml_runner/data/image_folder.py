@@ -17,8 +17,7 @@ _SUGGESTION_WIDTH = 200
 
 def find(name: str, places: Places, depth: int = 1) -> DataFiles:
     """The classes are the folders that lie `depth` levels down."""
-    # Unlike Path.expanduser, this accepts a folder whose own name starts with a tilde.
-    folder = Path(os.path.expanduser(name))  # noqa: PTH111
+    folder = Path(os.path.expanduser(name))
     data = data_folder(places)
     candidates = [places.spec_folder.absolute() / folder, data / folder]
     if not folder.is_absolute() and data.name == folder.name:

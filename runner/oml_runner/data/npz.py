@@ -1,5 +1,6 @@
 """A user's images and labels in a NumPy archive. A class is named as its label is written."""
 
+import os
 from pathlib import Path
 
 from oml_runner.data import packed
@@ -11,7 +12,7 @@ from oml_runner.errors import InputError, suggest
 
 def find(name: str, images: str, labels: str, places: Places) -> DataFiles:
     folders = (places.spec_folder.absolute(), data_folder(places))
-    candidates = dict.fromkeys(folder / Path(name).expanduser() for folder in folders)
+    candidates = dict.fromkeys(folder / os.path.expanduser(name) for folder in folders)
     path = next((candidate for candidate in candidates if candidate.is_file()), None)
     if path is None:
         raise InputError(f"dataset.file: there is no file at {' or '.join(map(str, candidates))}.")
@@ -25,8 +26,17 @@ def _classes(path: Path, images_name: str, labels_name: str) -> Classes:
         for key, name in (("images", images_name), ("labels", labels_name)):
             if name not in archive:
                 raise InputError(f"dataset.{key}: {path} has no {name!r}. {suggest(name, archive)}")
-        images, labels = archive[images_name], archive[labels_name]
-    if labels.dtype.kind not in "iuUS" or labels.size != len(images):
+        images = archive[images_name]
+        try:
+            labels = archive[labels_name]
+        except ValueError as error:
+            raise InputError(
+                f"dataset.labels: {path} holds them as Python objects, which can run code when "
+                "they are read. Save labels.astype(str) instead."
+            ) from error
+        if labels.dtype.kind == "S":
+            labels = np.char.decode(labels, "utf-8")
+    if labels.dtype.kind not in "iuU" or labels.size != len(images):
         raise InputError(
             f"dataset.labels: should be a whole number or a string for each of the {len(images)} "
             f"images, but {path} has {labels.dtype} {list(labels.shape)}."

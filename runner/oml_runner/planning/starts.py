@@ -1,6 +1,7 @@
 """Resolve `start_from`: to another arm's grid point, or to a file of weights."""
 
 import hashlib
+import os
 import shutil
 import zipfile
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from oml_runner.planning.identity import ID_LENGTH, canonical
 from oml_runner.spec.study import GridPoint, Study
 from oml_runner.storage.atomic import replacing
 from oml_runner.storage.store import Store
+
+_AFTER_PRETRAINING = ("online.", "evaluation.")
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,7 @@ def _start_of(study: Study, point: GridPoint, files: dict[Path, WeightsFile]) ->
     if name in study.document.table["pretrain"]:
         return _point_of_arm(study, point, name)
     folder = study.document.folder_of(("pretrain", point.pretrain, "start_from"))
-    path = folder / Path(name).expanduser()
+    path = folder / os.path.expanduser(name)
     if not path.is_file():
         fix = suggest(name, study.document.table["pretrain"].keys() - {point.pretrain})
         raise InputError(f"no arm has this label, and there is no file {path}. {fix}")
@@ -81,10 +84,14 @@ def _point_of_arm(study: Study, point: GridPoint, label: str) -> int:
         model = of.config.model
         return canonical([model.encoder, model.gate]), of.config.dataset.input_spec
 
+    def pretraining(of: GridPoint) -> str:
+        # By the grid's values, which a rehearsal's cuts can't make equal.
+        return repr({k: v for k, v in of.axes.items() if not k.startswith(_AFTER_PRETRAINING)})
+
     shared = {k: v for k, v in point.axes.items() if k.startswith(("dataset.", "model."))}
     wanted = encoder(point)
     fitting = {
-        other.config.model_dump_json(exclude={"online", "evaluation"}): position
+        pretraining(other): position
         for position, other in enumerate(study.points)
         if other.pretrain == label
         and all(other.axes.get(axis, value) == value for axis, value in shared.items())

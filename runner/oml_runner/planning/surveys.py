@@ -64,7 +64,18 @@ class Surveys:
     def notes(self) -> list[str]:
         absent = (use for key, use in self._distinct.items() if self._found[key] is _ABSENT)
         kinds = dict.fromkeys(use.config.dataset.kind for use in absent)
-        return [f"The {kind} data isn't here yet, so all its runs count as new." for kind in kinds]
+        notes = [f"The {kind} data isn't here yet, so all its runs count as new." for kind in kinds]
+        transfers = (uses for uses in self._uses.values() if len(uses) > 1)
+        return [*notes, *dict.fromkeys(n for uses in transfers for n in self._doubts(*uses))]
+
+    def _doubts(self, pretraining: _Use, streams: _Use) -> Iterator[str]:
+        """What may be meant, but is more often a slip."""
+        trained, streamed = (use.config.dataset.input_settings for use in (pretraining, streams))
+        if differing := [key for key in trained if streamed.get(key, trained[key]) != trained[key]]:
+            yield f"evaluation.dataset has another {', '.join(differing)} than the pretraining's."
+        first, second = self._found[pretraining.key], self._found[streams.key]
+        if first is not _ABSENT and first.fingerprint == second.fingerprint:
+            yield "evaluation.dataset is the pretraining's data. Its classes may not be unseen."
 
 
 def _uses_of(point: GridPoint) -> Iterator[_Use]:

@@ -44,7 +44,7 @@ def copy_shipped(name: str, destination: str | None = None) -> list[Path]:
 
 
 def _target(name: str, destination: str) -> Path:
-    path = Path(os.path.expanduser(destination))  # noqa: PTH111 (it accepts an unknown ~user)
+    path = Path(os.path.expanduser(destination))
     if destination.endswith("/") or path.is_dir():
         return path / f"{name}.toml"
     return path if path.suffix == ".toml" else Path(f"{path}.toml")

@@ -61,8 +61,7 @@ def read_document(spec: str | Path, overrides: Sequence[str] = ()) -> Document:
 
 def find_spec(spec: str | Path) -> Path:
     """Resolve a path, or the name of a shipped spec."""
-    # Unlike Path.expanduser, this accepts a file whose own name starts with a tilde.
-    own = Path(os.path.expanduser(spec))  # noqa: PTH111
+    own = Path(os.path.expanduser(spec))
     # Only a bare name finds a shipped spec: a lost copy of one must not run the original.
     holders = [c for c in shipped.SPEC_COLLECTIONS if str(spec) in shipped.names(c)]
     if found := _files_at(own, *(shipped.folder(collection) / spec for collection in holders)):
@@ -105,7 +104,7 @@ def lineage(path: Path) -> list[tuple[Path, Table]]:
 def _find_parent(name: object, child: Path) -> Path:
     if not isinstance(name, str):
         raise InputError(f"{child}: extends: must be one file name in quotes.")
-    relative = os.path.expanduser(name.replace("\\", "/"))  # noqa: PTH111
+    relative = os.path.expanduser(name.replace("\\", "/"))
     folders = [child.parent, *map(shipped.folder, shipped.SPEC_COLLECTIONS)]
     if not (found := _files_at(*(folder / relative for folder in folders))):
         raise InputError(f"{child}: extends: {_not_found(child.parent / relative)}")

@@ -59,7 +59,8 @@ def expand(spec: str | Path, overrides: Sequence[str] = (), *, smoke: bool = Fal
     _refuse(document, (mistake for pair in pairs for mistake in pair.probe()))
     points = [list(pair.points()) for pair in pairs]
     if smoke:
-        points = [_rehearsed(of_pair) for of_pair in points]
+        sources = {point.config.pretrain.start_from for of_pair in points for point in of_pair}
+        points = [_rehearsed(of_pair, sources) for of_pair in points]
     return Study(
         name=f"{name}-smoke" if smoke else name,
         description=outline.description,
@@ -81,9 +82,10 @@ def _study_name(path: Path) -> str:
     return name
 
 
-def _rehearsed(points: list[GridPoint]) -> list[GridPoint]:
-    """The first and the last grid point, with their budgets cut."""
-    ends = points if len(points) <= 2 else [points[0], points[-1]]
+def _rehearsed(points: list[GridPoint], sources: set[str]) -> list[GridPoint]:
+    """The first and the last grid point, or all that others may start from, with budgets cut."""
+    whole = len(points) <= 2 or points[0].pretrain in sources
+    ends = points if whole else [points[0], points[-1]]
     return [GridPoint(p.pretrain, p.online, p.axes, p.config.rehearsal()) for p in ends]
 
 

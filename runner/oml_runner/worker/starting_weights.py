@@ -22,6 +22,8 @@ def load_starting_weights(encoder: Encoder, path: Path, name: str) -> None:
         ) from error
     if not isinstance(stored, dict):
         raise InputError(f"{name} should hold a state_dict, not a {type(stored).__name__}.")
+    if "format_version" in stored and "network" not in stored:
+        raise InputError(f"{name} is a checkpoint. Name a finished run's weights.pt.")
     given = encoder_part(stored["network"]) if "format_version" in stored else stored
     own = encoder.state_dict()
     # The state_dict of a user's module itself, where that is the whole encoder.

@@ -37,7 +37,7 @@ class Backbone(Layer):
     resize: Annotated[int, Field(ge=0, le=1024)] = 0
     """Side in pixels that images are first scaled to. 0 leaves them."""
     tokens: Literal["first", "mean"] = "first"
-    """A transformer's features: its class token, or the mean of all. A feature map is averaged."""
+    """A transformer's features: its class token, or the mean of all. Without one, the mean."""
     frozen: bool = True
     """Never train it. As the first layer, it then encodes each image only once."""
 

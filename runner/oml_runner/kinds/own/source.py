@@ -4,6 +4,7 @@ import ast
 import hashlib
 import importlib.util
 import json
+import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
@@ -59,7 +60,7 @@ class SourceCode(BaseModel, frozen=True):
 
     @classmethod
     def of_file(cls, name: str, folders: Sequence[Path]) -> Self:
-        paths = [folder / Path(name.replace("\\", "/")).expanduser() for folder in folders]
+        paths = [folder / os.path.expanduser(name.replace("\\", "/")) for folder in folders]
         path = next((path.absolute() for path in paths if path.is_file()), None)
         if path is None:
             beside = [file.name for path in paths for file in path.parent.glob("*.py")]

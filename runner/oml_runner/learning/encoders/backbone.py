@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import math
 from pathlib import Path
 from typing import Any
 
@@ -32,9 +33,8 @@ class FrozenBackbone(nn.Module):
         self._model = functools.cache(lambda: _load(folder).requires_grad_(False))
 
     def forward(self, inputs: Tensor) -> Tensor:
-        if (
-            inputs.ndim == 2
-        ):  # The problem has already put the cached features in the images' place.
+        # The problem has already put the cached features in the images' place.
+        if inputs.ndim == 2:
             return inputs
         return _features(self._model().to(inputs), inputs, self._resize, self._tokens)
 
@@ -59,20 +59,43 @@ def measure(folder: Path, sides: tuple[int, int]) -> tuple[int, int, bool]:
 def _load(folder: Path) -> nn.Module:
     from transformers import AutoModel
 
-    # A part that the file lacks, such as an unused pooler, is drawn at random.
+    # Many files lack the pooler. It isn't used, but it is drawn at random.
     with seeded_globals("backbone"):
-        model: nn.Module = AutoModel.from_pretrained(
-            folder, local_files_only=True, use_safetensors=True, trust_remote_code=False
+        model, report = AutoModel.from_pretrained(
+            folder,
+            local_files_only=True,
+            use_safetensors=True,
+            trust_remote_code=False,
+            output_loading_info=True,
         )
-    return model.float().eval()
+    if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
+        raise InputError(f"the backbone's file lacks {len(missing)} weights, such as {missing[0]}.")
+    loaded: nn.Module = model.float().eval()
+    return loaded
 
 
 def _features(model: Any, images: Tensor, resize: int, tokens: str) -> Tensor:
     if resize:
         images = F.interpolate(images, (resize, resize), mode="bicubic", antialias=True)
-    option = "interpolate_pos_encoding"
-    options = {option: True} if option in inspect.signature(model.forward).parameters else {}
+    options = _options(model, images)
     hidden: Tensor = model(pixel_values=images.expand(-1, 3, -1, -1), **options).last_hidden_state
     if hidden.ndim == 4:
         return hidden.mean((2, 3))
-    return hidden[:, 0] if tokens == "first" else hidden.mean(1)
+    return hidden[:, 0] if tokens == "first" and _has_class_token(model) else hidden.mean(1)
+
+
+def _options(model: Any, images: Tensor) -> dict[str, Any]:
+    """What makes the model take images of any size, and look at all of each."""
+    options: dict[str, Any] = {"interpolate_pos_encoding": True}
+    if model.config.model_type == "vit_mae":
+        # It hides the patches with the highest noise, even in evaluation mode.
+        model.config.mask_ratio = 0.0
+        patches = math.prod(side // model.config.patch_size for side in images.shape[2:])
+        options["noise"] = torch.arange(patches, device=images.device).expand(len(images), -1)
+    accepted = inspect.signature(model.forward).parameters
+    return {name: value for name, value in options.items() if name in accepted}
+
+
+def _has_class_token(model: nn.Module) -> bool:
+    names = (name for name, _ in model.named_parameters())
+    return any(name.endswith(("cls_token", "class_embedding")) for name in names)
