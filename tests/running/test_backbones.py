@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import os
+import re
 import shutil
 import threading
 from functools import partial
@@ -17,7 +18,7 @@ from oml_runner import load_encoder
 from oml_runner.errors import InputError
 from oml_runner.learning.encoders import backbone
 from oml_runner.storage.results import read_result
-from support.images import prepared
+from support.images import prepared, write_image_folder
 
 COMMIT = "ab" * 20
 
@@ -98,6 +99,17 @@ def test_a_frozen_one_gives_the_models_features_and_encodes_each_image_once(
     assert_allclose(load_encoder(cached.store.root, "oml seed=1")(images), expected, atol=1e-5)
     stored = read_result(cached.store.result(cached.ids(*overrides)[1])).arrays
     assert_allclose(stored["mean_activation"], expected.mean(0), atol=1e-5)
+
+
+def test_the_manuals_recipe_runs(cached):
+    manual = (Path(__file__).parents[2] / "docs" / "methods.md").read_text(encoding="utf-8")
+    recipe = next(block for block in manual.split("```") if 'kind = "backbone"' in block)
+    cached.text = re.sub(r"\b[0-9a-f]{40}\b", COMMIT, recipe.removeprefix("toml"))
+    cached.data = cached.folder / "cifar100"
+    for part in ("train", "test"):
+        write_image_folder(cached.data / part, [f"{label:02}" for label in range(100)], images=2)
+    few = {"train_samples": 2, "test_samples": 2, "streams": 2, "representation_samples": 8}
+    assert cached.work(*(f"evaluation.{key}={value}" for key, value in few.items())) == [0]
 
 
 def test_one_that_is_not_frozen_trains(published, cached):
