@@ -23,10 +23,11 @@ demo: $(VENV)/package
 install: $(VENV)/installed
 
 QUICK = tests/learning tests/spec tests/release tests/running/test_planning.py \
-	$(addprefix tests/own_code/test_,arrays.py ids.py mistakes.py numbers.py)
+	$(addprefix tests/own_code/test_,ids.py numbers.py)
 
+# Two processes with a thread for each core would get in each other's way.
 quick: install
-	$(BIN)/pytest --quiet --numprocesses 2 --dist loadscope --exitfirst $(QUICK)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses 2 --dist loadscope --exitfirst $(QUICK)
 
 test: install
 	$(BIN)/pytest --numprocesses 3 --dist loadscope --no-loadscope-reorder
