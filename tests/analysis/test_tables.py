@@ -130,6 +130,7 @@ def test_sparsity_has_one_row_for_each_representation(analysed):
         ({"arrays": {"candidate_strength": [3.0, 2, 1, 2, 3]}}, "Widen strength_candidates"),
         ({"arrays": {"diverged": np.eye(3, 6, dtype="i1")}}, "up to 1 of 6 streams diverged"),
         ({"evaluation": {"tune_on": "test_images"}}, "Test images chose the settings"),
+        ({"evaluation": {"tune_on": "held_out_images"}}, "were held out to choose"),
         ({"smoke": True}, "smoke run"),
     ],
 )

@@ -115,6 +115,21 @@ def test_every_stored_score_matches_the_plain_loop(case, kind):
     assert not arrays["diverged"].any()
 
 
+def test_held_out_images_tune_as_a_shorter_protocol_that_never_reaches_the_test_images():
+    def arrays(tune_on, train, test):
+        protocol = {"tune_on": tune_on, "train_samples": train, "test_samples": test}
+        online = {"kind": "sgd", "lr_candidates": RATES}
+        return evaluate(make_config("images", online=online, evaluation=protocol))
+
+    held_out = arrays("held_out_images", 5, 2)
+    assert_allclose(held_out["tuning_score"], arrays("test_images", 4, 1)["tuning_score"])
+    leaky = arrays("test_images", 5, 2)
+    assert not np.allclose(held_out["tuning_score"], leaky["tuning_score"])
+    same_rate = held_out["chosen"] == leaky["chosen"]
+    assert same_rate.any()
+    assert_allclose(held_out["test_accuracy"][same_rate], leaky["test_accuracy"][same_rate])
+
+
 KINDS = ["sgd", "adam", "oracle", "approx_iid", "replay", "mer", "ewc", "prototypes"]
 KINDS += ["lda", "ridge", "gemcl", "pglr"]
 

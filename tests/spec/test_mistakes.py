@@ -191,6 +191,15 @@ def test_a_mistake_in_a_big_grid_is_found_in_few_points(refusal, monkeypatch, la
     assert 0 < len(validated) < 1000
 
 
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [("draw_samples=true", "samples that test another"), ("train_samples=1", "nothing to learn")],
+)
+def test_held_out_images_need_fixed_samples_and_enough_of_them(refusal, line, expected):
+    overrides = "evaluation.tune_on=held_out_images", f"evaluation.{line}"
+    assert expected in refusal(*overrides, text=IMAGES)
+
+
 def test_a_mistake_that_only_three_values_together_make_is_found(refusal):
     axes = [
         "train_samples={grid=[6,3]}",

@@ -21,6 +21,7 @@ def cautions(study: StudyResults, selection: Selection) -> Iterator[str]:
     for tuned_on, consequence in (
         ("test_images", "Test images chose the settings, which flatters the scores"),
         ("train_images", "The test tasks' training images chose the settings"),
+        ("held_out_images", "Training images of the test tasks were held out to choose settings"),
     ):
         if names := dict.fromkeys(p.name for p in selection.points if p.tuned_on == tuned_on):
             yield f"{consequence}, in: {', '.join(names)}."

@@ -1,5 +1,6 @@
 """The `[evaluation]` table: the protocol that every online learner is held to."""
 
+import math
 from collections.abc import Iterator
 from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
@@ -13,6 +14,7 @@ StreamCount = Annotated[int, Field(ge=1, le=100_000)]
 
 
 _SMOKE_STEPS_PER_TASK = 3
+_HELD_OUT_SHARE = 0.2
 
 
 class StreamDemand(NamedTuple):
@@ -43,8 +45,9 @@ class Evaluation(Section):
     """Streams that are reported."""
     tuning_streams: StreamCount = 5
     """Streams on which each candidate rate is tried."""
-    tune_on: Literal["validation", "train_images", "test_images"] = "validation"
-    """Choose on validation tasks, or as the sources do on the test tasks' training or test data."""
+    tune_on: Literal["validation", "held_out_images", "train_images", "test_images"] = "validation"
+    """Choose on validation tasks, on the last fifth of the test tasks' training samples, or as the
+    sources do on those tasks' whole training or test data."""
     train_samples: Count = 15
     """Samples learned of each class or function."""
     test_samples: Count = 5
@@ -81,6 +84,16 @@ class Evaluation(Section):
         """Its training samples."""
         return self.learned[-1] * self.train_samples
 
+    def for_tuning(self) -> Self:
+        """The protocol of the tuning streams."""
+        if self.tune_on != "held_out_images":
+            return self
+        # Whole batches are held out, so that the rest still divides into batches.
+        batches = math.ceil(_HELD_OUT_SHARE * self.train_samples / self.batch_size)
+        held_out = batches * self.batch_size
+        sizes = {"train_samples": self.train_samples - held_out, "test_samples": held_out}
+        return self.model_copy(update=sizes)
+
     def stream_outputs(self, length: int, *, classes: bool) -> int:
         """The outputs that a stream of `length` classes or functions needs."""
         if not classes:
@@ -104,6 +117,12 @@ class Evaluation(Section):
             yield Mistake.at("evaluation.batch_size", message)
         if isinstance(self.outputs, int) and self.outputs < most:
             yield Mistake.at("evaluation.outputs", f"is too few for {most} classes")
+        if self.tune_on == "held_out_images" and self.draw_samples:
+            message = "would let one stream tune on samples that test another. Turn it off"
+            yield Mistake.at("evaluation.draw_samples", f"with held_out_images, it {message}")
+        if self.for_tuning().train_samples < 1:
+            message = "leaves nothing to learn once held_out_images has taken a batch"
+            yield Mistake.at("evaluation.train_samples", message)
 
     def rehearsal(self) -> Self:
         learned = {min(tasks * self.classes_per_task, self.learned[-1]) for tasks in (1, 2)}

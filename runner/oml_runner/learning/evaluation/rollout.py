@@ -52,6 +52,8 @@ class Rollout:
         self.scores: dict[str, dict[int, Tensor]] = {"test": {}, "train": {}, "diverged": {}}
         """By count: the score of each [candidate, stream, task], and `diverged` for each pair."""
         problem = representation.problem
+        self._features = representation.features(protocol)
+        protocol = protocol.for_tuning() if batch.tuning else protocol
         self._learner, self._protocol, self._problem = learner, protocol, problem
         split: Split = "validation" if batch.tuning and protocol.tune_on == "validation" else "test"
         # A stream depends on nothing but its name, so every method and batch size gets the same.
@@ -62,7 +64,6 @@ class Rollout:
 
         drawn = [problem.stream(split, batch.length, protocol, numpy_generator(*n)) for n in names]
         parts = [torch.stack(part)[:, :learned].flatten(1, 2) for part in zip(*drawn, strict=True)]
-        self._features = representation.features(protocol)
         self._features.prepare(Stream(*parts).test_keys)
         self._streams = Stream(*(part.to(problem.device) for part in parts))
         orders = [schedule(learner, protocol, learned, numpy_generator(*n, "order")) for n in names]
