@@ -76,7 +76,8 @@ class FiniteProblem(Problem):
     def pretraining_outputs(self, model: Model, *, per_function: bool) -> int:
         if not (self.has_classes or per_function):
             return 1
-        return len(self._label_variants) if model.outputs == "classes" else model.outputs
+        # Without training classes, as under a frozen backbone, the network still needs a head.
+        return max(1, len(self._label_variants)) if model.outputs == "classes" else model.outputs
 
     def batch(self, size: int, generator: torch.Generator) -> Batch:
         count = len(self._label_variants)
