@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from support.backbones import place_config
+
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=40)
 settings.load_profile("seeded")
 
@@ -25,10 +27,19 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: ranks.get(item.nodeid.partition("::")[0].removeprefix("tests/"), 0))
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA GPU")
+
+
 @pytest.fixture(autouse=True, scope="session")
 def _isolated(tmp_path_factory):
     """No test reads the user's folders or reaches the real download address."""
     home = tmp_path_factory.mktemp("user")
+    place_config(home / "cache")
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("OML_DATA", raising=False)
         patch.setenv("OML_CACHE", str(home / "cache"))

@@ -7,6 +7,7 @@ import pytest
 from torch.utils.flop_counter import FlopCounterMode
 
 from oml_runner.data import Places
+from oml_runner.data.folders import cache_folder
 from oml_runner.planning.plan import make_plan
 from oml_runner.planning.task import WorkerOptions
 from oml_runner.spec import shipped
@@ -15,8 +16,9 @@ from oml_runner.storage.results import read_result
 from oml_runner.storage.store import Store
 from oml_runner.worker.stopping import StopRequest
 from oml_runner.worker.tasks import Worker
+from support.backbones import place_weights
 from support.commands import run
-from support.images import write_mini_imagenet, write_omniglot
+from support.images import write_cifar100, write_mini_imagenet, write_omniglot
 from support.problems import make_config, make_training
 
 
@@ -25,15 +27,15 @@ def stand_ins(tmp_path_factory):
     folder = tmp_path_factory.mktemp("data")
     write_omniglot(folder / "omniglot", background=10, evaluation=3, characters=4)
     write_mini_imagenet(folder / "mini_imagenet", classes=(10, 2, 2), images=16)
+    write_cifar100(folder / "cifar100", images=8)
+    place_weights(cache_folder())
     return folder
 
 
 def thinned(point):
     def thin(layers):
-        return [
-            layer.model_copy(update={"channels" if layer.kind == "conv" else "width": 4})
-            for layer in layers
-        ]
+        sizes = {"conv": {"channels": 4}, "linear": {"width": 4}}
+        return [layer.model_copy(update=sizes.get(layer.kind, {})) for layer in layers]
 
     model = point.config.model
     update = {name: thin(getattr(model, name)) for name in ("encoder", "gate")}

@@ -91,6 +91,16 @@ def write_mini_imagenet(folder, *, layout="tables", classes=(4, 2, 3), images=4)
     return Path(folder)
 
 
+def write_cifar100(folder, images):
+    """The binary version, with so many images of each class in each of its two files."""
+    classes = [_noisy_copies(str(label), 2 * images, (3 * 32 * 32,)) for label in range(100)]
+    halves = np.split((255 * np.stack(classes)).astype(np.uint8), 2, axis=1)
+    labels = np.arange(100, dtype=np.uint8).repeat(images)
+    records = [np.column_stack([labels, labels, half.reshape(len(labels), -1)]) for half in halves]
+    files = zip(("train.bin", "test.bin"), map(np.ndarray.tobytes, records), strict=True)
+    return write_files(folder, dict(files))
+
+
 def prepared(dataset, folder=None):
     """Survey, decode and load a data set as a study does, and return its survey and images."""
     places = data.Places(folder)
