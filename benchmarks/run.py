@@ -11,7 +11,7 @@ import sys
 import torch
 
 from oml_runner.learning import devices
-from speed import meta_steps, streams
+from speed import launches, meta_steps, streams
 
 PARTS = {
     part.__name__: part
@@ -23,6 +23,7 @@ PARTS = {
         streams.other_streams,
         streams.paper_evaluation,
         streams.more_streams,
+        launches.launches,
     )
 }
 

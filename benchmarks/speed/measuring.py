@@ -30,19 +30,18 @@ def require_agreement(what, found, expected, tolerance=1e-3):
         raise SystemExit(f"{what}: the contestants disagree, by a relative error of {error:.2g}")
 
 
-class Usage(TorchDispatchMode):
-    """Counts operations other than views, which on a GPU are kernels, and live tensors' bytes."""
+class _Memory(TorchDispatchMode):
+    """Follows the bytes of the tensors that are made and still live."""
 
     def __init__(self):
         super().__init__()
-        self.operations = self.peak_bytes = 0
+        self.peak_bytes = 0
         self._live = {}
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         result = function(*args, **(kwargs or {}))
         if function.is_view:
             return result
-        self.operations += 1
         given = {id(storage) for storage in _storages((args, kwargs))}
         for storage in _storages(result):
             if id(storage) not in given:
@@ -52,11 +51,26 @@ class Usage(TorchDispatchMode):
         return result
 
 
+class _Counter(TorchDispatchMode):
+    count = 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        self.count += not function.is_view
+        return function(*args, **(kwargs or {}))
+
+
+def operations(function):
+    """Those other than views, which on a GPU are kernels."""
+    with _Counter() as counter:
+        function()
+    return counter.count
+
+
 def _storages(tree):
     return [leaf.untyped_storage() for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
-def usage(function):
-    with Usage() as counted:
+def peak_bytes(function):
+    with _Memory() as memory:
         function()
-    return counted
+    return memory.peak_bytes

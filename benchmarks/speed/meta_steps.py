@@ -1,13 +1,14 @@
 """A whole meta-step, sampling included, beside the floor and beside the `higher` library."""
 
 import copy
+from unittest import mock
 
 import higher
 import torch
 
 from oml_runner.learning.training.step import Step
 from speed import workloads
-from speed.measuring import race, require_agreement, usage
+from speed.measuring import operations, peak_bytes, race, require_agreement
 
 
 class Contest:
@@ -15,6 +16,9 @@ class Contest:
         self.config = workloads.configure(workload, **tables)
         self.method = self.config.pretrain
         self.training = workloads.start_training(self.config, device)
+        self.step = self.training.step
+        while not self.training.settled:
+            self.step()
         self.criterion = self.training.problem.criterion
         generator = torch.Generator(device).manual_seed(0)
         self.inputs, self.targets, _ = self.episode = self.training.problem.episode(
@@ -22,6 +26,11 @@ class Contest:
         )
         self.network = copy.deepcopy(self.training.network).requires_grad_()
         self.optimizer = torch.optim.Adam(self.network.parameters(), self.method.lr, fused=True)
+
+    def plain_step(self):
+        """The product's step, without a graph."""
+        with mock.patch.object(self.training, "_graph", None):
+            self.training.step()
 
     def floor_step(self):
         """An ordinary supervised step on the same inputs, which are already at hand."""
@@ -73,20 +82,24 @@ def over_floor(device):
     for name, (workload, rounds) in contests.items():
         contest = Contest(workload, device)
         contest.check(name)
-        ours, floor = race([contest.training.step, contest.floor_step], rounds)
+        ours, floor = race([contest.step, contest.floor_step], rounds)
         yield f"{name}_step_ms", 1000 * ours
         yield f"{name}_step_over_floor", ours / floor
-        counted, method = usage(contest.training.step), contest.method
-        extra = counted.operations - usage(contest.floor_step).operations
-        inner_steps = method.tasks * method.shots // method.inner_batch_size
-        yield f"{name}_operations_per_inner_step", extra / inner_steps
-        yield f"{name}_step_peak_mib", counted.peak_bytes / 2**20
+        yield f"{name}_operations_per_inner_step", operations_per_inner_step(contest)
+        yield f"{name}_step_peak_mib", peak_bytes(contest.plain_step) / 2**20
+
+
+def operations_per_inner_step(contest):
+    """Those beyond the floor's."""
+    contest.floor_step()  # The first one also makes Adam's state.
+    extra, method = operations(contest.plain_step) - operations(contest.floor_step), contest.method
+    return extra / (method.tasks * method.shots // method.inner_batch_size)
 
 
 def against_higher(device):
     contest = Contest(workloads.SMALL, device)
     contest.check("small, with the encoder", whole=True)
-    ours, theirs = race([contest.training.step, contest.higher_step], rounds=20)
+    ours, theirs = race([contest.step, contest.higher_step], rounds=20)
     yield "small_step_vs_higher", theirs / ours
 
 
@@ -96,7 +109,10 @@ def longer_trajectories(device):
         ("sine", workloads.SINE, [{"shots": 320, "queries": 8}, {"shots": 3200, "queries": 80}]),
         ("long", workloads.LONG, [{"shots": 1, "queries": 1}, {"shots": 10, "queries": 10}]),
     ):
-        short, long = (Contest(workload, device, pretrain=m).training.step for m in method)
-        short_seconds, long_seconds = race([short, long], rounds=5)
+        short, long = (Contest(workload, device, pretrain=m) for m in method)
+        short_seconds, long_seconds = race([short.step, long.step], rounds=5)
         yield f"{name}_time_at_10x_trajectory", long_seconds / short_seconds
-        yield f"{name}_memory_at_10x_trajectory", usage(long).peak_bytes / usage(short).peak_bytes
+        yield (
+            f"{name}_memory_at_10x_trajectory",
+            peak_bytes(long.plain_step) / peak_bytes(short.plain_step),
+        )

@@ -83,10 +83,15 @@ def configure(workload, **tables):
     return RunConfig.model_validate(merge(workload, tables))
 
 
-def start_training(config, device):
+def start(config, device):
+    """The untrained network, and the problem."""
     dataset = config.dataset
     if dataset.has_classes:
         problem = ImageProblem(dataset, _images(dataset.image_size), device)
     else:
         problem = dataset.build(None, config.seed, device)
-    return Training(starting_network(config, problem), problem, config.pretrain, config.seed)
+    return starting_network(config, problem), problem
+
+
+def start_training(config, device):
+    return Training(*start(config, device), config.pretrain, config.seed)

@@ -10,7 +10,7 @@ import pytest
 
 import oml_runner
 from jobs.project import ADAM, EVALUATION, PATIENCE, PRETRAINING, Project, with_seeds
-from oml_runner.execution.hardware import count_gpus
+from oml_runner.execution.hardware import may_have_gpu
 from oml_runner.execution.jobs.ledger import Ledger
 from oml_runner.storage.results import read_result
 from own_code.study import FILES, OwnStudy
@@ -170,12 +170,25 @@ def test_real_omniglot_reaches_a_job_through_the_cache(project, real_omniglot):
 
 
 def test_a_gpu_job_that_finds_no_gpu_fails_and_says_so(project):
-    if count_gpus():
+    if may_have_gpu():
         pytest.skip("this machine has a GPU")
     project.profile(gres="gpu:1")
     message = project.submit("--wait", expect=1).stderr
     assert "Failed (2): no GPU" in message
     assert "--device cpu" in message
+
+
+def test_an_estimate_runs_as_one_short_job_and_leaves_the_study_new(project):
+    project.spec(with_seeds(3))
+    project.profile(time_minutes=600, tasks_per_job=2)
+    done = project.submit("--estimate")
+    assert "With 2 at a time" in done.stdout
+    (log,) = project.store.root.glob("jobs/*/*_log.out")
+    assert done.stdout in log.read_text()
+    (script,) = log.parent.glob("*_submission.sh")
+    assert "--time=30" in script.read_text()
+    assert project.plan().counts()["pretrainings"]["new"] == 3
+    assert len(project.submitted()) == 1
 
 
 def test_a_failed_setup_line_fails_the_job(project):

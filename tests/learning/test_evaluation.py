@@ -247,3 +247,26 @@ def test_representation_statistics_by_hand():
     assert statistics["dead_fraction"] == 0.5
     assert_allclose(statistics["mean_activation"], [0.3, 2, 0, 0])
     assert_allclose(statistics["sample_activation"], [[3, 2, 0, 0], [0, 2, 0, 0], [0, 2, 0, 0]])
+
+
+@pytest.mark.parametrize("room_for", [2, 0])
+def test_an_evaluation_that_runs_out_of_memory_goes_on_with_fewer_copies(room_for, monkeypatch):
+    config = make_config("images", online={"kind": "adam", "lr_candidates": RATES})
+    expected, learn, tried = evaluate(config), type(config.online).learn, set()
+
+    def hungry(learner, copies, *arguments):
+        tried.add(copies.count)
+        if copies.count > room_for:
+            raise torch.cuda.OutOfMemoryError("CUDA out of memory")
+        return learn(learner, copies, *arguments)
+
+    monkeypatch.setattr(type(config.online), "learn", hungry)
+    if not room_for:
+        with pytest.raises(torch.cuda.OutOfMemoryError):
+            evaluate(config)
+        assert tried == {4, 2, 1}
+        return
+    found = evaluate(config)
+    assert max(tried) == 4
+    for name in expected:
+        assert_allclose(found[name], expected[name], rtol=1e-12, err_msg=name)

@@ -78,10 +78,12 @@ def test_copies_descend_independently_at_their_own_rates(classes, hidden, steps,
     weights, inputs, targets, _, loss = case(classes, hidden, steps, batch, copies=2)
     rates = torch.tensor([0.05, 0.003])
     with torch.no_grad():
-        fast = head_sgd.descend(weights, inputs, targets, rates, loss)
+        online = head_sgd.descend(weights, inputs, targets, rates, loss)
+    in_training = head_sgd.descend(weights, inputs, targets, rates, loss)
     for copy, lr in enumerate(rates):
         slow = textbook([w[copy] for w in weights], inputs[copy], targets[copy], lr)
-        assert_close([w[copy] for w in fast], slow, rtol=1e-10, atol=1e-12)
+        for fast in (online, in_training):
+            assert_close([w[copy] for w in fast], slow, rtol=1e-10, atol=1e-12)
 
 
 @pytest.mark.parametrize("classes", [5, None])

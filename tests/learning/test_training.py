@@ -10,7 +10,7 @@ from torch.testing import assert_close
 from oml_runner.errors import DivergedError
 from oml_runner.learning.randomness import torch_generator
 from oml_runner.learning.training.loop import learning_rate
-from oml_runner.learning.training.validation import validation_score
+from oml_runner.learning.training.validation import validation
 from support.problems import GATE, finish, make_config, make_step, make_training, through_a_file
 
 VALIDATION = {"every": 2, "learned": 3, "streams": 2, "train_samples": 4, "test_samples": 3}
@@ -121,7 +121,8 @@ def test_validation_keeps_the_best_weights_without_disturbing_training():
     scores = best.history["validation_score"]
     assert best.history["validation_step"] == [2, 4, 6, 8, 10]
     assert min(scores) < scores[-1]
-    assert validation_score(best.network, best.problem, best.method.validation, 0) == min(scores)
+    with validation(best.network, best.problem, best.method.validation, 0) as evaluation:
+        assert evaluation.tune() == min(scores)
 
 
 def test_divergence_is_an_error():

@@ -7,6 +7,7 @@ import typer
 from typer import Argument, Option
 
 from oml_runner.console.commands import make_app, reporting_errors
+from oml_runner.errors import InputError
 
 app = make_app()
 
@@ -29,12 +30,16 @@ def run(
         list[str] | None, Option(metavar="LABEL", help="Run only this pretraining arm.")
     ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Validate and show the plan.")] = False,
+    estimate: Annotated[
+        bool, Option("--estimate", help="Time a few steps, and forecast the hours and memory.")
+    ] = False,
     as_json: Annotated[bool, Option("--json", help="Print the plan as JSON.")] = False,
     smoke: Annotated[bool, Option("--smoke", help="Rehearse every arm on tiny budgets.")] = False,
     jobs: Annotated[
         int | None, Option(min=1, metavar="N", help="Local workers [default: one per GPU or core].")
     ] = None,
     device: Annotated[str, Option(metavar="D", help="auto, cpu, cuda or cuda:N.")] = "auto",
+    graphs: Annotated[bool, Option(help="On a GPU, replay steps as CUDA graphs.")] = True,
     wait: Annotated[
         bool, Option("--wait", help="Follow the cluster's jobs, and exit with their outcome.")
     ] = False,
@@ -44,13 +49,19 @@ def run(
         from oml_runner.execution import launch
 
         request = launch.Request(
-            spec, results, data, overrides or [], only or [], smoke, jobs, device, as_json
+            spec, results, data, overrides or [], only or [], smoke, jobs, device, as_json, graphs
         )
+        if estimate and dry_run:
+            raise InputError("--estimate runs a few steps, so it doesn't go with --dry-run.")
+        if cluster == "local" and estimate:
+            raise typer.Exit(launch.estimate_here(request))
         if cluster == "local":
             raise typer.Exit(launch.preview(request) if dry_run else launch.run_here(request))
 
         from oml_runner.execution.slurm import launch as on_slurm
 
+        if estimate:
+            raise typer.Exit(on_slurm.estimate(request, cluster))
         if dry_run:
             raise typer.Exit(on_slurm.preview(request, cluster))
         raise typer.Exit(on_slurm.run(request, cluster, wait=wait))

@@ -1,13 +1,19 @@
 """Share this machine's cores or GPUs among workers, without importing torch."""
 
+import math
 import os
 import re
 import shutil
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
+from oml_runner.console.messages import say
 from oml_runner.errors import InputError
+from oml_runner.execution import cgroups
+from oml_runner.learning.gpus import GpuSurvey
+from oml_runner.planning.task import WorkerOptions
+from oml_runner.storage.provenance import PACKAGE
 
 _WORKER_BYTES = 2 * 1024**3
 _DEVICE = re.compile(r"auto|cpu|cuda(:\d+)?")
@@ -19,6 +25,11 @@ class Slot:
 
     device: str
     threads: int
+    memory_share: float = 1.0
+    """Of its GPU."""
+
+    def applied_to(self, options: WorkerOptions) -> WorkerOptions:
+        return options.model_copy(update=asdict(self))
 
 
 def check_device_name(device: str) -> None:
@@ -36,40 +47,63 @@ def share_out(device: str, jobs: int | None, tasks: int, cores: int | None = Non
     devices = _devices(device)
     default = len(devices) if devices != ["cpu"] else min(cores, _memory() // _WORKER_BYTES)
     count = max(1, min(jobs or default, tasks))
-    return [Slot(devices[i % len(devices)], max(1, cores // count)) for i in range(count)]
+    chosen = [devices[i % len(devices)] for i in range(count)]
+    return [Slot(name, max(1, cores // count), 1 / chosen.count(name)) for name in chosen]
+
+
+def worker_environment(threads: int) -> dict[str, str]:
+    environment = os.environ | {"OMP_NUM_THREADS": str(threads)}
+    # The worker must run this very code, also when it is a job's snapshot.
+    source_root = str(PACKAGE.parent)
+    if not source_root.endswith("-packages"):
+        inherited = environment.get("PYTHONPATH")
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, [source_root, inherited]))
+    return environment
 
 
 def usable_cores() -> int:
-    if sys.platform == "linux":
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return math.ceil(min(allowed, cgroups.cores()))
 
 
 def _memory() -> int:
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-
-
-def _devices(device: str) -> list[str]:
-    if device == "cpu":
-        return ["cpu"]
-    gpus = [f"cuda:{index}" for index in range(count_gpus())]
-    if device == "auto":
-        return gpus or ["cpu"]
-    if chosen := [gpu for gpu in gpus if device in ("cuda", gpu)]:
-        return chosen
-    found = f"torch finds only {', '.join(gpus)}" if gpus else "torch finds no GPU"
-    raise InputError(
-        f"--device {device}: {found} here. Install a CUDA build of torch, or pass --device cpu."
+    return int(
+        min(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), cgroups.memory_bytes())
     )
 
 
-def count_gpus() -> int:
-    """The GPUs that torch can use. Only a machine with a driver pays for asking it."""
-    if not may_have_gpu():
-        return 0
-    question = [sys.executable, "-c", "import torch; print(torch.cuda.device_count())"]
-    answer = subprocess.run(question, capture_output=True, text=True, check=False).stdout.split()
-    return int(answer[-1]) if answer and answer[-1].isdigit() else 0
+def _devices(device: str) -> list[str]:
+    if device == "cpu" or (device == "auto" and not may_have_gpu()):
+        return ["cpu"]
+    found = survey_gpus()
+    wanted = [card for card in found.cards if device in ("auto", "cuda", card.device)]
+    usable = [card.device for card in wanted if not card.fault]
+    faults = [card.fault for card in wanted if card.fault]
+    if found.cards and not wanted:
+        faults = [f"torch finds only {', '.join(card.device for card in found.cards)} here."]
+    elif not found.cards:
+        faults = [f"{found.build}, finds no GPU here. To use one, install a CUDA build of torch."]
+    if not usable and device != "auto":
+        raise InputError(f"--device {device}: {' '.join(faults)} Or pass --device cpu.")
+    if faults:
+        say("\n".join([*faults, f"Going on with {', '.join(usable) or 'the CPU'}."]))
+    return usable or ["cpu"]
+
+
+def survey_gpus() -> GpuSurvey:
+    """In a process of its own, which loads torch and leaves no memory taken on the cards."""
+    done = subprocess.run(
+        [sys.executable, "-P", "-m", "oml_runner.learning.gpus"],
+        capture_output=True,
+        text=True,
+        errors="replace",
+        env=worker_environment(threads=1),
+        check=False,
+    )
+    if done.returncode:
+        cause = done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}"
+        return GpuSurvey(build=f"torch, which fails with {cause!r}")
+    return GpuSurvey.model_validate_json(done.stdout.splitlines()[-1])
 
 
 def may_have_gpu() -> bool:

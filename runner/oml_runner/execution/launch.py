@@ -3,7 +3,7 @@
 import json
 import shlex
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from oml_runner.console.commands import INTERRUPTED_STATUS
 from oml_runner.console.messages import count_table, say
 from oml_runner.data import Places
 from oml_runner.execution import hardware
+from oml_runner.execution.estimate import Estimate, MissingWork, estimate
 from oml_runner.execution.jobs.ledger import JobOrder, Ledger
 from oml_runner.execution.jobs.queue import Queue
 from oml_runner.execution.pool import run_pool
@@ -36,6 +37,7 @@ class Request:
     jobs: int | None
     device: str
     as_json: bool
+    graphs: bool = True
 
     @property
     def store(self) -> Store:
@@ -54,6 +56,7 @@ class Request:
         return WorkerOptions(
             results=plan.store.root,
             device=self.device,
+            graphs=self.graphs,
             checkpoint_seconds=plan.study.checkpoint_seconds,
             commit=provenance.commit(),
             working_folder=Path.cwd(),
@@ -104,6 +107,29 @@ def plan_table(plan: Plan, queued: Collection[str]) -> str:
     counts = {name: Counter(plan.state(i, queued) for i in ids) for name, ids in rows.items()}
     counts |= {f"All {kind}": Counter(of_kind) for kind, of_kind in plan.counts(queued).items()}
     return count_table(plan.study.name, ("new", "queued", "done"), counts)
+
+
+def estimate_here(request: Request) -> int:
+    def here(plan: Plan, work: MissingWork, options: WorkerOptions) -> Estimate:
+        slots = hardware.share_out(request.device, request.jobs, len(plan.tasks))
+        return estimate(work, options, slots)
+
+    return show_estimate(request, here)
+
+
+def show_estimate(
+    request: Request, make: Callable[[Plan, MissingWork, WorkerOptions], Estimate]
+) -> int:
+    plan = request.plan(prepare=True)
+    work = MissingWork.of(plan)
+    found = Estimate(study=work.study, workers=0)
+    if work.tasks:
+        found = make(plan, work, request.settings(plan))
+    else:
+        say(f"{work.study}: nothing to estimate, every run is done.")
+    if work.tasks or request.as_json:
+        typer.echo(found.model_dump_json() if request.as_json else found.table())
+    return found.exit_status
 
 
 def run_here(request: Request) -> int:

@@ -10,9 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
-from oml_runner.execution.hardware import Slot
+from oml_runner.execution.hardware import Slot, worker_environment
 from oml_runner.planning.task import STOP_SIGNALS, STOPPED_STATUS, Assignment, Task, WorkerOptions
-from oml_runner.storage.provenance import PACKAGE
 from oml_runner.storage.status import (
     KILLED,
     Status,
@@ -98,7 +97,7 @@ class _Pool:
         for run in task.runs:
             if (status := read_status(self.store, run.id)) and status.state == "failed":
                 clear_status(self.store, run.id)
-        settings = self.settings.model_copy(update={"device": slot.device, "threads": slot.threads})
+        settings = slot.applied_to(self.settings)
         assignment = Assignment(task=task, settings=settings, parent=os.getpid())
         with self.store.log(task.pretraining.id).open("ab") as log:
             process = subprocess.Popen(
@@ -107,7 +106,7 @@ class _Pool:
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
-                env=_worker_environment(slot),
+                env=worker_environment(slot.threads),
             )
         assert process.stdin
         with suppress(BrokenPipeError), process.stdin:
@@ -137,24 +136,14 @@ class _Pool:
             time.sleep(_POLL_SECONDS)
         if unreached and not self.signal and task.pretraining.id not in self.failed:
             crashed = unreached.pop(0)
-            self.failed[crashed] = _crash_cause(exit_status)
+            self.failed[crashed] = crash_cause(exit_status)
             write_status(self.store, crashed, Status("failed", cause=self.failed[crashed]))
         if unreached and task.pretraining.id not in self.failed:
             rest = [run for run in task.evaluations if run.id in unreached]
             self.waiting.appendleft(task.with_evaluations(rest))
 
 
-def _worker_environment(slot: Slot) -> dict[str, str]:
-    environment = os.environ | {"OMP_NUM_THREADS": str(slot.threads)}
-    # The worker must run this very code, also when it is a job's snapshot.
-    source_root = str(PACKAGE.parent)
-    if not source_root.endswith("-packages"):
-        inherited = environment.get("PYTHONPATH")
-        environment["PYTHONPATH"] = os.pathsep.join(filter(None, [source_root, inherited]))
-    return environment
-
-
-def _crash_cause(exit_status: int) -> str:
+def crash_cause(exit_status: int) -> str:
     if exit_status == -signal.SIGKILL:
         return KILLED
     if exit_status < 0:

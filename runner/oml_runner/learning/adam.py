@@ -32,7 +32,7 @@ class FusedAdam:
         for tensor in (*self.means, *self.squares, self.steps):
             tensor.zero_()
 
-    def step(self, gradients: list[Tensor], lr: float) -> None:
+    def step(self, gradients: list[Tensor], lr: float | Tensor) -> None:
         """Update the weights in place. Each gradient must be laid out in memory as its weight."""
         adamw(
             self.weights,

@@ -1,11 +1,18 @@
 """A rough forecast of a study's time on a CPU, from its multiplications. Good to a factor of 3."""
 
+import json
+
 from oml_runner.console.messages import duration
 from oml_runner.kinds.own.frames import blaming_own_code
 from oml_runner.planning.plan import Plan
 
 _PRODUCTS_PER_CORE_SECOND = 4e10
 _LONG_SECONDS = 12 * 3600
+
+
+def workload_key(settings: object) -> str:
+    """Equal for settings that differ only in rates and other fractions, and so cost the same."""
+    return repr(json.loads(json.dumps(settings), parse_float=lambda _: None))
 
 
 @blaming_own_code()

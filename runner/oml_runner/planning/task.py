@@ -70,6 +70,9 @@ class WorkerOptions(Section):
     report_seconds: float = 1.0
     """Time between updates of a run's status file."""
     threads: int = 1
+    memory_share: float = 1.0
+    """Of the GPU."""
+    graphs: bool = True
     commit: str = "unknown"
     """The code's commit when the work was planned."""
     working_folder: Path | None = None

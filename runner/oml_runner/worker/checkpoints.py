@@ -8,9 +8,9 @@ from typing import Any
 import torch
 
 from oml_runner.errors import DamagedFileError
+from oml_runner.learning.devices import out_of_memory
 from oml_runner.storage.atomic import replacing
 from oml_runner.storage.store import FORMAT_VERSION, check_archive
-from oml_runner.worker.failures import out_of_memory
 
 
 def save(path: Path, content: dict[str, Any]) -> None:

@@ -1,9 +1,8 @@
 """Say in one line why a run failed."""
 
-import torch
-
 from oml_runner.errors import OmlError
 from oml_runner.kinds.own.frames import describe
+from oml_runner.learning.devices import out_of_memory
 from oml_runner.storage.atomic import NO_ROOM
 
 
@@ -14,10 +13,6 @@ def cause(error: BaseException) -> str:
         file = error.filename or "a file"
         return f"no room to write {file}: {error.strerror}. Free some space, and run it again."
     line = describe(error)
+    if "busy or unavailable" in line:
+        return f"{line} A GPU in exclusive mode takes one worker: lower --jobs or tasks_per_job."
     return f"out of memory: {line}" if out_of_memory(error) else line
-
-
-def out_of_memory(error: BaseException) -> bool:
-    # On a CPU, torch reports it as a plain RuntimeError.
-    exhausted = isinstance(error, MemoryError | torch.cuda.OutOfMemoryError)
-    return exhausted or "allocate memory" in str(error)

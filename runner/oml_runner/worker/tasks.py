@@ -37,7 +37,7 @@ from oml_runner.worker import checkpoints
 from oml_runner.worker.attempts import attempt
 from oml_runner.worker.driver import Driver, Work, log
 from oml_runner.worker.encoders import encoder_part
-from oml_runner.worker.feature_cache import FeatureCache
+from oml_runner.worker.problems import build_problem
 from oml_runner.worker.starting_weights import load_starting_weights
 from oml_runner.worker.stopping import Stopped, StopRequest
 
@@ -71,7 +71,10 @@ class Worker:
 
     @functools.cached_property
     def _device(self) -> torch.device:
-        return devices.prepare(self._settings.device)
+        options = self._settings
+        return devices.prepare(
+            options.device, memory_share=options.memory_share, graphs=options.graphs
+        )
 
     @functools.cached_property
     def _config(self) -> PretrainingConfig:
@@ -82,12 +85,7 @@ class Worker:
         return self._build_problem(self._config.dataset, self._pretraining.decoded)
 
     def _build_problem(self, dataset: Dataset, decoded: Path | None) -> Problem:
-        model, seed = self._config.model, self._config.seed
-        problem, first = dataset.build(decoded, seed, self._device), model.encoder[0]
-        if first.is_fixed and decoded and not model.gate:
-            layer = first.build(problem.input_spec, model.init, (seed, "weights", "fixed"))
-            problem.encode_once(layer, FeatureCache.of(first, dataset, decoded).recall)
-        return problem
+        return build_problem(self._config, dataset, decoded, self._device)
 
     @functools.cached_property
     def _weights(self) -> dict[str, Any]:

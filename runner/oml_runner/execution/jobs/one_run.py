@@ -50,8 +50,8 @@ def rerun(store: Store, run: ListedRun, device: str) -> int:
     ledger = Ledger(store)
     task, order = _last_order(ledger, run)
     (slot,) = hardware.share_out(device, jobs=1, tasks=1)
-    here = {"results": store.root, "device": slot.device, "threads": slot.threads}
-    settings = order.settings.model_copy(update=here | {"commit": provenance.commit()})
+    here = {"results": store.root, "commit": provenance.commit()}
+    settings = slot.applied_to(order.settings).model_copy(update=here)
 
     from oml_runner.worker.driver import log
     from oml_runner.worker.stopping import StopRequest

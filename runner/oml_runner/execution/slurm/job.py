@@ -59,7 +59,7 @@ class _Attempt:
         if not tasks:
             return Outcome()
         try:
-            slots = _slots(self._order)
+            slots = job_slots(self._order)
         except OmlError:
             # The signal also ends the process that counts the GPUs.
             if not self._signals:
@@ -112,13 +112,12 @@ class _Attempt:
             raise OmlError(f"{TIME_LIMIT}, and not requeued: {error}.") from error
 
 
-def _slots(order: JobOrder) -> list[hardware.Slot]:
+def job_slots(order: JobOrder) -> list[hardware.Slot]:
     cores = min(order.cpus, hardware.usable_cores())
     try:
         return hardware.share_out(order.settings.device, order.workers, order.workers, cores)
     except InputError as error:
         raise OmlError(
-            f"no GPU: the profile asks for one, but torch can't use {order.settings.device} in the "
-            "job. Install a CUDA build of torch, load the site's modules under setup, or pass "
-            "--device cpu."
+            f"no GPU: the profile asks for one, but the job can't use it. {error} "
+            "The site's modules go under the profile's setup."
         ) from error

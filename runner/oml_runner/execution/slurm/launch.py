@@ -7,8 +7,9 @@ from oml_runner.errors import InputError, OmlError
 from oml_runner.execution.jobs import report
 from oml_runner.execution.jobs.follow import follow
 from oml_runner.execution.jobs.states import Observer, runs_of
-from oml_runner.execution.launch import Request, find_queued, plan_json, plan_table
+from oml_runner.execution.launch import Request, find_queued, plan_json, plan_table, show_estimate
 from oml_runner.execution.slurm import submit
+from oml_runner.execution.slurm.estimate import estimate_in_job
 from oml_runner.execution.slurm.submit import Receipt, Site
 from oml_runner.planning.plan import Plan
 
@@ -36,6 +37,12 @@ def preview(request: Request, cluster: str) -> int:
             f"At most {coming.gpu_hours:,.1f} GPU hours. Each requeue adds up to one job's share."
         )
     return 0
+
+
+def estimate(request: Request, cluster: str) -> int:
+    site = _site(request, cluster)
+    submit.require_slurm()
+    return show_estimate(request, lambda _, work, options: estimate_in_job(work, site, options))
 
 
 def run(request: Request, cluster: str, *, wait: bool) -> int:

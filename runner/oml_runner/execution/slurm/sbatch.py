@@ -3,7 +3,7 @@
 import os
 import pkgutil
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,7 +50,9 @@ def text_of(script: Script) -> str:
     return preview.text(script.jobs)
 
 
-def send(script: Script, results: Path, lock: int) -> str:
+def send(
+    script: Script, results: Path, lock: int, job: Callable[[str, str, int], None] = run_job
+) -> str:
     """Submit the jobs and return SLURM's id for them all. sbatch inherits the descriptor `lock`."""
     # Not AutoExecutor, which runs locally without a word where SLURM is missing.
     executor = submitit.SlurmExecutor(script.folder, python=script.python)
@@ -58,7 +60,7 @@ def send(script: Script, results: Path, lock: int) -> str:
     arguments = ([str(results)] * script.jobs, [script.folder.name] * script.jobs)
     try:
         with _environment(slurm.clean_environment()), _standard_input(lock):
-            jobs = executor.map_array(run_job, *arguments, range(script.jobs))
+            jobs = executor.map_array(job, *arguments, range(script.jobs))
     except (FailedJobError, FailedSubmissionError) as error:
         raise slurm.SlurmError(_explain(str(error))) from error
     return jobs[0].job_id.partition("_")[0]

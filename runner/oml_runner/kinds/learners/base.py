@@ -37,6 +37,8 @@ class Learner(Kind):
     """Whether a logit of minus infinity rules a class out. Otherwise the stream has diverged."""
     differentiable: ClassVar[bool] = True
     """Whether pretraining can take gradients through it."""
+    learns_step_by_step: ClassVar[bool] = True
+    """Whether `learn` launches many small operations, and so gains from a CUDA graph."""
 
     @abstractmethod
     def start(self, copies: Copies) -> State:

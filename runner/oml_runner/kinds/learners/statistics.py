@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from oml_runner.kinds.learners.base import Learner, State
 
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 class StatisticsLearner(Learner):
     """The sums don't depend on the candidate, so a stream's candidates share them. They are in
     double precision, because a variance is a small difference of large sums."""
+
+    learns_step_by_step: ClassVar = False
 
     @abstractmethod
     def shapes(self, features: int, outputs: int) -> list[tuple[int, ...]]:

@@ -28,6 +28,7 @@ class Anml(InnerLoopMethod, TrajectoryMethod):
 
         from oml_runner.learning.encoders.network import Body
         from oml_runner.learning.fast.factored_layer import FactoredLayer
+        from oml_runner.learning.fast.instance_norm import FastInstanceNorms
 
         network, sample = step.network, step.sample
         assert network.encoder.gate is not None
@@ -36,20 +37,23 @@ class Anml(InnerLoopMethod, TrajectoryMethod):
             *map(self.split, parts), strict=True
         )
         body = Body(network)
-        output_layer = FactoredLayer(network.output_layer, self.tasks * self.shots)
+        steps = self.tasks * self.shots // self.inner_batch_size
+        output_layer = FactoredLayer(network.output_layer, steps, self.inner_batch_size)
         fast: dict[str, Tensor] = {
             name: weight
             for name, weight in body.named_parameters()
             if weight.requires_grad and not name.startswith("encoder.gate.")
         }
         for inputs, gates, targets in zip(*map(self.in_steps, support), strict=True):
-            features = functional_call(body, fast, (inputs, gates))
+            with FastInstanceNorms():
+                features = functional_call(body, fast, (inputs, gates))
             with torch.set_grad_enabled(not self.first_order):
-                slopes = step.criterion.slope(output_layer.outputs(features), targets) / len(
-                    targets
+                slopes = step.criterion.slope(output_layer.outputs(features), targets)
+                # With the rate already in it, each gradient below is its weight's whole change.
+                at_features = output_layer.descend(
+                    features, slopes * (-self.inner_lr / len(slopes))
                 )
-                at_features = output_layer.descend(features, slopes, self.inner_lr)
-            gradients = torch.autograd.grad(
+            changes = torch.autograd.grad(
                 features,
                 list(fast.values()),
                 at_features,
@@ -57,10 +61,8 @@ class Anml(InnerLoopMethod, TrajectoryMethod):
                 retain_graph=True,
                 materialize_grads=True,
             )
-            fast = {
-                name: weight.sub(gradient, alpha=self.inner_lr)
-                for (name, weight), gradient in zip(fast.items(), gradients, strict=True)
-            }
+            # One launch for all the weights, as in torch's own optimisers.
+            fast = dict(zip(fast, torch._foreach_add(list(fast.values()), changes), strict=True))
         outputs = output_layer.finish(functional_call(body, fast, (query_inputs, query_gates)))
         return step.criterion.mean(outputs * self.logit_scale, query_targets)
 

@@ -113,6 +113,9 @@ class TrainedMethod(Method):
 
         return Training(network, problem, self, seed)
 
+    def without_validation(self) -> Self:
+        return self.model_copy(update={"validation": Validation()})
+
     def stream_demands(self) -> Iterator[StreamDemand]:
         if (probe := self.validation).every:
             samples = probe.train_samples + probe.test_samples

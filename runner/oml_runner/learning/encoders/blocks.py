@@ -30,9 +30,9 @@ class Block(nn.Module):
         self.relu, self.pool, self.residual = relu, pool, residual
 
     @property
-    def is_dense(self) -> bool:
-        """Whether it is like a hidden layer of the head."""
-        return self.flattens and self.relu and self.norm is None
+    def is_plain(self) -> bool:
+        """Whether only a ReLU follows its map."""
+        return self.relu and self.norm is None and self.pool == 1 and not self.residual
 
     def drawn(self, init: Init, purpose: Purpose) -> Self:
         *context, name = purpose

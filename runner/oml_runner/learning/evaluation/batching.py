@@ -8,6 +8,7 @@ from typing import Self
 import torch
 
 from oml_runner.kinds.evaluation import Evaluation
+from oml_runner.learning import devices
 from oml_runner.learning.evaluation.representation import Representation
 from oml_runner.learning.evaluation.rollout import StreamBatch
 from oml_runner.learning.online.heads import Head
@@ -47,9 +48,8 @@ class Room:
 
     def copies_of(self, numbers: int, *, factored: bool = False) -> int:
         """How many copies fit, if each one's state has so many numbers."""
-        if self.device.type == "cuda":
-            budget = torch.cuda.mem_get_info(self.device)[0] // _GPU_HEADROOM
-            most = _MOST_GPU_COPIES
+        if (free := devices.free_memory(self.device)) is not None:
+            budget, most = free // _GPU_HEADROOM, _MOST_GPU_COPIES
         else:
             budget, most = _CPU_BYTES["factored" if factored else "every step"], _MOST_CPU_COPIES
         return max(1, min(budget // (4 * numbers), most))

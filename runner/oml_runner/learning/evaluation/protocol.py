@@ -1,6 +1,10 @@
 """The protocol: try every candidate on the tuning streams, then report the best on fresh ones."""
 
+import gc
+import logging
 import math
+import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,9 +14,12 @@ from torch import Tensor
 
 from oml_runner.kinds.evaluation import Evaluation
 from oml_runner.kinds.learners.base import Learner
+from oml_runner.learning import devices
 from oml_runner.learning.evaluation.batching import Room, in_batches
 from oml_runner.learning.evaluation.representation import Representation
 from oml_runner.learning.evaluation.rollout import Rollout, StreamBatch
+
+log = logging.getLogger("oml_runner")
 
 
 class OnlineEvaluation:
@@ -26,7 +33,7 @@ class OnlineEvaluation:
         seed: int,
     ) -> None:
         self._representation, self._learner = representation, learner
-        self._protocol, self._seed = protocol, seed
+        self.protocol, self._seed = protocol, seed
         self._criterion = representation.problem.criterion
         self._counts = protocol.learned
         self._candidates = learner.candidates()
@@ -44,6 +51,7 @@ class OnlineEvaluation:
             name: torch.full(shape, math.nan, dtype=torch.float64) for name, shape in shapes.items()
         }
         self._chosen: list[int] = []
+        self._most_copies = sys.maxsize
         self._queue = self._tuning_batches()
         self._rollout: Rollout | None = None
         self._completed = 0
@@ -52,18 +60,48 @@ class OnlineEvaluation:
     def finished(self) -> bool:
         return not self._queue
 
+    @property
+    def has_classes(self) -> bool:
+        return self._representation.problem.has_classes
+
+    def likely_batches(self) -> list[StreamBatch]:
+        """All its work, if the tuning should choose the middle candidate."""
+        chosen = [len(self._candidates) // 2] * len(self._counts)
+        return self._tuning_batches() + self._reported_batches(chosen)
+
     def progress(self) -> tuple[int, int, float | None]:
         """In classes or functions learned, over all streams and candidates."""
         total = self._completed + sum(map(_work, self._queue))
         if not self._chosen:
             reported = self._passes(self._counts)
-            total += self._protocol.streams * sum(counts[-1] for _, counts in reported)
+            total += self.protocol.streams * sum(counts[-1] for _, counts in reported)
         within = self._rollout.fraction_done * _work(self._rollout.batch) if self._rollout else 0
         return self._completed + int(within), total, None
 
     def step(self) -> None:
+        if not self._fits(self._step):
+            self._halve_batches()
+
+    def _fits(self, work: Callable[[], None]) -> bool:
+        """False if `work` ran out of memory, and fewer copies at a time might not."""
+        try:
+            work()
+        except (MemoryError, RuntimeError) as error:
+            if not devices.out_of_memory(error) or _copies(self._queue[0]) == 1:
+                raise
+            return False
+        return True
+
+    def _halve_batches(self) -> None:
+        """The streams that were under way start again."""
+        self._rollout, self._most_copies = None, _copies(self._queue[0]) // 2
+        gc.collect()  # A rollout and its graph refer to each other.
+        log.warning("out of memory: trying again with %d copies at a time", self._most_copies)
+        self._queue = [part for old in self._queue for part in in_batches(old, self._most_copies)]
+
+    def _step(self) -> None:
         if self._rollout is None:
-            self._rollout = self._start(self._queue[0])
+            self._rollout = self.start(self._queue[0])
             return
         self._rollout.step()
         if self._rollout.finished:
@@ -72,7 +110,7 @@ class OnlineEvaluation:
             self._rollout = None
             if not self._queue and not self._chosen:
                 self._chosen = self._choose()
-                self._queue = self._reported_batches()
+                self._queue = self._reported_batches(self._chosen)
 
     def tune(self) -> float:
         """Run the tuning alone, and return the chosen candidate's score at the last count."""
@@ -80,45 +118,43 @@ class OnlineEvaluation:
             self.step()
         return float(self._scores["tuning"][-1, self._chosen[-1]].mean())
 
-    def _start(self, batch: StreamBatch) -> Rollout:
-        return Rollout(self._representation, self._learner, self._protocol, self._seed, batch)
+    def start(self, batch: StreamBatch) -> Rollout:
+        return Rollout(self._representation, self._learner, self.protocol, self._seed, batch)
 
     def _passes(self, counts: list[int]) -> list[tuple[int, list[int]]]:
         """The passes that score these counts, each as its streams' length and its counts."""
-        if self._protocol.streams_per_count:
+        if self.protocol.streams_per_count:
             return [(count, [count]) for count in counts]
         if self._learner.shuffled_passes:
             return [(self._counts[-1], [count]) for count in counts]
         return [(self._counts[-1], counts)]
 
     def _split(self, batch: StreamBatch) -> list[StreamBatch]:
-        copies = self._learner.copies_at_once(Room.of(self._representation, self._protocol, batch))
-        return list(in_batches(batch, copies))
+        copies = self._learner.copies_at_once(Room.of(self._representation, self.protocol, batch))
+        return list(in_batches(batch, min(copies, self._most_copies)))
 
     def _tuning_batches(self) -> list[StreamBatch]:
         passes = self._passes(self._counts)
-        streams = list(range(self._protocol.tuning_streams))
+        streams = list(range(self.protocol.tuning_streams))
         candidates = list(range(len(self._candidates)))
         return [
             part
-            for length, counts in (passes if self._protocol.rate_per_count else passes[-1:])
+            for length, counts in (passes if self.protocol.rate_per_count else passes[-1:])
             for part in self._split(StreamBatch(True, length, counts, streams, candidates))
         ]
 
     def _choose(self) -> list[int]:
         """The best candidate for each count. The first of equals wins."""
         merit = self._criterion.sign * self._scores["tuning"].mean(2)
-        if self._protocol.rate_per_count:
+        if self.protocol.rate_per_count:
             return [int(row.argmax()) for row in merit]
         return [int(merit[-1].argmax())] * len(self._counts)
 
-    def _reported_batches(self) -> list[StreamBatch]:
-        batches, streams = [], list(range(self._protocol.streams))
-        for candidate in dict.fromkeys(self._chosen):
+    def _reported_batches(self, choices: list[int]) -> list[StreamBatch]:
+        batches, streams = [], list(range(self.protocol.streams))
+        for candidate in dict.fromkeys(choices):
             own = [
-                c
-                for c, chosen in zip(self._counts, self._chosen, strict=True)
-                if chosen == candidate
+                c for c, chosen in zip(self._counts, choices, strict=True) if chosen == candidate
             ]
             for length, counts in self._passes(own):
                 if counts[-1] == self._counts[-1] and not self._learner.shuffled_passes:
@@ -137,7 +173,7 @@ class OnlineEvaluation:
                 block = torch.tensor(batch.candidates)[:, None], torch.tensor(batch.streams)
                 scores["tuning"][row][block] = by_task.mean(2)
                 continue
-            own_streams = batch.length == count or not self._protocol.streams_per_count
+            own_streams = batch.length == count or not self.protocol.streams_per_count
             if own_streams and batch.candidates == [self._chosen[row]]:
                 scores["diverged"][row, batch.streams] = diverged[0].double()
                 for name, by_task in found.items():
@@ -161,9 +197,9 @@ class OnlineEvaluation:
             "tuning_score": scores["tuning"],
             "chosen": np.array(self._chosen),
             "final_task_score": scores["final_tasks"],
-            "forgetting": scores["task_sums"] / self._protocol.streams,
+            "forgetting": scores["task_sums"] / self.protocol.streams,
         }
-        if self._representation.problem.has_classes:
+        if self.has_classes:
             arrays["train_accuracy"] = scores["train"]
         for name in self._candidates[0]:
             arrays[f"candidate_{name}"] = np.array([values[name] for values in self._candidates])
@@ -184,10 +220,17 @@ class OnlineEvaluation:
         self._scores = state["scores"]
         self._queue = [StreamBatch(*batch) for batch in state["queue"]]
         self._rollout = None
-        if state["rollout"] is not None:
-            self._rollout = self._start(self._queue[0])
-            self._rollout.load_state_dict(state["rollout"])
+        if state["rollout"] is not None and not self._fits(lambda: self._resume(state["rollout"])):
+            self._halve_batches()
+
+    def _resume(self, saved: dict[str, Any]) -> None:
+        self._rollout = self.start(self._queue[0])
+        self._rollout.load_state_dict(saved)
+
+
+def _copies(batch: StreamBatch) -> int:
+    return len(batch.streams) * len(batch.candidates)
 
 
 def _work(batch: StreamBatch) -> int:
-    return batch.counts[-1] * len(batch.streams) * len(batch.candidates)
+    return batch.counts[-1] * _copies(batch)

@@ -9,7 +9,14 @@ from torch import Tensor, nn
 from oml_runner.kinds.evaluation import Evaluation
 from oml_runner.learning.encoders.blocks import Block, ForeignBlock, draw
 from oml_runner.learning.encoders.network import Encoder, Network, build_head
-from oml_runner.learning.online.heads import DenseHead, Head, ModuleHead, is_dense
+from oml_runner.learning.fast.conv_sgd import Window
+from oml_runner.learning.online.heads import (
+    ConvolutionalHead,
+    DenseHead,
+    Head,
+    ModuleHead,
+    is_dense,
+)
 from oml_runner.learning.problems.interface import Features, Problem
 from oml_runner.learning.randomness import seed_globals
 
@@ -37,17 +44,19 @@ class Representation:
 
     def features(self, protocol: Evaluation) -> Features:
         """The outputs of the layers that run before any that learns."""
-        encoder, start = self.network.encoder, self._first_online_layer(protocol)
-        key = (
-            start,
-            None if protocol.draw_samples else protocol.train_samples + protocol.test_samples,
-        )
+        encoder = self.network.encoder
+        start, samples = key = self.features_key(protocol)
         if key not in self._features:
             frozen = encoder if start == len(encoder.layers) else encoder.layers[:start]
             # Only the latest is kept, because each holds a table of features.
             self._features.clear()
-            self._features[key] = self.problem.features(lambda x: _in_pieces(frozen, x), key[1])
+            self._features[key] = self.problem.features(lambda x: _in_pieces(frozen, x), samples)
         return self._features[key]
+
+    def features_key(self, protocol: Evaluation) -> tuple[int, int | None]:
+        """The layers that make the features, and how many of a class's first samples need them."""
+        samples = None if protocol.draw_samples else protocol.train_samples + protocol.test_samples
+        return self._first_online_layer(protocol), samples
 
     def _frozen_layers(self, protocol: Evaluation) -> int:
         frozen = protocol.frozen_layers
@@ -67,10 +76,14 @@ class Representation:
             for weight in nn.Sequential(*learning).parameters()
             if id(weight) not in self._fixed
         ]
-        dense = all(isinstance(layer, Block) and layer.is_dense for layer in learning)
-        dense &= len(weights) == 2 * len(learning)
-        dense &= not (learning and (encoder.gate or encoder.unit_length))
-        if dense and not self._keeps_own_head(protocol, outputs):
+        maps = [layer.map for layer in learning if isinstance(layer, Block) and layer.is_plain]
+        windows = [
+            Window(map.stride[0], int(map.padding[0])) for map in maps if isinstance(map, nn.Conv2d)
+        ]
+        plain = len(maps) == len(learning) and len(weights) == 2 * len(learning)
+        plain &= not (learning and (encoder.gate or encoder.unit_length))
+        plain &= not self._keeps_own_head(protocol, outputs)
+        if plain and not windows:
             return OnlineLayers(DenseHead(criterion), weights)
         with torch.device("meta"):  # Its weights are always replaced.
             head: nn.Module = build_head([*network.widths[:-1], outputs])
@@ -81,6 +94,8 @@ class Representation:
         module = nn.Sequential(body, head)
         wanted = {id(weight) for weight in [*weights, *head.parameters()]}
         names = [name for name, weight in module.named_parameters() if id(weight) in wanted]
+        if plain:
+            return OnlineLayers(ConvolutionalHead(criterion, module, names, windows), weights)
         return OnlineLayers(ModuleHead(criterion, module, names), weights)
 
     def _keeps_own_head(self, protocol: Evaluation, outputs: int) -> bool:

@@ -1,5 +1,6 @@
 """Take a batch of streams and candidates through a stream, one resumable piece at a time."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -9,9 +10,11 @@ from torch import Tensor
 
 from oml_runner.errors import OwnCodeError
 from oml_runner.kinds.evaluation import Evaluation
-from oml_runner.kinds.learners.base import Learner
+from oml_runner.kinds.learners.base import Learner, State
+from oml_runner.learning import devices
 from oml_runner.learning.evaluation.representation import Representation
 from oml_runner.learning.fast.head_sgd import CHUNK_ROWS
+from oml_runner.learning.graphs.learning import GraphedLearning
 from oml_runner.learning.online.copies import Copies
 from oml_runner.learning.online.schedules import schedule
 from oml_runner.learning.problems.interface import Split, Stream
@@ -26,6 +29,8 @@ from oml_runner.learning.randomness import (
 _SCORED_VALUES = 2**22
 """Feature values that are scored at once, which bounds memory."""
 _SCORED_IMAGES = 256
+_PIECES_FOR_A_GRAPH = 24
+"""Fewer wouldn't win back the time that a graph's checks take."""
 
 
 class StreamBatch(NamedTuple):
@@ -77,6 +82,12 @@ class Rollout:
         self._tasks_per_count = max(1, learner.shuffled_passes)
         self._pieces = list(self._plan_pieces())
         self._done = 0
+        lengths = Counter(piece.stop - piece.start for piece in self.learning_pieces)
+        ((self._usual_tasks, repeats),) = lengths.most_common(1)
+        self._graph: GraphedLearning | None = None
+        worthwhile = learner.learns_step_by_step and repeats >= _PIECES_FOR_A_GRAPH
+        if worthwhile and devices.uses_graphs(problem.device):
+            self._graph = GraphedLearning(learner, self._copies, self._learn, self._reseed)
 
     def _describe_copies(self, representation: Representation, names: Sequence[Purpose]) -> Copies:
         network, protocol, problem = representation.network, self._protocol, self._problem
@@ -120,6 +131,15 @@ class Rollout:
     def fraction_done(self) -> float:
         return self._done / len(self._pieces)
 
+    @property
+    def learning_pieces(self) -> list[slice]:
+        return [piece for piece in self._pieces if isinstance(piece, slice)]
+
+    @property
+    def settled(self) -> bool:
+        """Whether the pieces from here on all take the same path."""
+        return self._graph is None or self._graph.step.settled
+
     def _plan_pieces(self) -> Iterator[slice | int]:
         """Slices of tasks to learn, and between them the counts to score."""
         tasks_at_once = max(1, CHUNK_ROWS // self._schedule[0, 0].numel())
@@ -131,29 +151,38 @@ class Rollout:
             yield count
             start = end
 
-    @torch.no_grad()
     def step(self) -> None:
         piece = self._pieces[self._done]
-        seed_globals(*self._name, "piece", self._done)
+        self._reseed()
         if isinstance(piece, slice):
-            self._learn(self._schedule[:, piece])
+            self.learn(piece)
         else:
-            self._score(piece)
+            self.score(piece)
         self._done += 1
+
+    def _reseed(self) -> None:
+        seed_globals(*self._name, "piece", self._done)
 
     def _for_all_candidates(self, tensor: Tensor) -> Tensor:
         return tensor.expand(len(self.batch.candidates), *tensor.shape).flatten(0, 1)
 
-    def _learn(self, rows: Tensor) -> None:
+    @torch.no_grad()
+    def learn(self, tasks: slice) -> None:
+        rows = self._schedule[:, tasks]
         streams = torch.arange(len(rows), device=rows.device).view(-1, 1, 1, 1)
         features = self._features(self._streams.train_keys[streams, rows])
         targets = self._streams.train_targets[streams, rows]
-        tasks = map(self._for_all_candidates, (features, targets))
-        self._state = self._learner.learn(self._copies, self._state, *tasks)
-        if self._state is None:
-            raise OwnCodeError(f"{self._learner.title}: learn should return the state")
+        learn = self._graph if self._graph and rows.shape[1] == self._usual_tasks else self._learn
+        self._state = learn(self._state, features, targets)
 
-    def _score(self, count: int) -> None:
+    def _learn(self, state: State, features: Tensor, targets: Tensor) -> State:
+        tasks = map(self._for_all_candidates, (features, targets))
+        if (state := self._learner.learn(self._copies, state, *tasks)) is None:
+            raise OwnCodeError(f"{self._learner.title}: learn should return the state")
+        return state
+
+    @torch.no_grad()
+    def score(self, count: int) -> None:
         streams, protocol = self._streams, self._protocol
         if self.batch.tuning:
             wanted = ["train" if protocol.tune_on == "train_images" else "test"]

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from oml_runner.learning.criteria import Criterion, SquaredError
+from oml_runner.learning.fast import mlp_sgd
 from oml_runner.learning.fast.recurrences import least_mean_squares, softmaxes
 
 Weights = Sequence[Tensor]
@@ -22,6 +23,7 @@ Factors = tuple[Tensor, Tensor]
 """A layer's inputs [copy, row, input] and updates [copy, row, output]."""
 
 CHUNK_ROWS = 64
+_DENSE_SAMPLES = 8
 
 
 def activations(weights: Weights, inputs: Tensor) -> list[Tensor]:
@@ -47,9 +49,23 @@ def descend(
         start = torch.cat([weights[0], weights[1][..., None]], 2)
         end = least_mean_squares(start, inputs, targets, 2 * rate)
         return [end[..., :-1], end[..., -1]]
+    constants = not (rate.requires_grad or targets.requires_grad)
+    if len(weights) > 2 and constants and _prefers_dense_steps(weights, inputs):
+        return mlp_sgd.descend(weights, inputs, targets, rate, criterion)
     for chunk in _chunks(inputs, targets):
         weights = _after_chunk(weights, *chunk, rate, criterion)
     return list(weights)
+
+
+def is_training(weights: Weights, inputs: Tensor) -> bool:
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (*weights, inputs))
+
+
+def _prefers_dense_steps(weights: Weights, inputs: Tensor) -> bool:
+    """Dense steps take a third of the operations, but rewrite every weight. That is too dear for
+    many copies, and on a CPU for a few samples."""
+    few_samples = inputs.is_cpu and inputs.shape[2] < _DENSE_SAMPLES
+    return is_training(weights, inputs) and not few_samples
 
 
 def predict_after(

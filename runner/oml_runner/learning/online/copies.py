@@ -1,7 +1,7 @@
 """What a learner is told about the copies of itself that run side by side."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
@@ -34,6 +34,7 @@ class Copies:
     trained_from: Purpose | None = None
     """If pretraining has trained the prior, or is doing so, the purpose that seeded it."""
     in_pretraining: bool = False
+    _settings: dict[str, Tensor] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def count(self) -> int:
@@ -42,9 +43,11 @@ class Copies:
     def setting(self, name: str) -> Tensor:
         """[copy]: each copy's value of a searched setting."""
         values = [candidate[name] for candidate in self.candidates for _ in self.streams]
-        if len(self.candidates) == 1:  # A list would have to come from the host.
+        if len(self.candidates) == 1:
             return torch.full((self.count,), values[0], dtype=self.dtype, device=self.device)
-        return torch.tensor(values, dtype=self.dtype, device=self.device)
+        if name not in self._settings:  # A list comes from the host, which a graph can't repeat.
+            self._settings[name] = torch.tensor(values, dtype=self.dtype, device=self.device)
+        return self._settings[name].clone()
 
     def of_prior(self, name: str) -> Tensor:
         """One of the prior's parameters or buffers."""

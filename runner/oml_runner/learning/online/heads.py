@@ -14,7 +14,7 @@ from torch.func import functional_call
 from oml_runner.learning import textbook
 from oml_runner.learning.criteria import Criterion, CrossEntropy
 from oml_runner.learning.encoders.blocks import ForeignBlock
-from oml_runner.learning.fast import head_sgd
+from oml_runner.learning.fast import conv_sgd, head_sgd
 
 _CORE_CACHE_BYTES = 1024**2
 
@@ -108,9 +108,8 @@ class DenseHead(Head):
         inputs = _flat(inputs, 3, weights)
         # Beyond the core's own cache, factors save more traffic than the loop saves overhead.
         fits = weights[0][0].nbytes <= _CORE_CACHE_BYTES
-        if not (fits and self.can_compile(weights, targets.shape[-1])) or _is_training(
-            weights, inputs
-        ):
+        compiled = fits and self.can_compile(weights, targets.shape[-1])
+        if not compiled or any(tensor.requires_grad for tensor in (*weights, inputs)):
             return head_sgd.descend(weights, inputs, targets, lr, self.criterion)
         from oml_runner.learning.fast import kernels  # Here, so that no other work waits for it.
 
@@ -136,10 +135,6 @@ def _flat(inputs: Tensor, start: int, weights: list[Tensor]) -> Tensor:
         if inputs.is_floating_point()
         else inputs.flatten(start).to(weights[0])
     )
-
-
-def _is_training(weights: list[Tensor], inputs: Tensor) -> bool:
-    return any(tensor.requires_grad for tensor in (*weights, inputs))
 
 
 @dataclass
@@ -182,7 +177,7 @@ class ModuleHead(Head):
     def descend(
         self, weights: list[Tensor], inputs: Tensor, targets: Tensor, lr: Tensor
     ) -> list[Tensor]:
-        if torch.is_grad_enabled() and _is_training(weights, inputs):
+        if head_sgd.is_training(weights, inputs):
             start = {name: w.squeeze(0) for name, w in zip(self.names, weights, strict=True)}
             batches = zip(inputs.squeeze(0), targets.squeeze(0), strict=True)
             end = textbook.inner_loop(self.module, start, {}, batches, lr[0], self.criterion)
@@ -192,3 +187,16 @@ class ModuleHead(Head):
             for weight, gradient in zip(weights, self.gradients(weights, *batch), strict=True):
                 weight.addcmul_(gradient, per_copy(lr, gradient), value=-1)
         return weights
+
+
+@dataclass
+class ConvolutionalHead(ModuleHead):
+    """Plain convolutions and then linear layers, with ReLU between them."""
+
+    windows: list[conv_sgd.Window]
+
+    def descend(
+        self, weights: list[Tensor], inputs: Tensor, targets: Tensor, lr: Tensor
+    ) -> list[Tensor]:
+        inputs = inputs.to(weights[0].dtype)
+        return conv_sgd.descend(weights, self.windows, inputs, targets, lr, self.criterion)

@@ -17,6 +17,7 @@ from oml_runner.data.model import SPLITS
 from oml_runner.kinds.evaluation import Evaluation
 from oml_runner.kinds.methods.episodic import EpisodicMethod
 from oml_runner.kinds.model import Model
+from oml_runner.learning import devices
 from oml_runner.learning.criteria import CrossEntropy, SquaredError
 from oml_runner.learning.problems.interface import Batch, Encode, Features, Problem, Split, Stream
 from oml_runner.learning.randomness import seed_globals
@@ -24,6 +25,7 @@ from oml_runner.learning.randomness import seed_globals
 Numbers = NDArray[np.int64]
 
 _CACHE_BYTES = 1024**3
+_FEW_CLASSES = 3
 
 
 class FiniteProblem(Problem):
@@ -131,6 +133,25 @@ class FiniteProblem(Problem):
         streamed = np.concatenate([self.splits["validation"], self.splits["test"]])
         return _CachedFeatures(self, encode, samples or int(self.sizes[streamed].max()))
 
+    def streamed_classes(self, protocol: Evaluation) -> int:
+        longest, test = protocol.learned[-1], len(self.splits["test"])
+        if protocol.tune_on != "validation":
+            return min(test, longest * (protocol.streams + protocol.tuning_streams))
+        validation = len(self.splits["validation"])
+        pool = validation * math.ceil(longest / validation)
+        return min(test, longest * protocol.streams) + min(pool, longest * protocol.tuning_streams)
+
+    def keep_few_classes(self) -> None:
+        few = {
+            name: np.resize(self.splits[name][:_FEW_CLASSES], len(self.splits[name]))
+            for name in ("validation", "test")
+        }
+        self.splits = {**self.splits, **few}
+
+    def class_keys(self) -> list[Tensor]:
+        classes = np.unique(self.splits["test"])
+        return [torch.tensor([[number * self.symmetries, 0]]) for number in classes]
+
     def training_inputs(self, count: int) -> Tensor:
         classes = next(self.splits[name] for name in SPLITS if len(self.splits[name]))
         starts, sizes = self._host_starts[classes], self.sizes[classes]
@@ -198,11 +219,13 @@ class _CachedFeatures:
         self._slots = self._positions.new_zeros(len(problem.sizes) * problem.symmetries)
         self._cached = False
         one = encode(problem.training_inputs(1))[0]
-        budget = torch.cuda.mem_get_info(one.device)[0] // 4 if one.is_cuda else _CACHE_BYTES
+        free = devices.free_memory(one.device)
+        budget = _CACHE_BYTES if free is None else free // 4
         splits = problem.splits
         variants = len(splits["test"]) + problem.symmetries * len(splits["validation"])
         capacity = min(variants, budget // (samples * one.numel() * one.element_size()))
         self._table = one.new_empty(capacity, samples, *one.shape)
+        self.table_bytes = self._table.nbytes
 
     def prepare(self, keys: Tensor) -> None:
         wanted = set(np.unique(keys[..., 0].numpy()).tolist())

@@ -52,6 +52,9 @@ class Stream(NamedTuple):
 class Features(Protocol):
     """Turns keys into the outputs of the frozen layers."""
 
+    table_bytes: int
+    """The memory that it has set aside."""
+
     def prepare(self, keys: Tensor) -> None:
         """Announce, on the CPU, the tasks that will be asked for until the next call."""
 
@@ -92,6 +95,17 @@ class Problem(ABC):
     @abstractmethod
     def training_inputs(self, count: int) -> Tensor:
         """Fixed inputs from all over the training split, or without one from the next."""
+
+    def streamed_classes(self, protocol: Evaluation) -> int:
+        """About how many classes an evaluation encodes ahead of its streams."""
+        return 0
+
+    def keep_few_classes(self) -> None:  # noqa: B027 (it is optional)
+        """For a forecast: from now on, streams of any length repeat a few classes."""
+
+    def class_keys(self) -> list[Tensor]:
+        """A key of each test class, if classes are encoded ahead."""
+        return []
 
     def encode_once(self, layer: Encode, recall: Recall) -> None:  # noqa: B027 (it is optional)
         """From now on it may give the outputs of this fixed `layer` in its inputs' place."""

@@ -119,6 +119,7 @@ class _FreshFeatures:
     """A key is the input itself. No two streams share a point, so nothing is worth keeping."""
 
     encode: Encode
+    table_bytes: int = 0
 
     def prepare(self, keys: Tensor) -> None:
         pass

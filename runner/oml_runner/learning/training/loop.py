@@ -13,11 +13,12 @@ from oml_runner.kinds.methods.trained import TrainedMethod
 from oml_runner.learning import devices
 from oml_runner.learning.adam import FusedAdam
 from oml_runner.learning.encoders.network import Network
+from oml_runner.learning.graphs.step import GraphedStep
 from oml_runner.learning.online.states import is_storable, load_tensors, loose_attributes, on_device
 from oml_runner.learning.problems.interface import Problem
 from oml_runner.learning.randomness import derive, seed_globals
 from oml_runner.learning.training.step import Step
-from oml_runner.learning.training.validation import validation_score
+from oml_runner.learning.training.validation import validation
 
 _HISTORY_POINTS = 200
 _LONGEST_WINDOW = 100
@@ -56,6 +57,27 @@ class Training:
         self._window = max(1, min(method.steps // _HISTORY_POINTS, _LONGEST_WINDOW))
         self._loss_sum = self._weights[0].new_zeros(())
         self._best: dict[str, Tensor] = {}
+        # A graph would freeze a Python number. CUDA's Adam takes its rate in single precision.
+        precision = torch.float64 if problem.device.type == "cpu" else torch.float32
+        self._rate = torch.zeros((), dtype=precision, device=problem.device)
+        self._samples_per_step = 0
+        self._graph = self._new_graph()
+
+    def _new_graph(self) -> GraphedStep | None:
+        device = self.problem.device
+        if not devices.uses_graphs(device):
+            return None
+        graph = GraphedStep(
+            "training", self._work, self._changed_by_work, self._reseed, device, [self._generator]
+        )
+        if self.method.compile:
+            graph.give_up("its encoder is compiled")
+        return graph
+
+    @property
+    def settled(self) -> bool:
+        """Whether the steps from here on all take the same path."""
+        return self._graph is None or self._graph.settled
 
     @property
     def finished(self) -> bool:
@@ -67,13 +89,13 @@ class Training:
         return self.completed, self.method.steps, loss
 
     def step(self) -> None:
-        self._generator.manual_seed(derive(self.seed, "training", self.completed))
-        seed_globals(self.seed, "own code", self.completed)
-        with devices.tensor_float_32() if self.method.precision == "tf32" else nullcontext():
-            loss = self.objective()
-            loss.backward()  # type: ignore[no-untyped-call]
-        self._update()
-        self._loss_sum += loss.detach()
+        if self._graph:
+            self._rate.fill_(learning_rate(self.method, self.completed))
+            self._graph()
+        else:
+            self._reseed()
+            self._work()
+        self.samples_seen += self._samples_per_step
         self.completed += 1
         if self.completed % self._window == 0 or self.finished:
             self._record_loss()
@@ -81,16 +103,39 @@ class Training:
         if every and (self.completed % every == 0 or self.finished):
             self._validate()
 
+    def _reseed(self) -> None:
+        self._generator.manual_seed(derive(self.seed, "training", self.completed))
+        seed_globals(self.seed, "own code", self.completed)
+
+    def _work(self) -> None:
+        """A step's arithmetic, which is all on the device."""
+        try:
+            with devices.tensor_float_32() if self.method.precision == "tf32" else nullcontext():
+                loss = self.objective()
+                loss.backward()  # type: ignore[no-untyped-call]
+            self._update()
+        finally:
+            for weight in self._weights:
+                weight.grad = None
+        self._loss_sum += loss.detach()
+
+    def _changed_by_work(self) -> list[object]:
+        tensors = [*self.network.parameters(), *self.network.buffers(), self._loss_sum]
+        moments = [*self._adam.means, *self._adam.squares, self._adam.steps]
+        return [tensors, moments, self._loose_attributes()]
+
     def objective(self) -> Tensor:
         """Draw one step's data, and return its loss."""
         method, generator = self.method, self._generator
         sample = method.sample(self.problem, generator)
-        self.samples_seen += len(sample.inputs)
+        self._samples_per_step = len(sample.inputs)
         criterion = self.problem.criterion
         step = Step(self.network, sample, criterion, self._encode, generator, self.completed)
         with torch.no_grad():
             method.before_loss(step)
         loss = method.loss(step)
+        if self._graph and step.used_number:
+            self._graph.give_up("it depends on the step's number")
         if not (isinstance(loss, Tensor) and loss.numel() == 1):
             found = (
                 f"the shape {list(loss.shape)}" if isinstance(loss, Tensor) else type(loss).__name__
@@ -119,9 +164,8 @@ class Training:
         gradients = [
             torch.zeros_like(w) if w.grad is None else w.grad.to_dense() for w in self._weights
         ]
-        self._adam.step(gradients, learning_rate(method, self.completed))
-        for weight in self._weights:
-            weight.grad = None
+        rate = self._rate if self._graph else learning_rate(method, self.completed)
+        self._adam.step(gradients, rate)
 
     def _window_loss(self) -> float:
         steps = self.history["step"]
@@ -138,14 +182,15 @@ class Training:
         self._loss_sum.zero_()
 
     def _validate(self) -> None:
-        validation, sign = self.method.validation, self.problem.criterion.sign
-        score = validation_score(self.network, self.problem, validation, self.seed)
+        settings, sign = self.method.validation, self.problem.criterion.sign
+        with validation(self.network, self.problem, settings, self.seed) as evaluation:
+            score = evaluation.tune()
         earlier = self.history["validation_score"]
-        if validation.keep_best and all(sign * score > sign * other for other in earlier):
+        if settings.keep_best and all(sign * score > sign * other for other in earlier):
             self._best = copy.deepcopy(dict(self.network.state_dict()))
         self.history["validation_step"].append(self.completed)
         earlier.append(score)
-        if validation.keep_best and self.finished:
+        if settings.keep_best and self.finished:
             load_tensors(self.network, self._best)
 
     def _loose_attributes(self) -> dict[str, dict[str, Any]]:
@@ -175,6 +220,7 @@ class Training:
         load_tensors(self.network, state["network"])
         self._adam.load(state["optimizer"])
         self._loss_sum.copy_(state["loss_sum"])
+        self._graph = self._new_graph()  # Loading has moved the buffers.
         owners = dict(self.network.named_modules(prefix="network")) | {"method": self.method}
         for name, attributes in state.get("attributes", {}).items():
             for key, value in attributes.items():

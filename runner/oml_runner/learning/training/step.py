@@ -1,7 +1,7 @@
 """What a method's loss is given."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import torch
@@ -12,6 +12,19 @@ from oml_runner.learning.encoders.network import Network
 from oml_runner.learning.online.copies import Copies
 from oml_runner.learning.online.heads import head_of
 from oml_runner.learning.problems.interface import Batch, Encode
+
+
+class _NotedNumber:
+    """Notes on its step that it was read. A loss that depends on it can't be replayed."""
+
+    def __get__(self, step: "Step | None", owner: type | None = None) -> int:
+        if step is None:
+            return 0  # The field's default.
+        step.used_number = True
+        return step._number
+
+    def __set__(self, step: "Step", number: int) -> None:
+        step._number = number
 
 
 @dataclass
@@ -27,7 +40,10 @@ class Step:
     """The encoder, in the method's precision."""
     generator: torch.Generator
     """On the device, and seeded for this step."""
-    number: int = 0
+    number: _NotedNumber = _NotedNumber()
+    """Counted from 0."""
+    _number: int = field(init=False)
+    used_number: bool = field(default=False, init=False)
 
     @cached_property
     def features(self) -> Tensor:
@@ -39,7 +55,7 @@ class Step:
         network = self.network
         return Copies(
             candidates=candidates,
-            streams=[(network.seed, "training", self.number)],
+            streams=[(network.seed, "training", self._number)],
             features=network.widths[0],
             outputs=network.widths[-1],
             batch_size=batch_size,

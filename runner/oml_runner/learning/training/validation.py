@@ -1,5 +1,8 @@
 """Score a network in training by what it is for: learning validation tasks online."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from oml_runner.kinds.evaluation import Evaluation
 from oml_runner.kinds.learners.gradient import Adam, Sgd
 from oml_runner.kinds.methods.trained import Validation
@@ -9,8 +12,11 @@ from oml_runner.learning.evaluation.representation import Representation
 from oml_runner.learning.problems.interface import Problem
 
 
-def validation_score(network: Network, problem: Problem, settings: Validation, seed: int) -> float:
-    """The best rate's mean score. The streams are the same every time."""
+@contextmanager
+def validation(
+    network: Network, problem: Problem, settings: Validation, seed: int
+) -> Iterator[OnlineEvaluation]:
+    """Its `tune` gives the best rate's mean score. The streams are the same every time."""
     protocol = Evaluation(
         learned=[settings.learned],
         tuning_streams=settings.streams,
@@ -29,7 +35,7 @@ def validation_score(network: Network, problem: Problem, settings: Validation, s
     modes = [(module, module.training) for module in network.modules()]
     learning = [weight for weight in network.parameters() if weight.requires_grad]
     try:
-        return OnlineEvaluation(Representation(network, problem), learner, protocol, seed).tune()
+        yield OnlineEvaluation(Representation(network, problem), learner, protocol, seed)
     finally:  # A representation freezes its network.
         for module, training in modes:
             module.training = training

@@ -1,0 +1,1 @@
+"""Replay a step of many small operations as one CUDA graph."""

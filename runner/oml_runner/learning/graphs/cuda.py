@@ -1,0 +1,60 @@
+"""All that touches torch's CUDA graphs. Tests on a CPU put a recording of operations here."""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+
+import torch
+
+_SYNCHRONISED = "called a synchronizing CUDA operation"
+
+
+def has_graphs(device: torch.device) -> bool:
+    return device.type == "cuda"
+
+
+@cache
+def _capture_stream() -> torch.cuda.Stream:
+    return torch.cuda.Stream()  # type: ignore[no-untyped-call]
+
+
+@contextmanager
+def on_capture_stream() -> Iterator[None]:
+    """Libraries set themselves up for each stream, which they can't do during a capture."""
+    usual, side = torch.cuda.current_stream(), _capture_stream()
+    side.wait_stream(usual)
+    try:
+        with torch.cuda.stream(side):
+            yield
+    finally:
+        usual.wait_stream(side)
+
+
+def waits_for_device(work: Callable[[], None]) -> bool:
+    """Run `work`, and say whether any kernel's own code waited for the GPU."""
+    mode = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            work()
+        finally:
+            torch.cuda.set_sync_debug_mode(mode)
+    return any(_SYNCHRONISED in str(warning.message) for warning in caught)
+
+
+def capture(work: Callable[[], None], generators: Sequence[torch.Generator]) -> Callable[[], None]:
+    """A function that launches `work`'s kernels again, with the generators' seeds of that time."""
+    graph = torch.cuda.CUDAGraph()
+    for generator in generators:
+        graph.register_generator_state(generator)
+    try:
+        with on_capture_stream(), torch.cuda.graph(graph, stream=_capture_stream()):
+            work()
+    except Exception:
+        # A capture that failed leaves its generators refusing to draw.
+        for generator in (*generators, torch.cuda.default_generators[torch.cuda.current_device()]):
+            generator.graphsafe_set_state(generator.clone_state())
+        raise
+    return graph.replay

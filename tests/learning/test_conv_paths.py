@@ -1,0 +1,60 @@
+"""The paths for convolutions that learn, against autograd on torch's own layers."""
+
+import copy
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.testing import assert_close
+
+from oml_runner.learning.criteria import CrossEntropy, SquaredError
+from oml_runner.learning.fast import conv_sgd
+from oml_runner.learning.fast.instance_norm import FastInstanceNorms
+
+pytestmark = pytest.mark.usefixtures("float64")
+
+
+@pytest.mark.parametrize(
+    ("kernel", "stride", "padding"), [(3, 1, 0), (3, 2, 1), (4, 2, 0), (2, 3, 1), (1, 1, 0)]
+)
+@pytest.mark.parametrize(("batch", "classes"), [(1, 4), (3, 4), (2, None)])
+def test_sgd_on_patches_is_sgd_on_convolutions(kernel, stride, padding, batch, classes):
+    torch.manual_seed(0)
+    inputs = torch.randn(2, 5, batch, 2, 13, 10)
+    targets = torch.randint(classes, inputs.shape[:3]) if classes else torch.randn(inputs.shape[:3])
+    convolutions = [nn.Conv2d(*sizes, kernel, stride, padding) for sizes in ((2, 5), (5, 3))]
+    body = nn.Sequential(convolutions[0], nn.ReLU(), convolutions[1], nn.ReLU(), nn.Flatten())
+    features = body(inputs[0, 0]).shape[1]
+    module = nn.Sequential(body, nn.Linear(features, 6), nn.ReLU(), nn.Linear(6, classes or 1))
+    rates, criterion = torch.tensor([0.1, 0.02]), CrossEntropy() if classes else SquaredError()
+    weights = [torch.stack([weight.detach()] * 2) for weight in module.parameters()]
+    windows = [conv_sgd.Window(stride, padding)] * 2
+    found = conv_sgd.descend(weights, windows, inputs, targets, rates, criterion)
+    for index, rate in enumerate(rates.tolist()):
+        own = copy.deepcopy(module)
+        optimizer = torch.optim.SGD(own.parameters(), rate)
+        for x, y in zip(inputs[index], targets[index], strict=True):
+            optimizer.zero_grad()
+            (F.cross_entropy(own(x), y) if classes else F.mse_loss(own(x)[:, 0], y)).backward()
+            optimizer.step()
+        assert not torch.equal(own[0][0].weight, convolutions[0].weight)
+        assert_close([w[index] for w in found], list(own.parameters()), rtol=1e-10, atol=1e-12)
+
+
+@pytest.mark.parametrize("images", [1, 3])
+def test_instance_norm_has_torchs_first_and_second_derivatives(images):
+    torch.manual_seed(0)
+    norm, inputs = nn.GroupNorm(4, 4), torch.randn(images, 4, 5, 3, requires_grad=True)
+    for weight in norm.parameters():
+        nn.init.normal_(weight)
+    leaves = [inputs, *norm.parameters()]
+
+    def derivatives(outputs):
+        first = torch.autograd.grad(outputs.sin().sum(), leaves, create_graph=True)
+        return outputs, first, torch.autograd.grad(sum(g.cos().sum() for g in first), leaves)
+
+    with FastInstanceNorms():
+        fast = norm(inputs)
+    assert type(fast.grad_fn) is not type(norm(inputs).grad_fn)
+    assert_close(derivatives(fast), derivatives(norm(inputs)), rtol=1e-9, atol=1e-11)
