@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo install quick test lint
+.PHONY: demo install quick test lint gpu-check
 
 # The package alone. A torch that is already in the environment stays.
 $(VENV)/package: pyproject.toml
@@ -14,7 +14,7 @@ $(VENV)/package: pyproject.toml
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable ".[dev]"
-	touch $(VENV)/package $@
+	touch $(VENV)/package $(VENV)/testable $@
 
 demo: $(VENV)/package
 	$(BIN)/oml-run quickstart
@@ -36,3 +36,13 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Without the pin on torch, so that the environment's own build is the one that is checked.
+$(VENV)/testable: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable ".[test]"
+	touch $(VENV)/package $@
+
+DEVICE ?= cuda
+gpu-check: $(VENV)/testable
+	$(BIN)/python benchmarks/gpu_check.py --device $(DEVICE)

@@ -11,7 +11,7 @@ import sys
 import torch
 
 from oml_runner.learning import devices
-from speed import launches, meta_steps, streams
+from speed import field_learners, launches, meta_steps, streams
 
 PARTS = {
     part.__name__: part
@@ -21,6 +21,7 @@ PARTS = {
         meta_steps.longer_trajectories,
         streams.sgd_streams,
         streams.other_streams,
+        field_learners.field_learners,
         streams.paper_evaluation,
         streams.more_streams,
         launches.launches,
@@ -33,8 +34,9 @@ def main():
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--only", action="append", choices=PARTS, help="run only this part")
+    parser.add_argument("--graphs", action=argparse.BooleanOptionalAction, default=True)
     options = parser.parse_args()
-    device = devices.prepare(options.device)
+    device = devices.prepare(options.device, graphs=options.graphs)
     figures = {"device": devices.name(device), "threads": torch.get_num_threads()}
     print(f"{figures['device']}, {figures['threads']} threads", file=sys.stderr)
     for name in options.only or PARTS:

@@ -6,6 +6,8 @@ from unittest import mock
 import higher
 import torch
 
+from oml_runner.learning import devices
+from oml_runner.learning.graphs import cuda
 from oml_runner.learning.training.step import Step
 from speed import workloads
 from speed.measuring import operations, peak_bytes, race, require_agreement
@@ -25,7 +27,10 @@ class Contest:
             self.method, generator
         )
         self.network = copy.deepcopy(self.training.network).requires_grad_()
-        self.optimizer = torch.optim.Adam(self.network.parameters(), self.method.lr, fused=True)
+        self.graphed = devices.uses_graphs(device)
+        self.optimizer = torch.optim.Adam(
+            self.network.parameters(), self.method.lr, fused=True, capturable=self.graphed
+        )
 
     def plain_step(self):
         """The product's step, without a graph."""
@@ -37,6 +42,15 @@ class Contest:
         self.optimizer.zero_grad()
         self.criterion.mean(self.network(self.inputs), self.targets).backward()
         self.optimizer.step()
+
+    def fastest_floor(self):
+        """Where the product has graphs, the floor is replayed from one too."""
+        if not self.graphed:
+            return self.floor_step
+        with cuda.on_capture_stream():
+            for _ in range(3):
+                self.floor_step()
+        return cuda.capture(self.floor_step, [])
 
     def higher_step(self):
         self.optimizer.zero_grad()
@@ -82,7 +96,7 @@ def over_floor(device):
     for name, (workload, rounds) in contests.items():
         contest = Contest(workload, device)
         contest.check(name)
-        ours, floor = race([contest.step, contest.floor_step], rounds)
+        ours, floor = race([contest.step, contest.fastest_floor()], rounds)
         yield f"{name}_step_ms", 1000 * ours
         yield f"{name}_step_over_floor", ours / floor
         yield f"{name}_operations_per_inner_step", operations_per_inner_step(contest)

@@ -105,7 +105,7 @@ def sgd_streams(device):
         warmups=0,
     )
     yield "sgd_streams_seconds", ours
-    yield "sgd_operations_per_step", _operations_per_step(workloads.LONG, {"kind": "sgd"})
+    yield "sgd_operations_per_step", operations_per_step(workloads.LONG, {"kind": "sgd"})
     yield "sgd_streams_vs_plain", len(RATES) * plain / ours
 
 
@@ -120,10 +120,10 @@ def other_streams(device):
     ):
         contest = Contest(workload, device, online, classes, **protocol)
         yield f"{name}_stream_vs_plain", _stream_speedup(name, contest)
-        yield f"{name}_operations_per_step", _operations_per_step(workload, online, **protocol)
+        yield f"{name}_operations_per_step", operations_per_step(workload, online, **protocol)
 
 
-def _operations_per_step(workload, online, **protocol):
+def operations_per_step(workload, online, **protocol):
     """Counted on meta tensors, which take a GPU's path and not the CPU's compiled loops."""
     contest = Contest(workload, torch.device("meta"), online, 8, **protocol)
     rollout = contest.rollout()
