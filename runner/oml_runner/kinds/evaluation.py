@@ -8,7 +8,16 @@ from pydantic import AfterValidator, Field
 
 from oml_runner.kinds.datasets import AnyDataset
 from oml_runner.kinds.mistakes import Mistake
-from oml_runner.kinds.section import Added, Choices, ClassesOnly, Count, Natural, Section
+from oml_runner.kinds.section import (
+    Added,
+    Choices,
+    ClassesOnly,
+    Count,
+    Natural,
+    Section,
+    SetsTheTest,
+    Tunable,
+)
 
 StreamCount = Annotated[int, Field(ge=1, le=100_000)]
 
@@ -48,27 +57,27 @@ class Evaluation(Section):
     tune_on: Literal["validation", "held_out_images", "train_images", "test_images"] = "validation"
     """Choose on validation tasks, on the last fifth of the test tasks' training samples, or as the
     sources do on those tasks' whole training or test data."""
-    train_samples: Count = 15
+    train_samples: Annotated[Count, SetsTheTest] = 15
     """Samples learned of each class or function."""
-    test_samples: Count = 5
+    test_samples: Annotated[Count, SetsTheTest] = 5
     """Other samples of each, for the test score."""
     batch_size: Count = 1
     """Samples in each online step."""
-    classes_per_task: Annotated[Count, ClassesOnly] = 1
+    classes_per_task: Annotated[Count, ClassesOnly, SetsTheTest] = 1
     """Classes whose images are shuffled together into one task."""
-    class_order: Annotated[Literal["random", "index"], ClassesOnly] = "random"
+    class_order: Annotated[Literal["random", "index"], ClassesOnly, SetsTheTest] = "random"
     """The order of a stream's classes."""
-    replacement: Annotated[bool, ClassesOnly] = False
+    replacement: Annotated[bool, ClassesOnly, SetsTheTest] = False
     """Draw classes with replacement, as the report's code does. Each draw gets its own output."""
     streams_per_count: bool = True
     """Give each count its own streams. Otherwise one set is scored along the way."""
     rate_per_count: bool = True
     """Choose a rate for each count. Otherwise the last count's rate serves all."""
-    frozen_layers: Natural | Literal["encoder"] = "encoder"
+    frozen_layers: Annotated[Natural | Literal["encoder"], Tunable] = "encoder"
     """How many of the encoder's layers stay fixed. For `scratch` the default is 0."""
-    reset: Literal["head", "last_layer", "none"] = "head"
+    reset: Annotated[Literal["head", "last_layer", "none"], Tunable] = "head"
     """What is redrawn before each stream. An output layer of the wrong size always is."""
-    output_init: Literal["random", "zeros"] = "random"
+    output_init: Annotated[Literal["random", "zeros"], Tunable] = "random"
     """How a redrawn output layer starts."""
     outputs: Annotated[Count | Literal["classes"], ClassesOnly] = "classes"
     """The head's outputs for classes: a number, or as many as the stream has classes."""

@@ -55,6 +55,14 @@ class ClassesOnly:
     """Marks a field that means nothing in regression, where it must keep its default."""
 
 
+class Tunable:
+    """Marks a field of a data set or of the protocol whose grid tuning may choose from."""
+
+
+class SetsTheTest:
+    """Marks a field that changes the reported streams. Arms that differ in it aren't compared."""
+
+
 def _distinct(values: list[T]) -> list[T]:
     for position, value in enumerate(values):
         if value in values[:position]:

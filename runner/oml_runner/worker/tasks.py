@@ -41,6 +41,8 @@ from oml_runner.worker.problems import build_problem
 from oml_runner.worker.starting_weights import load_starting_weights
 from oml_runner.worker.stopping import Stopped, StopRequest
 
+_NO_COST = (0.0, 0)
+
 
 class Worker:
     def __init__(self, task: Task, settings: WorkerOptions, stop: StopRequest) -> None:
@@ -103,7 +105,8 @@ class Worker:
             self._representations[key] = Representation(network, problem)
         return self._representations[key]
 
-    def _start_encoder(self, encoder: Encoder) -> None:
+    def _start_encoder(self, encoder: Encoder) -> tuple[float, int]:
+        """Returns the seconds and the samples that earlier pretrainings put into it."""
         run, store = self._pretraining, self._store
         if run.start_file:
             name = self._config.pretrain.start_from
@@ -118,6 +121,9 @@ class Worker:
                     f"it starts from {earlier.label}, which failed: {status and status.cause}"
                 )
             load_tensors(encoder, encoder_part(maker._weights["network"]))
+            seconds, samples = maker._weights.get("start_cost", _NO_COST)
+            return seconds + maker._weights["seconds"], samples + maker._weights["samples_seen"]
+        return _NO_COST
 
     def _ensure_weights(self) -> None:
         run, store = self._pretraining, self._store
@@ -134,7 +140,7 @@ class Worker:
         config = self._config
         write_json(store.pretraining_config(run.id), run.config)
         network = starting_network(config, self._problem)
-        self._start_encoder(network.encoder)
+        start_cost = self._start_encoder(network.encoder)
         seconds, samples_seen = 0.0, 0
         if training := config.pretrain.build(network, self._problem, config.seed):
 
@@ -159,6 +165,7 @@ class Worker:
                 "inputs": tuple(self._problem.input_spec),
                 "seconds": seconds,
                 "samples_seen": samples_seen,
+                "start_cost": start_cost,
             },
         )
         store.pretraining_checkpoint(run.id).unlink(missing_ok=True)
@@ -197,6 +204,8 @@ class Worker:
         self, run: EvaluationRun, config: RunConfig, seconds: float
     ) -> dict[str, str | int | float]:
         tuned_on = config.evaluation.tune_on
+        start_seconds, start_samples = self._weights.get("start_cost", _NO_COST)
+        encoder = self._representation(run, config).network.encoder
         return {
             "id": run.id,
             "pretraining_id": self._pretraining.id,
@@ -208,6 +217,9 @@ class Worker:
             "data_fingerprint": run.fingerprint or self._pretraining.fingerprint,
             "images_seen": self._weights["samples_seen"],
             "pretraining_seconds": self._weights["seconds"],
+            "start_samples": start_samples,
+            "start_seconds": start_seconds,
+            "encoder_parameters": sum(weight.numel() for weight in encoder.parameters()),
             "wall_seconds": seconds,
             "device": devices.name(self._device),
             "threads": torch.get_num_threads(),

@@ -23,6 +23,8 @@ from oml_runner.kinds.section import (
     NonNegative,
     Positive,
     Section,
+    SetsTheTest,
+    Tunable,
     Unhashed,
 )
 
@@ -68,25 +70,25 @@ class Images(FiniteDataset):
 
     image_size: ImageSize = 84
     """Side in pixels that images are resized to."""
-    pixel_scale: Positive = 1.0
+    pixel_scale: Annotated[Positive, Tunable] = 1.0
     """The value of a full pixel. The report leaves it at 255."""
-    invert: bool = False
+    invert: Annotated[bool, Tunable] = False
     """Swap light and dark. Omniglot's ink is the high value unless this is set."""
     images_per_class: Count | Literal["all"] = "all"
     """How many of each training class's images pretraining may use."""
-    symmetries: Annotated[Literal[1, 4, 8], BeforeValidator(_not_a_switch)] = 1
+    symmetries: Annotated[Literal[1, 4, 8], BeforeValidator(_not_a_switch), Tunable] = 1
     """Training classes per real class: 4 adds the quarter turns, 8 also their mirror images."""
-    jitter: Jitter = Jitter()
+    jitter: Annotated[Jitter, Tunable] = Jitter()
     """Augmentation of pretraining images."""
-    fit: Annotated[Literal["crop", "squash"], Added("crop")] = "crop"
+    fit: Annotated[Literal["crop", "squash"], Added("crop"), Tunable] = "crop"
     """Make an image square by taking its centre, or by squashing all of it."""
-    flip: Annotated[bool, Added(False)] = False
+    flip: Annotated[bool, Added(False), Tunable] = False
     """Mirror each pretraining image from left to right, half of the time."""
-    crop_padding: Annotated[int, Field(ge=0, le=1024), Added(0)] = 0
+    crop_padding: Annotated[int, Field(ge=0, le=1024), Added(0), Tunable] = 0
     """Pad pretraining images with so many zeros on each side, and crop them at a random place."""
-    mean: Annotated[list[float], Added([])] = Field(default=[])
+    mean: Annotated[list[float], Added([]), Tunable] = Field(default=[])
     """Subtracted from each channel of every image, after all of the above."""
-    std: Annotated[list[Positive], Added([])] = Field(default=[])
+    std: Annotated[list[Positive], Added([]), Tunable] = Field(default=[])
     """Then each channel is divided by this."""
 
     @property
@@ -170,7 +172,7 @@ class NamedClasses(Images):
     """Classes for pretraining, as names or patterns such as `"cat_*"`."""
     validation: Annotated[list[str], BeforeValidator(_as_names)] = Field(default=[])
     """Classes for choosing rates and grid points."""
-    test: Annotated[Choices[str], BeforeValidator(_as_names)]
+    test: Annotated[Choices[str], BeforeValidator(_as_names), SetsTheTest]
     """Classes for the reported streams."""
 
     @property
@@ -186,7 +188,7 @@ class ImageFolder(NamedClasses):
     """Your own images, as a folder per class."""
 
     kind: Literal["image_folder"]
-    folder: Annotated[str, Unhashed]
+    folder: Annotated[str, Unhashed, SetsTheTest]
     """The folder of class folders: absolute, or relative to the spec or to `--data`."""
 
     def find(self, places: Places, *, download: bool) -> DataFiles:
@@ -198,7 +200,7 @@ class Npz(NamedClasses):
     """Your own images and their labels, as two arrays of a `.npz` file."""
 
     kind: Literal["npz"]
-    file: Annotated[str, Unhashed]
+    file: Annotated[str, Unhashed, SetsTheTest]
     """Absolute, or relative to the spec or to `--data`."""
     images: Annotated[str, Unhashed] = "images"
     """The name of the images' array."""
@@ -215,9 +217,9 @@ class Cifar100(Images):
     kind: Literal["cifar100"]
     image_size: ImageSize = 32
     """Side in pixels that images are resized to."""
-    train_classes: Natural = 60
+    train_classes: Annotated[Natural, SetsTheTest] = 60
     """The first classes, for pretraining."""
-    validation_classes: Natural = 10
+    validation_classes: Annotated[Natural, SetsTheTest] = 10
     """The next ones, for choosing rates and grid points. The rest are for the reported streams."""
 
     @property

@@ -12,7 +12,7 @@ from oml_runner.data import Places, Survey
 from oml_runner.kinds.datasets.base import Dataset
 from oml_runner.kinds.layers.base import TensorSpec
 from oml_runner.kinds.mistakes import Key, Mistake
-from oml_runner.kinds.section import Positive
+from oml_runner.kinds.section import Positive, SetsTheTest, Tunable
 
 if TYPE_CHECKING:
     import torch
@@ -39,13 +39,13 @@ class Sine(Dataset):
     kind: Literal["sine"]
     train_functions: FunctionCount = 400
     """Functions for pretraining."""
-    test_functions: FunctionCount = 500
+    test_functions: Annotated[FunctionCount, SetsTheTest] = 500
     """Other functions for the reported streams. As many again serve for validation."""
     ids: FunctionCount = 10
     """Length of the one-hot id, and so the most functions that one stream can hold."""
     id_order: Literal["stream", "shuffled", "constant"] = "stream"
     """Ids follow the stream's order, are drawn at random, or are all the same (the report)."""
-    id_scale: Positive = 1.0
+    id_scale: Annotated[Positive, Tunable] = 1.0
     """The value of the one-hot's hot entry."""
 
     @property
