@@ -4,6 +4,7 @@ import itertools
 import re
 import shlex
 import typing
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -16,10 +17,12 @@ from oml_runner.kinds.datasets.sine import Sine
 from oml_runner.kinds.evaluation import Evaluation
 from oml_runner.kinds.methods.trained import Validation
 from oml_runner.kinds.model import LAYERS, Model
+from oml_runner.kinds.section import Tunable
 from oml_runner.spec import outline
 from oml_runner.spec.document import MAX_PARENTS
 from oml_runner.spec.keys import models_of
 from oml_runner.spec.schema import EXTENDS, ON
+from oml_runner.spec.search import ArmSearch
 from oml_runner.spec.study import MAX_RUNS, expand
 from oml_runner.spec.toml_file import MAX_BYTES, MAX_DEPTH, as_toml
 
@@ -36,6 +39,7 @@ TABLES = {
     "`[pretrain.LABEL]`": list(models_of("pretrain").values()),
     "`pretrain.LABEL.validation`": [Validation],
     "`[online.LABEL]`": list(models_of("online").values()),
+    "The search of an arm": [ArmSearch],
     "`[evaluation]`": [Evaluation],
 }
 OUTSIDE_THE_MODELS = {"The top level": {"extends": EXTENDS}, "`[online.LABEL]`": {"on": ON}}
@@ -54,7 +58,7 @@ def type_of(field):
     if members := field.get("anyOf"):
         if "$ref" in members[0] or "anyOf" in members[0]:
             return "table"
-        return " or ".join(map(type_of, members))
+        return " or ".join(type_of(member) for member in members if member != {"type": "null"})
     if "enum" in field or "const" in field:
         return ", ".join(map(code, field.get("enum") or [field["const"]]))
     if field.get("type") == "array":
@@ -77,8 +81,13 @@ def default_of(model, name):
     return code(field.default) + ("" if on_sine is None else f"; on sine {code(on_sine)}")
 
 
-def key_row(name, field, default):
-    return f"`{name}`", type_of(field), default, " ".join(field["description"].split())
+def key_row(name, field, default, role=""):
+    return f"`{name}`", type_of(field), default, " ".join(field["description"].split()) + role
+
+
+def role_of(model, name):
+    """Stated only where it isn't that of the rest of its table."""
+    return " A hyperparameter." * (Tunable in model.model_fields[name].metadata)
 
 
 def table(header, rows):
@@ -94,7 +103,8 @@ def section(title, models):
     for model in models:
         for name, field in model.model_json_schema()["properties"].items():
             if name != "kind":
-                owners.setdefault(key_row(name, field, default_of(model, name)), []).append(model)
+                row = key_row(name, field, default_of(model, name), role_of(model, name))
+                owners.setdefault(row, []).append(model)
     yield f"### {title}"
     if len(models) > 1:
         yield table(["`kind`", "What it is"], [(code(*kinds_of(m)), m.__doc__) for m in models])
@@ -117,7 +127,7 @@ def test_the_tables_of_keys_are_current():
 
 def test_every_model_has_a_table():
     listed = {model.__name__ for models in TABLES.values() for model in models}
-    assert listed == {"Outline", *RunConfig.model_json_schema()["$defs"]}
+    assert listed == {"Outline", "ArmSearch", *RunConfig.model_json_schema()["$defs"]}
 
 
 def test_the_example_has_the_runs_that_the_text_counts(study):
@@ -127,6 +137,13 @@ def test_the_example_has_the_runs_that_the_text_counts(study):
     }
     counts = [len(example.seeds) * len(runs) for runs in (pretrainings, example.points)]
     assert "{} pretrainings and {} evaluations".format(*counts) in MANUAL
+
+
+def test_the_search_has_the_points_that_the_text_counts(study):
+    arms = re.search(r"## Searches.*?```toml\n(.*?)```", MANUAL, re.DOTALL)[1]
+    points = study(text=f'extends = "omniglot_best"\n{arms}').points
+    counts = Counter(point.pretrain for point in points if point.online == points[0].online)
+    assert f"`episodes` has {counts['episodes']} points, and `srnn` has {counts['srnn']}" in MANUAL
 
 
 @pytest.mark.parametrize("line", re.findall(r"^oml-run quickstart --set.*", MANUAL, re.MULTILINE))

@@ -7,7 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from oml_runner.kinds.configs import RunConfig
-from oml_runner.spec import grid, shipped
+from oml_runner.spec import shipped
+from oml_runner.spec.axes import Axis, at_point, find_axes, merge
+from oml_runner.spec.search import Search
 from oml_runner.spec.study import expand
 from support.commands import TINY_SINE, write_spec
 
@@ -44,17 +46,17 @@ def every_reading(value):
 
 @given(tables)
 def test_a_table_expands_to_every_reading_in_order_and_is_left_as_it_was(table):
-    before, found = repr(table), grid.find_axes(table)
-    expanded = [grid.at_point(table, point) for point in grid.points(found)]
+    before, found = repr(table), Search(find_axes(table), {})
+    expanded = [at_point(table, point) for point in found.points()]
     assert expanded == every_reading(table)
-    assert grid.count_points(found) == len(expanded)
+    assert found.count() == len(expanded)
     assert repr(table) == before
 
 
 @given(st.lists(st.integers(1, 4), max_size=5))
 def test_probes_are_points_that_hold_every_value(lengths):
-    found = [grid.Axis((n,), list(range(length))) for n, length in enumerate(lengths)]
-    probes, points = list(grid.probes(found)), list(grid.points(found))
+    found = [Axis((n,), "grid", list(range(length))) for n, length in enumerate(lengths)]
+    probes, points = list(Search(found, {}).probes()), list(Search(found, {}).points())
     assert probes
     assert all(probe in points for probe in probes)
     assert [len({probe[axis.key] for probe in probes}) for axis in found] == lengths
@@ -62,9 +64,9 @@ def test_probes_are_points_that_hold_every_value(lengths):
 
 @given(tables, tables)
 def test_merging_keeps_what_is_not_overridden_and_settles(base, override):
-    merged = grid.merge(base, override)
+    merged = merge(base, override)
     assert all(merged[name] == base[name] for name in base.keys() - override.keys())
-    assert grid.merge(merged, override) == merged
+    assert merge(merged, override) == merged
     for name, value in override.items():
         if not isinstance(value, dict) or "grid" in value:
             assert merged[name] == value

@@ -18,7 +18,8 @@ from oml_runner.planning import identity
 from oml_runner.planning.starts import Start, WeightsFile, find_starts
 from oml_runner.planning.surveys import Surveys
 from oml_runner.planning.task import EvaluationRun, PretrainingRun, Task
-from oml_runner.spec.study import GridPoint, Study
+from oml_runner.spec.pairs import GridPoint
+from oml_runner.spec.study import Study
 from oml_runner.storage.results import has_result
 from oml_runner.storage.sources import Sources
 from oml_runner.storage.store import FORMAT_VERSION, Manifest, ManifestRun, Store, check_archive
@@ -178,7 +179,7 @@ def _identify(
 
 
 def _entry(point: GridPoint, seed: int, pretraining_id: str, run_id: str) -> ManifestRun:
-    return ManifestRun(
+    entry = ManifestRun(
         id=run_id,
         pretraining_id=pretraining_id,
         pretrain=point.pretrain,
@@ -186,6 +187,11 @@ def _entry(point: GridPoint, seed: int, pretraining_id: str, run_id: str) -> Man
         seed=seed,
         axes=point.axes,
     )
+    if point.roles:
+        entry["roles"] = dict(point.roles)
+    if point.drawn:
+        entry["drawn"] = point.drawn
+    return entry
 
 
 def run_label(run: ManifestRun, *, pretraining: bool = False) -> str:

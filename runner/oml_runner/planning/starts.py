@@ -11,7 +11,8 @@ from typing import Self
 from oml_runner.errors import InputError, suggest
 from oml_runner.kinds.mistakes import Mistake
 from oml_runner.planning.identity import ID_LENGTH, canonical
-from oml_runner.spec.study import GridPoint, Study
+from oml_runner.spec.pairs import GridPoint
+from oml_runner.spec.study import Study
 from oml_runner.storage.atomic import replacing
 from oml_runner.storage.store import Store
 

@@ -8,7 +8,8 @@ from oml_runner.data import Places, Survey
 from oml_runner.errors import InputError
 from oml_runner.kinds.configs import RunConfig, about_stream_data
 from oml_runner.kinds.mistakes import Mistake
-from oml_runner.spec.study import GridPoint, Study
+from oml_runner.spec.pairs import GridPoint
+from oml_runner.spec.study import Study
 
 _ABSENT = Survey("absent", class_sizes={}, decoded=None)
 

@@ -12,7 +12,7 @@ from oml_runner.kinds.mistakes import Key, Mistake
 from oml_runner.kinds.own.importing import Imports
 from oml_runner.kinds.own.reference import located
 from oml_runner.spec import shipped
-from oml_runner.spec.grid import grids, merge
+from oml_runner.spec.axes import FORMS, OPTIONS, merge, written_axes
 from oml_runner.spec.toml_file import Table, as_toml, dotted, holds, parse_toml, read_toml
 
 MAX_PARENTS = 16
@@ -118,8 +118,9 @@ def _override(assignment: str, document: Document) -> Table:
     if not (name.strip() and equals):
         raise InputError(f"{origin}: write KEY=VALUE, as in pretrain.oml.steps=100.")
     key = _parse_key(name, origin)
-    for axis, _ in grids(document.table):
-        if key[: len(axis)] == axis and key[len(axis) :] not in ((), ("grid",)):
+    settable = [(), *((word,) for word in (*FORMS, *OPTIONS))]
+    for axis, _ in written_axes(document.table):
+        if key[: len(axis)] == axis and key[len(axis) :] not in settable:
             raise InputError(f"{origin}: {dotted(axis)} is a grid, so set it as a whole.")
     if key[-1] == "grid" and len(key) > 1 and not value.lstrip().startswith("["):
         raise InputError(f"{origin}: a grid's values go in brackets, as in [0.01, 0.03].")

@@ -10,12 +10,16 @@ from oml_runner.kinds.family import Family
 from oml_runner.kinds.kind import Kind
 from oml_runner.kinds.mistakes import Key
 from oml_runner.kinds.section import Section
+from oml_runner.spec.search import ArmSearch
 
 SHARED_TABLES = ("dataset", "model", "evaluation")
 OVERRIDES = {"pretrain": SHARED_TABLES, "online": ("evaluation",)}
 """For each group of arms, the shared tables that one of its arms may override."""
 
-_ARM_KEYS = {"pretrain": SHARED_TABLES, "online": ("evaluation", "on")}
+_ARM_KEYS = {
+    "pretrain": (*SHARED_TABLES, *ArmSearch.model_fields),
+    "online": ("evaluation", "on", *ArmSearch.model_fields),
+}
 _TOP_KEYS = ("extends", "description", "seeds", "checkpoint_seconds")
 
 
@@ -43,6 +47,8 @@ def place_stray_key(key: Key, model: type[Section]) -> str:
         return f"{model.definition.title} has no such setting. {suggest(name, valid)}"
     if name in _TOP_KEYS:
         return "It belongs at the top of the file, above the first [table]"
+    if name in ArmSearch.model_fields:
+        return "It belongs to an arm, as in [pretrain.LABEL]"
     if name == "seed":
         return "Write seeds = [0, 1, 2] at the top of the file"
     if f"{name}_candidates" in valid:

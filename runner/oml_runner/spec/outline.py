@@ -8,10 +8,12 @@ from pydantic import Field, ValidationError
 from oml_runner.errors import suggest
 from oml_runner.kinds.mistakes import Mistake, refuse
 from oml_runner.kinds.section import Choices, Positive, Section
-from oml_runner.spec import grid
+from oml_runner.spec import axes
 from oml_runner.spec.document import Document
 from oml_runner.spec.explaining import explain
 from oml_runner.spec.keys import OVERRIDES, models_of, place_stray_key
+from oml_runner.spec.pairs import search_keys
+from oml_runner.spec.search import ArmSearch
 from oml_runner.spec.toml_file import Table, dotted, holds
 
 MAX_ARMS = 200
@@ -59,7 +61,8 @@ def read_outline(document: Document) -> Outline:
         # A misspelt `extends` leaves whole tables missing, which need no messages of their own.
         written = [mistake for mistake in mistakes if holds(table, mistake.key)]
         refuse(map(document.describe, written or mistakes))
-    refuse(map(document.describe, [*_arm_mistakes(table), *_pairing_mistakes(outline)]))
+    mistakes = [*_arm_mistakes(table), *_pairing_mistakes(outline), *_lone_zips(document)]
+    refuse(map(document.describe, mistakes))
     return outline
 
 
@@ -71,14 +74,15 @@ def _layout_mistakes(table: Table) -> Iterator[Mistake]:
                 labels = [name for name, value in arms.items() if isinstance(value, dict)]
                 example = dotted((group, next(iter(labels), "LABEL"), loose[0]))
                 yield Mistake((group, loose[0]), f"needs an arm's label, as in {example}")
-    for key, axis in grid.grids(table):
+    for key, axis in axes.written_axes(table):
         if not key or (len(key) == 1 and key[0] in OVERRIDES):
-            yield Mistake((*key, "grid"), "this name is kept for grids, which go on single keys")
+            name = (*key, str(axes.form_of(axis)))
+            yield Mistake(name, "this name is kept for grids, which go on single keys")
         elif key[0] in ("seeds", "description", "checkpoint_seconds"):
             yield Mistake(key, "can't be a grid. Write it plainly, as in seeds = [0, 1, 2]")
         elif len(key) == 1 or (len(key) == 2 and key[0] in OVERRIDES):
             yield Mistake(key, "a whole table can't be a grid. Put the grid on one of its keys")
-        elif message := grid.grid_mistake(axis):
+        elif message := axes.axis_mistake(axis):
             yield Mistake(key, message)
 
 
@@ -91,8 +95,27 @@ def _arm_mistakes(table: Table) -> Iterator[Mistake]:
             elif "kind" not in arm:
                 yield Mistake((group, label), _why_no_kind(group, label, table[group]))
             for name in overridable:
-                if not isinstance(arm.get(name, {}), dict) or grid.is_grid(arm.get(name)):
+                if not isinstance(arm.get(name, {}), dict) or axes.is_axis(arm.get(name)):
                     yield Mistake((group, label, name), "should be a table of keys to override")
+            try:
+                ArmSearch.model_validate(search_keys(arm))
+            except ValidationError as error:
+                for mistake in explain(error, ArmSearch, arm):
+                    yield Mistake((group, label, *mistake.key), mistake.message)
+
+
+def _lone_zips(document: Document) -> Iterator[Mistake]:
+    """A misspelt name would multiply the axes that were meant to advance together."""
+    # Overridden axes count too, so that `--set` can fix one of them.
+    written = {
+        (key, str(axis.get("zip", "")))
+        for _, table in document.origins
+        for key, axis in axes.written_axes(table)
+    }
+    for axis in axes.find_axes(document.table):
+        if axis.zip and not any(name == axis.zip and key != axis.key for key, name in written):
+            fix = suggest(axis.zip, {name for _, name in written} - {axis.zip, ""})
+            yield Mistake(axis.key, f"no other axis has zip = {axis.zip!r}. {fix}".strip())
 
 
 def _why_no_kind(group: str, label: str, arms: Table) -> str:

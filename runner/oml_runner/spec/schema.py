@@ -7,8 +7,10 @@ may be partial, because a parent or an arm can supply the rest.
 from typing import Any
 
 from oml_runner.kinds.configs import RunConfig
+from oml_runner.spec.axes import RANGES, ROLES
 from oml_runner.spec.keys import OVERRIDES, SHARED_TABLES
 from oml_runner.spec.outline import Outline
+from oml_runner.spec.search import ArmSearch
 
 Schema = dict[str, Any]
 
@@ -28,6 +30,14 @@ OWN_KIND: Schema = {
     "description": 'Your own code, as "file.py:Name" or "package.module:Name".',
 }
 _OWN_TABLE: Schema = {"type": "object", "required": ["kind"], "properties": {"kind": OWN_KIND}}
+_ROLE: Schema = {"enum": list(ROLES)}
+_RANGE: Schema = {
+    "description": "Draw a number between these two.",
+    "type": "array",
+    "items": {"type": "number"},
+    "minItems": 2,
+    "maxItems": 2,
+}
 _NOTES = ("description", "default")
 
 
@@ -39,7 +49,7 @@ def spec_schema() -> Schema:
     for union in (tables["dataset"], tables["pretrain"], tables["online"]):
         kinds = [models[name]["properties"]["kind"]["const"] for name in _members(union)]
         for name in _members(union):
-            definitions[name]["properties"]["kind"]["anyOf"][1] = _grid(
+            definitions[name]["properties"]["kind"]["anyOf"][1] = _axis(
                 {"anyOf": [{"enum": kinds}, OWN_KIND]}
             )
     top = _plain(Outline.model_json_schema())["properties"]
@@ -48,6 +58,7 @@ def spec_schema() -> Schema:
     for group, overridable in OVERRIDES.items():
         top[group]["additionalProperties"] = tables[group]
         extra = {name: tables[name] for name in overridable}
+        extra |= _plain(ArmSearch.model_json_schema())["properties"]
         for name in _members(tables[group]):
             definitions[name]["properties"] |= extra | ({"on": ON} if group == "online" else {})
     return {
@@ -87,21 +98,22 @@ def _or_grid(field: Schema) -> Schema:
     if "items" in value:
         value["items"] = _or_grid(value["items"])
     return {word: field[word] for word in _NOTES if word in field} | {
-        "anyOf": [value, _grid(value)]
+        "anyOf": [value, _axis(value)]
     }
 
 
-def _grid(value: Schema) -> Schema:
-    values = {
-        "description": "Run once for each of these values.",
-        "type": "array",
-        "items": value,
-        "minItems": 1,
-        "uniqueItems": True,
+def _axis(value: Schema) -> Schema:
+    values = {"type": "array", "items": value, "minItems": 1}
+    forms: Schema = {
+        "grid": values | {"description": "Run once for each of these values."},
+        "choice": values | {"description": "Draw one of these values."},
     }
+    if any(part.get("type") in ("number", "integer") for part in value.get("anyOf", [value])):
+        forms |= dict.fromkeys(RANGES, _RANGE)
     return {
         "type": "object",
-        "properties": {"grid": values},
-        "required": ["grid"],
+        "properties": forms | {"zip": {"type": "string"}, "role": _ROLE},
+        "anyOf": [{"required": ["zip"]}, {"properties": {"grid": {"uniqueItems": True}}}],
+        "oneOf": [{"required": [form]} for form in forms],
         "additionalProperties": False,
     }

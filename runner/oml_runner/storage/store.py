@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from oml_runner.errors import DamagedFileError, InputError, NewerFormatError
 from oml_runner.storage.atomic import write_json
@@ -24,6 +24,10 @@ class ManifestRun(TypedDict):
     online: str
     seed: int
     axes: dict[str, Any]
+    roles: NotRequired[dict[str, str]]
+    """Of the axes for which the spec states one."""
+    drawn: NotRequired[dict[str, str]]
+    """The form of each axis that is drawn, such as `log_uniform`."""
 
 
 class Manifest(TypedDict):

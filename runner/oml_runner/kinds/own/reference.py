@@ -109,9 +109,9 @@ class Reference(str):
 def located(value: Any, folders: Sequence[Path], imports: Imports, in_kind: bool = False) -> Any:
     """A spec's tables, in which each `kind` that names code looks for it in `folders`."""
     if isinstance(value, dict):
+        of_kinds = ("kind", "grid", "choice") if in_kind else ("kind",)
         return {
-            key: located(child, folders, imports, key == "kind" or (in_kind and key == "grid"))
-            for key, child in value.items()
+            key: located(child, folders, imports, key in of_kinds) for key, child in value.items()
         }
     if isinstance(value, list):
         return [located(child, folders, imports, in_kind) for child in value]
