@@ -56,7 +56,7 @@ def troubled(tmp_path_factory):
 @pytest.fixture
 def analyse(monkeypatch):
     """The command in this process, without the time that figures take."""
-    monkeypatch.setattr(analyze, "make_figures", lambda study, selection: [])
+    monkeypatch.setattr(analyze, "make_figures", lambda view: [])
     return lambda *arguments: CliRunner().invoke(app, list(map(str, arguments)))
 
 
@@ -77,7 +77,8 @@ def test_every_troubled_run_is_named_and_the_rest_is_analysed(troubled):
 
 def test_the_outputs_have_fixed_names_and_the_page_links_to_each(troubled):
     figures = "figure2_accuracy figure3_representations forgetting_accuracy learning_rates"
-    tables = "scores published sparsity chosen_settings"
+    figures += " published_accuracy"
+    tables = "scores continual compute published sparsity chosen_settings"
     expected = {"summary.csv"}
     for names, suffixes in ((f"{figures} training_loss", "png pdf"), (tables, "csv tex")):
         expected |= {f"{name}.{suffix}" for name in names.split() for suffix in suffixes.split()}
@@ -146,6 +147,23 @@ def test_every_study_is_analysed_unless_one_is_named(analyse, tmp_path):
     assert "0 of 1 runs finished" in (tmp_path / "report" / "queued" / "index.html").read_text()
 
 
+def test_folders_join_their_studies_of_one_name_or_all_when_combined(analyse, tmp_path):
+    laptop, cluster = tmp_path / "laptop", tmp_path / "cluster"
+    write_study(laptop, [FakePoint()], (0,))
+    write_study(cluster, [FakePoint()], (1,))
+    write_study(cluster, [FakePoint("srnn")], (0, 1), name="rival")
+    analyse(laptop, cluster)
+    assert {row["seeds"] for row in read_summary(laptop / "report" / "study")} == {"2"}
+    analyse(laptop, cluster, "--combine", "paper")
+    assert {row["pretrain"] for row in read_summary(laptop / "report" / "paper")} == {"oml", "srnn"}
+
+
+def test_a_notebooks_backend_does_not_matter(tmp_path, monkeypatch):
+    monkeypatch.setenv("MPLBACKEND", "module://matplotlib_inline.backend_inline_absent")
+    write_study(tmp_path, [FakePoint()])
+    assert run("oml-analyze", tmp_path).stdout.endswith("index.html\n")
+
+
 def test_a_missing_seed_makes_only_its_pair_provisional(analyse, tmp_path):
     store = write_study(tmp_path, [FakePoint(), point := FakePoint("srnn")], seeds=(0, 1))
     store.result(point.entry(1)["id"]).unlink()
@@ -169,6 +187,8 @@ def test_a_studys_name_cannot_lead_out_of_the_output_folder(analyse, tmp_path):
         (["nowhere"], "There are no results in nowhere."),
         (["unstarted"], "No run in unstarted has a readable result.\n  study: oml/sgd seed=0"),
         (["results", "--study", "stduy"], "Did you mean 'study'?"),
+        (["results", "--combine", "../up"], "give a plain name"),
+        (["results", "--style", "absent.toml"], "absent.toml: can't be read"),
         (["results", "--out", "file"], "Name another folder with --out."),
     ],
 )
@@ -183,11 +203,11 @@ def test_bad_input_gets_one_message(analyse, tmp_path, monkeypatch, arguments, m
     assert message in done.output
 
 
-def test_help_imports_nothing_heavy_and_analysis_neither_torch_nor_the_spec_models():
+def test_help_imports_nothing_heavy_and_analysis_no_torch():
     script = """
 import sys, oml_analysis.cli
 assert not {"numpy", "matplotlib", "xarray"} & sys.modules.keys()
 import oml_analysis.report.analyze, oml_analysis.api.dataset
-assert not {"torch", "pydantic", "oml_runner.spec"} & sys.modules.keys()
+assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)

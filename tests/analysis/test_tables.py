@@ -4,57 +4,42 @@ import io
 import numpy as np
 import pytest
 
-from oml_analysis.reading.study import read_study
 from oml_analysis.report.cautions import cautions
-from oml_analysis.scores.bootstrap import Estimate
-from oml_analysis.scores.selection import select
+from oml_analysis.scores.intervals import Estimate
 from oml_analysis.tables.catalogue import make_tables
 from oml_analysis.tables.formats import ReportTable, to_csv, to_latex
-from oml_analysis.tables.summary import summary_csv
-from support.studies import FakePoint, write_study
+from oml_analysis.tables.summary import summary
+from support.studies import FakePoint, scoring
 
 THAWED = {"frozen_layers": 0}
 
 
-@pytest.fixture
-def analysed(tmp_path):
-    def analyse(points, seeds=(0,)):
-        study = read_study(write_study(tmp_path, points, seeds), "study")
-        return study, select(study)
-
-    return analyse
+def summary_csv(view):
+    return to_csv(*summary(view.selection, view.study.axes))
 
 
-def summary(study, selection):
-    return list(csv.DictReader(io.StringIO(summary_csv(selection, study.axes))))
+def table_rows(view, name):
+    return next((table.rows for table in make_tables(view) if table.name == name), [])
 
 
-def table_rows(selection, name):
-    return next((table.rows for table in make_tables(selection) if table.name == name), [])
-
-
-def scoring(accuracy, *labels, learned=(50,), **options):
-    arrays = {"test_accuracy": np.full((len(learned), 6), accuracy)}
-    return FakePoint(*labels, learned=learned, arrays=arrays, **options)
-
-
-def test_the_summary_matches_a_hand_computation(analysed):
+def test_the_summary_matches_a_hand_computation(viewed):
     errors = np.array([[[1, 3], [1, np.inf]], [[5, 7], [2, 2]]])
     arrays = {"test_mse": errors.__getitem__, "diverged": lambda s: np.isinf(errors[s]).view("i1")}
     axes = {"model.head_widths": [8, 8], "first_order": True, "inner_lr": 3e-5}
     point = FakePoint(axes=axes, dataset="sine", learned=(1, 2), streams=2, arrays=arrays)
-    study, selection = analysed([point], seeds=(0, 1))
-    assert summary_csv(selection, study.axes).splitlines() == [
+    view = viewed([point], seeds=(0, 1))
+    assert summary_csv(view).splitlines() == [
         "pretrain,online,model.head_widths,first_order,inner_lr,selected,metric,learned,"
         "mean,ci_low,ci_high,seeds,streams,diverged,ci_over,tuned_on,provisional",
-        'oml,sgd,"[8, 8]",True,3e-05,True,test_mse,1,4.0,2.0,6.0,2,4,0,seeds,validation,False',
-        'oml,sgd,"[8, 8]",True,3e-05,True,test_mse,2,inf,2.0,inf,2,4,1,seeds,validation,False',
+        'oml,sgd,"[8, 8]",True,3e-05,True,test_mse,1,'
+        "4.0,0.0,29.4124094723,2,4,0,seeds,validation,False",
+        'oml,sgd,"[8, 8]",True,3e-05,True,test_mse,2,inf,,,2,4,1,seeds,validation,False',
     ]
 
 
-def test_the_summary_keeps_unselected_points_and_arms_without_the_axis(analysed):
+def test_the_summary_keeps_unselected_points_and_arms_without_the_axis(viewed):
     grid = [FakePoint(axes={"beta": skill}, skill=skill) for skill in (0.2, 0.9)]
-    rows = summary(*analysed([*grid, FakePoint("scratch")]))
+    rows = list(csv.DictReader(io.StringIO(summary_csv(viewed([*grid, FakePoint("scratch")])))))
     assert len(rows) == 3 * 2 * 3
     assert {(row["beta"], row["selected"], row["ci_over"]) for row in rows} == {
         ("0.2", "False", "streams"),
@@ -63,9 +48,9 @@ def test_the_summary_keeps_unselected_points_and_arms_without_the_axis(analysed)
     }
 
 
-def test_table_2_is_built_from_the_configs(analysed):
+def test_table_2_is_built_from_the_configs(viewed):
     fives = {"learner": "replay", "learned": (100,), "evaluation": {"classes_per_task": 5}}
-    _, selection = analysed(
+    view = viewed(
         [
             scoring(0.25, "a", "x", method="pretraining", learner="sgd", evaluation=THAWED),
             scoring(0.5, "b", "x", method="oml", learner="sgd"),
@@ -74,7 +59,7 @@ def test_table_2_is_built_from_the_configs(analysed):
         ]
     )
     exactly = [Estimate(*[pytest.approx(percent)] * 3) for percent in (25, 50, 75, 100)]
-    assert table_rows(selection, "table2_learners") == [
+    assert table_rows(view, "table2_learners") == [
         ["50×1", "Online SGD", "this study", *exactly[:3], "validation"],
         ["50×1", "Online SGD", "Javed & White", 4.64, 64.72, 21.16, None],
         ["20×5", "ER-Reservoir", "this study", None, exactly[3], None, "validation"],
@@ -82,16 +67,16 @@ def test_table_2_is_built_from_the_configs(analysed):
     ]
 
 
-def test_two_arms_of_one_learner_get_a_row_each(analysed):
+def test_two_arms_of_one_learner_get_a_row_each(viewed):
     arms = {"small": "replay", "large": "replay", "plain": "sgd"}
-    _, selection = analysed([FakePoint("oml", arm, learner=kind) for arm, kind in arms.items()])
-    learners = [row[1] for row in table_rows(selection, "table2_learners")]
+    view = viewed([FakePoint("oml", arm, learner=kind) for arm, kind in arms.items()])
+    learners = [row[1] for row in table_rows(view, "table2_learners")]
     assert learners == ["ER-Reservoir (small)", "ER-Reservoir (large)", "Online SGD"]
 
 
-def test_published_scores_stand_beside_ours_at_the_last_shared_count(analysed):
-    _, selection = analysed([scoring(0.5, "srnn", learned=(10, 100, 150))])
-    assert [(row[2], *row[-3:]) for row in table_rows(selection, "published")] == [
+def test_published_scores_stand_beside_ours_at_the_last_shared_count(viewed):
+    view = viewed([scoring(0.5, "srnn", learned=(10, 100, 150))])
+    assert [(row[2], *row[-3:]) for row in table_rows(view, "published")] == [
         (100, pytest.approx(44), "SR-NN, Javed & White", True),
         (100, pytest.approx(31.8), "SR-NN, Stoycheva et al.", False),
     ]
@@ -110,16 +95,16 @@ def test_published_scores_stand_beside_ours_at_the_last_shared_count(analysed):
     ],
     ids=str,
 )
-def test_another_protocol_is_not_compared_with_published_scores(analysed, difference):
-    _, selection = analysed([FakePoint("same", method="oml"), FakePoint(**difference)])
-    assert {row[0] for row in table_rows(selection, "published")} == {"same"}
+def test_another_protocol_is_not_compared_with_published_scores(viewed, difference):
+    view = viewed([FakePoint("same", method="oml"), FakePoint(**difference)])
+    assert {row[0] for row in table_rows(view, "published")} == {"same"}
 
 
-def test_sparsity_has_one_row_for_each_representation(analysed):
+def test_sparsity_has_one_row_for_each_representation(viewed):
     arrays = {"active_fraction": lambda seed: 0.25 * (1 + seed), "dead_fraction": 0.125}
     points = [FakePoint(online=learner, arrays=arrays) for learner in ("sgd", "adam")]
-    _, selection = analysed(points, seeds=(0, 1))
-    assert table_rows(selection, "sparsity") == [["oml", (37.5, 25, 50), (12.5,) * 3, 3.8, 0]]
+    view = viewed(points, seeds=(0, 1))
+    assert table_rows(view, "sparsity") == [["oml", (37.5, 0, 100), (12.5,) * 3, 3.8, 0]]
 
 
 @pytest.mark.parametrize(
@@ -134,9 +119,10 @@ def test_sparsity_has_one_row_for_each_representation(analysed):
         ({"smoke": True}, "smoke run"),
     ],
 )
-def test_each_weakness_gets_one_caution(analysed, options, expected):
+def test_each_weakness_gets_one_caution(viewed, options, expected):
     sound = [FakePoint("srnn"), FakePoint("srnn", "prototypes")]
-    [caution] = cautions(*analysed([FakePoint(**options), *sound]))
+    view = viewed([FakePoint(**options), *sound])
+    [caution] = cautions(view.study, view.selection)
     assert expected in caution
 
 
@@ -152,7 +138,7 @@ def test_csv_cells_stay_text_and_numbers_stay_numbers():
 
 def test_latex_cells_stay_text():
     rows = [[r"[\input{x}] $_&%#~^<", Estimate(np.inf, 1.5, np.inf)]]
-    lines = to_latex(ReportTable("name", "100%", "a_b", ["x&y", "z"], rows)).splitlines()
+    lines = to_latex(ReportTable("name", "100%", "a_b", ["x&y", "z"], [("", rows)])).splitlines()
     assert r"\caption{100\%. a\_b}" in lines
     assert r"x\&y & z \\" in lines
     assert (

@@ -31,6 +31,9 @@ class FakePoint:
     features: int = 32
     evaluation: dict = field(default_factory=dict)
     smoke: bool = False
+    manifest: dict = field(default_factory=dict)
+    """Further keys of its entries, such as `roles`."""
+    attributes: dict = field(default_factory=dict)
     arrays: dict = field(default_factory=dict)
     """Replacements for made-up variables: an array, or a function of the seed."""
 
@@ -63,7 +66,7 @@ class FakePoint:
             "online": self.online,
             "seed": seed,
             "axes": self.axes,
-        }
+        } | self.manifest
 
     def result(self, seed):
         entry, config = self.entry(seed), self.config(seed)
@@ -84,7 +87,7 @@ class FakePoint:
             "commit": "0123abc",
             "created": "2025-01-01T00:00:00+00:00",
         }
-        return Result(arrays, attributes)
+        return Result(arrays, attributes | self.attributes)
 
     def _scores(self, config, generator):
         def noisy(accuracy, *shape):
@@ -123,6 +126,15 @@ class FakePoint:
             "mean_activation": features.mean(axis=0).astype(np.float32),
             "sample_activation": features[:3].astype(np.float32),
         }
+
+
+def scoring(scores, *labels, learned=(50,), **options):
+    """A point with these test accuracies: one for all, or `[seed]`, or `[seed, stream]`."""
+
+    def of_seed(seed):
+        return np.broadcast_to(scores if np.isscalar(scores) else scores[seed], (len(learned), 6))
+
+    return FakePoint(*labels, learned=learned, arrays={"test_accuracy": of_seed}, **options)
 
 
 def write_study(root, points, seeds=(0,), name="study"):

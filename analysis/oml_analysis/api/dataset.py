@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,36 +10,62 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from oml_analysis.reading.study import FinishedRun, StudyResults, as_text, find_studies, read_study
-from oml_analysis.scores.selection import select
+from oml_analysis.api.restoring import RECORD, records
+from oml_analysis.reading.combining import combine
+from oml_analysis.reading.study import (
+    FinishedRun,
+    StudyResults,
+    as_text,
+    find_studies,
+    flattened,
+    read_study,
+)
+from oml_analysis.scores.selection import Selection, select
 from oml_runner.errors import InputError
 from oml_runner.storage.results import CANDIDATE_PREFIX, VARIABLES, describe
 
 log = logging.getLogger(__name__)
 
+Folder = str | os.PathLike[str]
+
 _LABELS = ("id", "pretraining_id", "pretrain", "online", "seed")
 
 
-def load_study(results: str | os.PathLike[str], name: str | None = None) -> xr.Dataset:
+def load_study(results: Folder, name: str | None = None) -> xr.Dataset:
     """Load a study's finished runs along a `run` dimension, with their settings as coordinates.
 
     `name` may be left out if the folder holds one study. Runs that differ in their counts, streams
     or features are padded with NaN. The attribute `unfinished` names the runs that are left out.
     """
-    store, names = find_studies(Path(results), [] if name is None else [name])
-    if len(names) > 1:
-        raise InputError(f"{results} holds several studies. Name one of: {', '.join(names)}.")
-    study = read_study(store, names[0])
+    found = find_studies([Path(results)], [] if name is None else [name])
+    if len(found) > 1:
+        raise InputError(f"{results} holds several studies. Name one of: {', '.join(found)}.")
+    return load_studies(results, list(found))
+
+
+def load_studies(results: Folder | Sequence[Folder], names: str | Sequence[str] = ()) -> xr.Dataset:
+    """Load the named studies, or all of them, from one folder or several, as one study.
+
+    A label that means different things in two studies gets each study's name added.
+    """
+    folders = [results] if isinstance(results, str | os.PathLike) else results
+    found = find_studies(list(map(Path, folders)), [names] if isinstance(names, str) else names)
+    parts = [read_study(store, name) for name, stores in found.items() for store in stores]
+    study = combine(" + ".join(found), parts)
     if not study.runs:
-        raise InputError(f"No run of {study.name} in {results} has a readable result yet.")
+        raise InputError(
+            f"No run of {study.name} in {' or '.join(map(str, folders))} has a readable result yet."
+        )
     if study.unfinished:
         log.warning(
             "%s: %d of %d runs are left out. The attribute 'unfinished' names them.",
             *(study.name, len(study.unfinished), len(study.entries)),
         )
     learned = np.unique(np.concatenate([run.arrays["learned"] for run in study.runs]))
-    coordinates = _run_coordinates(study)
+    selection = select(study)
+    coordinates = _run_coordinates(study, selection)
     provenance = _columns([run.attributes for run in study.runs])
+    provenance[RECORD] = xr.Variable("run", _column(list(records(study, selection))))
     return xr.Dataset(
         _stored_variables(study.runs, learned)
         | _chosen_settings(study.runs, learned)
@@ -110,30 +136,21 @@ def _chosen_settings(runs: Sequence[FinishedRun], learned: NDArray[Any]) -> dict
     }
 
 
-def _run_coordinates(study: StudyResults) -> dict[str, xr.Variable]:
+def _run_coordinates(study: StudyResults, selection: Selection) -> dict[str, xr.Variable]:
     """Labels, grid axes, and every other setting in which the runs differ."""
-    selected = {run for point in select(study).selected for run in point.runs}
+    selected = {run for point in selection.selected for run in point.runs}
     labels = [
         {key: value for key, value in run.entry.items() if key in _LABELS}
         | {"selected": run in selected}
         for run in study.runs
     ]
-    settings = _columns([dict(_flattened(run.config)) | run.entry["axes"] for run in study.runs])
+    settings = _columns([dict(flattened(run.config)) | run.entry["axes"] for run in study.runs])
     axes = study.axes
     return _columns(labels) | {
         name: column
         for name, column in settings.items()
         if name in axes or (column.values != column.values[0]).any()
     }
-
-
-def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Settings under their dotted keys. As in an axis's name, `pretrain.` is left off."""
-    for key, value in table.items():
-        if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}".removeprefix("pretrain."), value
 
 
 def _columns(rows: Sequence[Mapping[str, Any]]) -> dict[str, xr.Variable]:

@@ -1,5 +1,6 @@
 """`oml-analyze`."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -13,17 +14,31 @@ app = make_app()
 
 @app.command()
 def main(
-    results: Annotated[Path, Argument(metavar="RESULTS", help="The results folder of `oml-run`.")],
+    results: Annotated[
+        list[Path], Argument(metavar="RESULTS...", help="Results folders of `oml-run`.")
+    ],
     out: Annotated[
         Path | None, Option(metavar="DIR", help="Where to write [default: RESULTS/report].")
     ] = None,
     studies: Annotated[
         list[str] | None, Option("--study", metavar="NAME", help="Analyse only this study.")
     ] = None,
+    combine: Annotated[
+        str | None, Option(metavar="NAME", help="Compare the studies in one report of this name.")
+    ] = None,
+    style: Annotated[
+        Path | None, Option(metavar="FILE", help="Names, colours, widths, fonts and formats.")
+    ] = None,
 ) -> None:
     """Write each study's figures, tables, summary.csv and index.html, finished or not."""
+    # No backend is needed, and matplotlib refuses to load under a notebook's that isn't installed.
+    os.environ.pop("MPLBACKEND", None)
     with reporting_errors():
         from oml_analysis.report.analyze import analyze
+        from oml_analysis.styling.style import Style, load_style
 
-        for page in analyze(results, out or results / "report", studies or [], say):
+        look = load_style(style) if style else Style()
+        for page in analyze(
+            results, out or results[0] / "report", studies or [], say, look, combine
+        ):
             echo(page)

@@ -2,28 +2,35 @@
 
 from collections.abc import Iterator
 
-from oml_analysis.figures import curves, finals, representations, searches, tasks, training
+from oml_analysis.figures import (
+    curves,
+    finals,
+    grid_axes,
+    published,
+    rates,
+    representations,
+    tasks,
+    training,
+)
 from oml_analysis.figures.render import Drawing, RenderedFigure, paper_style, render
-from oml_analysis.figures.styles import arm_styles
-from oml_analysis.reading.study import StudyResults
-from oml_analysis.scores.selection import Selection
+from oml_analysis.styling.view import View
 
 __all__ = ["RenderedFigure", "draw_figures", "make_figures"]
 
 
-def make_figures(study: StudyResults, selection: Selection) -> list[RenderedFigure]:
-    with paper_style():
-        return [render(drawing) for drawing in draw_figures(study, selection)]
+def make_figures(view: View) -> list[RenderedFigure]:
+    with paper_style(view.style):
+        return [render(drawing, view.style.formats) for drawing in draw_figures(view)]
 
 
-def draw_figures(study: StudyResults, selection: Selection) -> Iterator[Drawing]:
-    points, styles = selection.selected, arm_styles(study, selection.selected)
-    yield from curves.online_curves(points, styles)
-    yield from tasks.error_per_function(points, styles)
-    yield from curves.iid_curves(points, styles)
-    yield from finals.final_scores(points, styles)
-    yield from representations.activations(points)
-    yield from searches.grid_axes(selection, study.axes, styles)
-    yield from searches.learning_rates(points, styles)
-    yield from tasks.forgetting_maps(points)
-    yield from training.training_curves(study, points, styles)
+def draw_figures(view: View) -> Iterator[Drawing]:
+    yield from curves.online_curves(view)
+    yield from tasks.error_per_function(view)
+    yield from curves.iid_curves(view)
+    yield from finals.final_scores(view)
+    yield from published.beside_published(view)
+    yield from representations.activations(view)
+    yield from grid_axes.every_axis(view)
+    yield from rates.learning_rates(view)
+    yield from tasks.forgetting_maps(view)
+    yield from training.training_curves(view)

@@ -2,90 +2,55 @@
 
 from collections.abc import Iterator, Sequence
 
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-
-from oml_analysis.figures import panels
+from oml_analysis.figures import layout, marks, scales
 from oml_analysis.figures.render import Drawing
-from oml_analysis.figures.styles import Styles
-from oml_analysis.scores import published
-from oml_analysis.scores.points import METRIC_NAMES, PointResults
-from oml_analysis.tables.summary import describe_intervals
+from oml_analysis.scores.points import METRIC_NAMES, PointResults, grouped
+from oml_analysis.styling.view import View
+from oml_analysis.tables.cells import describe_intervals
 
-_SOURCE_MARKERS = dict(zip(published.PUBLICATIONS, "*Dsp", strict=True))
-
-
-def online_curves(selected: Sequence[PointResults], styles: Styles) -> Iterator[Drawing]:
-    ordered = [point for point in selected if not point.is_iid]
-    if points := [point for point in ordered if point.is_regression]:
-        title = "Figure 1a. Error against functions learned"
-        yield Drawing("figure1a_error", title, *_curves(points, styles))
-    if points := [point for point in ordered if not point.is_regression]:
-        title = "Figure 2. Accuracy against classes learned"
-        yield Drawing("figure2_accuracy", title, *_curves(points, styles))
+_MOST_PANELS_WITH_TRAIN = 3
 
 
-def iid_curves(selected: Sequence[PointResults], styles: Styles) -> Iterator[Drawing]:
-    shuffled = [point for point in selected if point.is_iid]
-    if points := [point for point in shuffled if point.is_regression]:
-        yield Drawing("iid_error", "Error on shuffled streams", *_curves(points, styles))
-    if points := [point for point in shuffled if not point.is_regression]:
-        yield Drawing("iid_accuracy", "Accuracy on shuffled streams", *_curves(points, styles))
-
-
-def _curves(points: Sequence[PointResults], styles: Styles) -> tuple[str, Figure]:
-    regression = points[0].is_regression
-    metrics = [metric for metric in METRIC_NAMES if all(metric in p.curves for p in points)]
-    arms = panels.by_online_arm(points)
-    contents = [(title, of_arm, metric) for title, of_arm in arms.items() for metric in metrics]
-    columns = None if regression else 2 if len(arms) <= 3 else 4
-    figure, axes = panels.panel_grid(len(contents), columns)
-    cited: dict[published.Publication, None] = {}
-    entries = {}
-    for panel, (title, of_arm, metric) in zip(axes, contents, strict=True):
-        for point in of_arm:
-            panels.draw_band(panel, point.learned, point.curves[metric], styles[point.pretrain])
-        for source, entry in _draw_published(panel, of_arm, metric, styles):
-            cited[source] = None
-            entries[entry[0]] = entry
-        panels.set_title(panel, title)
-        panel.set_xlabel("Functions learned" if regression else "Classes learned")
-        panel.set_ylabel(METRIC_NAMES[metric])
-        panels.whole_ticks(panel.xaxis)
-        panel.set_xlim(0, 1.04 * max(point.learned[-1] for point in of_arm))
-    panels.score_axes(axes, regression=regression)
-    theirs = [entries[label] for label in sorted(entries)]
-    ours = [*panels.arm_entries(points, styles), panels.interval_entry(points)]
-    panels.add_legend(figure, [*ours, *theirs], points)
-    caption = f"A panel for each online arm. Bands are {describe_intervals(points)}."
-    if cited:
-        caption += (
-            " Hollow markers are published figures under the same protocol, though networks and "
-            f"training budgets may differ: {'; '.join(source.citation for source in cited)}."
+def online_curves(view: View, metric: str | None = None) -> Iterator[Drawing]:
+    ordered = [point for point in view.selected if not point.is_iid]
+    for regression, points in grouped(ordered, lambda point: point.is_regression).items():
+        name, title = (
+            ("figure1a_error", "Figure 1a. Error against functions learned")
+            if regression
+            else ("figure2_accuracy", "Figure 2. Accuracy against classes learned")
         )
-    return caption, figure
+        yield from _curves(view, name, title, points, metric)
 
 
-def _draw_published(
-    panel: Axes, points: Sequence[PointResults], metric: str, styles: Styles
-) -> Iterator[tuple[published.Publication, panels.LegendEntry]]:
-    drawn = set()
-    # Of several arms of one method, the one named after it lends its colour.
-    for point in sorted(points, key=lambda point: point.pretrain != point.method):
-        for series in published.matching_series(point, metric):
-            label = f"{published.METHOD_NAMES[series.method]}, {series.source.name}"
-            if label in drawn:
-                continue
-            drawn.add(label)
-            marker = _SOURCE_MARKERS[series.source]
-            [line] = panel.plot(
-                list(series.scores),
-                list(series.scores.values()),
-                color=styles[point.pretrain]["color"] if series.method == point.method else "black",
-                linestyle="",
-                marker=marker,
-                markersize=8 if marker == "*" else 4.5,
-                markerfacecolor="none",
-                markeredgewidth=0.8,
-            )
-            yield series.source, (label + " (read off a plot)" * series.read_off_plot, line)
+def iid_curves(view: View, metric: str | None = None) -> Iterator[Drawing]:
+    shuffled = [point for point in view.selected if point.is_iid]
+    for regression, points in grouped(shuffled, lambda point: point.is_regression).items():
+        score = "Error" if regression else "Accuracy"
+        title = f"{score} on shuffled streams"
+        yield from _curves(view, f"iid_{score.lower()}", title, points, metric)
+
+
+def _curves(
+    view: View, name: str, title: str, points: Sequence[PointResults], only: str | None
+) -> Iterator[Drawing]:
+    # A learner that was scored at one count has no curve. The final scores show it.
+    curved = {point.online for point in points if len(point.learned) > 1}
+    points = [point for point in points if point.online in curved or not curved]
+    arranged = layout.arrange(view, view.selection.by_condition(points))
+    metrics = [m for m in METRIC_NAMES if only in (m, None) and all(m in p.curves for p in points)]
+    if len(arranged.panels) > _MOST_PANELS_WITH_TRAIN:
+        metrics = metrics[-1:]
+    contents = [(*panel, metric) for panel in arranged.panels for metric in metrics]
+    if not contents:
+        return
+    figure, axes = layout.panel_grid(view, name, len(contents), 2 if len(metrics) > 1 else None)
+    for panel, (heading, of_panel, metric) in zip(axes, contents, strict=True):
+        for point in of_panel:
+            marks.draw_band(panel, point.learned, point.curves[metric], arranged.look(point))
+        layout.set_title(panel, heading)
+        panel.set_ylabel(METRIC_NAMES[metric])
+        scales.count_axis(panel, of_panel)
+    scales.score_axes(axes, [of_panel for _, of_panel, _ in contents])
+    marks.add_legend(figure, [*marks.arm_entries(arranged), marks.interval_entry(points)], points)
+    caption = f"Bands are {describe_intervals(view, points)}.{layout.abridged(len(contents))}"
+    yield Drawing(name, title, caption, figure)

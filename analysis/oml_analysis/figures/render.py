@@ -1,8 +1,8 @@
-"""The look that all figures share, and their PNG and PDF files."""
+"""The look that all figures share, and their files."""
 
 import io
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -12,17 +12,19 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
+from oml_analysis.styling.style import Format, Style
+
 _PNG_BYTES = 150_000
-_SCREEN_DPI = 125
+_SCREEN_DPI = 140
 _STYLE: dict[Any, Any] = {
-    "figure.dpi": 180,
+    "figure.dpi": 200,
     "figure.constrained_layout.w_pad": 0.06,
     "figure.constrained_layout.h_pad": 0.06,
-    "font.size": 8,
-    "axes.titlesize": 8.5,
-    "xtick.labelsize": 7,
-    "ytick.labelsize": 7,
-    "legend.fontsize": 7.5,
+    "axes.titlesize": "medium",
+    "xtick.labelsize": "small",
+    "ytick.labelsize": "small",
+    "legend.fontsize": "small",
+    "legend.handlelength": 2.8,
     "legend.frameon": False,
     "axes.linewidth": 0.6,
     "axes.spines.top": False,
@@ -40,7 +42,30 @@ _STYLE: dict[Any, Any] = {
     "text.parse_math": False,
     # Publishers refuse the default Type 3 fonts.
     "pdf.fonttype": 42,
+    "ps.fonttype": 42,
+    # Without it, each SVG file would get other ids.
+    "svg.hashsalt": "oml",
 }
+_UNDATED: dict[str, dict[str, None]] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
+
+
+class StyledFigure(Figure):
+    """Keeps its style when it is drawn or saved later, as in a notebook."""
+
+    style = Style.model_construct()
+
+    def draw(self, renderer: Any) -> None:
+        with _settings_of(self.style):
+            super().draw(renderer)
+
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        with _settings_of(self.style):
+            super().savefig(*arguments, **options)
+
+    def _repr_png_(self) -> bytes:
+        png = io.BytesIO()
+        self.savefig(png, format="png", dpi=_SCREEN_DPI)
+        return png.getvalue()
 
 
 class Drawing(NamedTuple):
@@ -57,29 +82,46 @@ class RenderedFigure(NamedTuple):
     caption: str
     screen_width: int
     png: bytes
-    pdf: bytes
+    """For the page, whichever formats are written."""
+    files: dict[Format, bytes]
 
 
 @contextmanager
-def paper_style() -> Iterator[None]:
-    """Figures are drawn and rendered inside this. The user's matplotlibrc has no say."""
-    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
-        # A character that the font lacks shows as a box, which says as much as the warning.
+def paper_style(style: Style) -> Iterator[None]:
+    """Figures are built inside this. The user's matplotlibrc has no say."""
+    with matplotlib.style.context("default"), _settings_of(style):
+        yield
+
+
+@contextmanager
+def _settings_of(style: Style) -> Iterator[None]:
+    # The second font supplies the characters that the first lacks.
+    fonts: dict[Any, Any] = {
+        "font.family": [style.font, "DejaVu Sans"],
+        "font.size": style.font_size,
+    }
+    with matplotlib.rc_context(_STYLE | fonts), warnings.catch_warnings():
+        # A character that both lack shows as a box, which says as much as the warning.
         warnings.filterwarnings("ignore", message="Glyph .* missing from")
         yield
 
 
-def render(drawing: Drawing) -> RenderedFigure:
+def render(drawing: Drawing, formats: Sequence[Format]) -> RenderedFigure:
     figure = drawing.figure
     canvas: Any = FigureCanvasAgg(figure)
     canvas.draw()
     png = _small_png(Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB"))
-    # The layout is the slowest step, and the PDF can keep the one just found.
+    # The layout is the slowest step, and the other formats can keep the one just found.
     figure.set_layout_engine(None)
-    pdf = io.BytesIO()
-    figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    files = {form: png if form == "png" else _vector(figure, form) for form in formats}
     width = round(figure.get_figwidth() * _SCREEN_DPI)
-    return RenderedFigure(drawing.name, drawing.title, drawing.caption, width, png, pdf.getvalue())
+    return RenderedFigure(drawing.name, drawing.title, drawing.caption, width, png, files)
+
+
+def _vector(figure: Figure, form: Format) -> bytes:
+    file = io.BytesIO()
+    figure.savefig(file, format=form, metadata=_UNDATED[form])
+    return file.getvalue()
 
 
 def _small_png(image: Image.Image) -> bytes:

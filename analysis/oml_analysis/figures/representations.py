@@ -1,28 +1,31 @@
 """Figure 3: the features of single inputs, and their mean."""
 
 import math
-from collections.abc import Iterator, Sequence
+import textwrap
+from collections.abc import Iterator
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from oml_analysis.figures import panels
+from oml_analysis.figures import layout, scales
 from oml_analysis.figures.render import Drawing
-from oml_analysis.scores.bootstrap import Floats
-from oml_analysis.scores.points import PointResults, grouped
+from oml_analysis.scores.intervals import Floats
+from oml_analysis.scores.points import grouped
+from oml_analysis.styling.view import View
 
 _SAMPLES = 3
 _ASPECT = 72 / 32
 
 
-def activations(selected: Sequence[PointResults]) -> Iterator[Drawing]:
-    stored = [p for p in selected if p.has("sample_activation") and p.has("mean_activation")]
+def activations(view: View) -> Iterator[Drawing]:
+    stored = [p for p in view.selected if p.has("sample_activation") and p.has("mean_activation")]
+    columns, name = _SAMPLES + 1, "figure3_representations"
     points = [of_arm[0] for of_arm in grouped(stored, lambda point: point.pretrain).values()]
-    if not points:
+    if not (points := points[: layout.MAX_PANELS // 2]):
         return
-    columns = _SAMPLES + 1
-    figure, axes = panels.panel_grid(len(points) * columns, columns, size=(1.9, 0.9))
-    figure.set_figheight(figure.get_figheight() + 0.3)
+    width = layout.width_of(view, name, is_small=False)
+    figure = layout.blank_figure(view, width, 0.11 * width * len(points) + 4 * layout.em())
+    axes = list(figure.subplots(len(points), columns, squeeze=False).flat)
     for panel in axes:
         panel.set(xticks=[], yticks=[])
         panel.spines[:].set(visible=True, color="0.6")
@@ -32,21 +35,21 @@ def activations(selected: Sequence[PointResults]) -> Iterator[Drawing]:
         for panel, features in zip(of_samples, arrays["sample_activation"], strict=False):
             _draw_features(panel, features)
         _draw_features(of_mean, arrays["mean_activation"])
-        label = panels.wrapped(point.pretrain, 1.3)
+        label = textwrap.fill(view.arms(point)[0].shown, layout.characters_in(width / 6))
         of_samples[0].set_ylabel(label, rotation=0, ha="right", va="center")
-    titles = [*(f"Sample {number + 1}" for number in range(_SAMPLES)), "Mean activation"]
+    titles = [*(f"Sample {number + 1}" for number in range(_SAMPLES)), "Mean"]
     for panel, title in zip(axes, titles, strict=False):
         panel.set_title(title)
     figure.colorbar(
         axes[-1].images[0],
         ax=axes,
-        label="Relative activation",
+        label="Activation",
         ticks=[0, 0.5, 1],
         pad=0.02,
         shrink=min(0.8, 2 / len(points)),
     )
     yield Drawing(
-        "figure3_representations",
+        name,
         "Figure 3. Learned representations",
         "Each cell is a feature, relative to the largest in its panel. White ones are at or below "
         "zero. A row shows the first seed of the grid point selected for the first online arm.",
@@ -68,5 +71,5 @@ def _draw_features(panel: Axes, features: Floats) -> None:
     active = np.isfinite(features) & (features > 0)
     cells = np.full(math.prod(shape), np.nan)
     cells[: len(features)][active] = features[active] / features[active].max(initial=0)
-    colours = panels.colour_map("viridis_r")
+    colours = scales.colour_map("viridis_r")
     panel.imshow(cells.reshape(shape), cmap=colours, vmin=0, vmax=1, interpolation="none")

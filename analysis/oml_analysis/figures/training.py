@@ -6,11 +6,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
-from oml_analysis.figures import panels
+from oml_analysis.figures import layout, scales
 from oml_analysis.figures.render import Drawing
-from oml_analysis.figures.styles import Styles
-from oml_analysis.reading.study import StudyResults
-from oml_analysis.scores.points import PointResults, grouped
+from oml_analysis.scores.points import grouped
+from oml_analysis.styling.view import View
 
 Curve = tuple[Sequence[int], Sequence[float]]
 
@@ -18,13 +17,11 @@ _CURVES_PER_ARM = 12
 _LARGEST_SHOWN = 1e6
 
 
-def training_curves(
-    study: StudyResults, selected: Sequence[PointResults], styles: Styles
-) -> Iterator[Drawing]:
+def training_curves(view: View) -> Iterator[Drawing]:
     losses: dict[str, list[Curve]] = {}
     validations: dict[str, list[Curve]] = {}
-    for arm, ids in _shown_pretrainings(study, selected).items():
-        for history in filter(None, map(study.store.read_history, ids)):
+    for arm, ids in _shown_pretrainings(view).items():
+        for history in filter(None, map(view.study.history, ids)):
             for curves, curve in (
                 (losses, (history["step"], history["loss"])),
                 (validations, (history["validation_step"], history["validation_score"])),
@@ -37,25 +34,24 @@ def training_curves(
     ):
         if not curves:
             continue
-        figure, axes = panels.panel_grid(len(curves))
-        for panel, (arm, of_arm) in zip(axes, curves.items(), strict=True):
-            _draw_curves(panel, of_arm, styles[arm]["color"])
-            panels.set_title(panel, arm)
+        figure, axes = layout.panel_grid(view, name, min(len(curves), layout.MAX_PANELS))
+        for panel, (arm, of_arm) in zip(axes, curves.items(), strict=False):
+            _draw_curves(panel, of_arm, view.look("pretrain", arm)["color"])
+            layout.set_title(panel, view.name("pretrain", arm).shown)
             panel.set(xlabel="Pretraining step", ylabel=quantity)
+        layout.drop_inner_labels(axes)
         caption = (
             "A line for each seed of the selected grid points, or of an arm without results yet. "
-            "Each panel has its own scale."
+            "Each panel has its own scale." + layout.abridged(len(axes))
         )
         if curves is validations:
             caption += " The score is an accuracy, or on sine a mean squared error."
         yield Drawing(name, f"{quantity} during pretraining", caption, figure)
 
 
-def _shown_pretrainings(
-    study: StudyResults, selected: Sequence[PointResults]
-) -> dict[str, list[str]]:
-    chosen = [run.entry for point in selected for run in point.runs]
-    arms = grouped(study.entries, lambda entry: entry["pretrain"])
+def _shown_pretrainings(view: View) -> dict[str, list[str]]:
+    chosen = [run.entry for point in view.selected for run in point.runs]
+    arms = grouped(view.study.entries, lambda entry: entry["pretrain"])
     arms |= grouped(chosen, lambda entry: entry["pretrain"])
     return {
         arm: list(dict.fromkeys(entry["pretraining_id"] for entry in entries))[:_CURVES_PER_ARM]
@@ -71,9 +67,9 @@ def _draw_curves(panel: Axes, curves: Sequence[Curve], colour: str) -> None:
     low, high = panel.dataLim.intervaly
     if 0 < 20 * low < high:
         panel.set_yscale("log")
-        panels.plain_log_ticks(panel.yaxis, high / low)
+        scales.plain_log_ticks(panel.yaxis, high / low)
     else:
         panel.yaxis.set_major_formatter("{x:g}")
     panel.grid(axis="y")
-    panels.whole_ticks(panel.xaxis)
+    scales.whole_ticks(panel.xaxis)
     panel.xaxis.set_major_formatter(EngFormatter(sep=""))

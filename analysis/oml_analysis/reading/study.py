@@ -1,7 +1,7 @@
 """Read a study: its finished runs, and what became of the others."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -11,9 +11,13 @@ from numpy.typing import NDArray
 from oml_runner.errors import DamagedFileError, InputError, NewerFormatError, suggest
 from oml_runner.storage.results import Result, read_result
 from oml_runner.storage.status import read_status
-from oml_runner.storage.store import ManifestRun, Store
+from oml_runner.storage.store import History, ManifestRun, Store
+from oml_runner.storage.weight_shapes import encoder_parameters
 
 Obstacle = Literal["failed", "damaged", "newer format", "stopped", "running", "missing"]
+Group = Literal["pretrain", "online"]
+
+GROUPS: tuple[Group, ...] = ("pretrain", "online")
 
 _REQUIRED_VARIABLES = ("learned", "diverged", "tuning_score", "chosen")
 _CONFIG_TABLES = ("dataset", "model", "pretrain", "online", "evaluation")
@@ -43,7 +47,8 @@ class UnfinishedRun(NamedTuple):
 class StudyResults:
     name: str
     description: str
-    store: Store
+    stores: list[Store]
+    """The folders that its runs come from."""
     entries: list[ManifestRun]
     """Every expected run, in the spec's order."""
     runs: list[FinishedRun]
@@ -52,6 +57,30 @@ class StudyResults:
     @property
     def axes(self) -> list[str]:
         return list(dict.fromkeys(axis for entry in self.entries for axis in entry["axes"]))
+
+    def labels(self, group: Group) -> list[str]:
+        return list(dict.fromkeys(entry[group] for entry in self.entries))
+
+    def history(self, pretraining_id: str) -> History | None:
+        return next(
+            filter(None, (store.read_history(pretraining_id) for store in self.stores)), None
+        )
+
+    def encoder_parameters(self, run: FinishedRun) -> int | None:
+        """The first release's results don't state them, so there they come from the weights."""
+        if "encoder_parameters" in run.attributes:
+            return int(run.attributes["encoder_parameters"])
+        files = (store.weights(run.entry["pretraining_id"]) for store in self.stores)
+        return next(filter(None, map(encoder_parameters, files)), None)
+
+
+def flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Settings under their dotted keys. As in an axis's name, `pretrain.` is left off."""
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from flattened(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}".removeprefix("pretrain."), value
 
 
 def as_text(value: object) -> str:
@@ -68,19 +97,23 @@ def run_name(entry: ManifestRun) -> str:
     return f"{entry['pretrain']}/{entry['online']} {settings}"
 
 
-def find_studies(results: Path, names: Sequence[str] = ()) -> tuple[Store, list[str]]:
-    """The results folder, with the named studies or else all of them."""
-    store = Store(results.expanduser())
-    found = store.studies()
-    if not found:
-        raise InputError(
-            f"There are no results in {results}. "
-            "Run a spec with oml-run first, or name the folder that it wrote to."
-        )
+def find_studies(folders: Sequence[Path], names: Sequence[str] = ()) -> dict[str, list[Store]]:
+    """The named studies, or else all of them, each with the folders that hold it."""
+    found: dict[str, list[Store]] = {}
+    for folder in dict.fromkeys(folders):
+        store = Store(folder.expanduser())
+        if not store.studies():
+            raise InputError(
+                f"There are no results in {folder}. "
+                "Run a spec with oml-run first, or name the folder that it wrote to."
+            )
+        for name in store.studies():
+            found.setdefault(name, []).append(store)
     for name in names:
         if name not in found:
-            raise InputError(f"{results} holds no study called {name!r}. {suggest(name, found)}")
-    return store, list(dict.fromkeys(names)) or found
+            place = " or ".join(map(str, folders))
+            raise InputError(f"{place} holds no study called {name!r}. {suggest(name, found)}")
+    return {name: found[name] for name in names or found}
 
 
 def read_study(store: Store, name: str) -> StudyResults:
@@ -93,7 +126,7 @@ def read_study(store: Store, name: str) -> StudyResults:
     return StudyResults(
         name=name,
         description=manifest.get("description", ""),
-        store=store,
+        stores=[store],
         entries=entries,
         runs=[outcome for outcome in outcomes if isinstance(outcome, FinishedRun)],
         unfinished=[outcome for outcome in outcomes if isinstance(outcome, UnfinishedRun)],

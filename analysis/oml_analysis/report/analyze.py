@@ -1,70 +1,103 @@
 """From a results folder to each study's folder of figures and tables."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from oml_analysis.figures import make_figures
+from oml_analysis.reading.combining import combine
 from oml_analysis.reading.study import StudyResults, find_studies, read_study
 from oml_analysis.report.cautions import cautions, troubled_runs
 from oml_analysis.report.output import replace_outputs, require_writable
 from oml_analysis.report.page import render_page
-from oml_analysis.scores.selection import select
+from oml_analysis.scores.points import grouped
+from oml_analysis.styling.style import Style
+from oml_analysis.styling.view import View
 from oml_analysis.tables.catalogue import make_tables
 from oml_analysis.tables.formats import ReportTable, to_csv, to_latex
-from oml_analysis.tables.summary import summary_csv
-from oml_runner.errors import DamagedFileError, InputError, NewerFormatError
+from oml_analysis.tables.summary import summary
+from oml_runner.errors import DamagedFileError, InputError, NewerFormatError, OmlError
+from oml_runner.kinds.mistakes import refuse
+from oml_runner.storage.store import ManifestRun, Store
 
 Speaker = Callable[[str], None]
 
 _LINES_SHOWN = 10
 
 
-def analyze(results: Path, out: Path, names: Sequence[str], say: Speaker) -> Iterator[Path]:
+def analyze(
+    folders: Sequence[Path],
+    out: Path,
+    names: Sequence[str],
+    say: Speaker,
+    style: Style,
+    combined_as: str | None = None,
+) -> Iterator[Path]:
     """Analyse the named studies, or all of them, and yield the path of each one's page."""
-    store, names = find_studies(results, names)
-    out = out.expanduser()
+    if combined_as is not None and not _is_a_folders_name(combined_as):
+        raise InputError(f"--combine {combined_as}: give a plain name, as in --combine paper.")
+    found = find_studies(folders, names)
     unreadable: list[str] = []
-    unstarted: list[StudyResults] = []
-    for name in names:
-        try:
-            if not name.strip("."):
-                raise DamagedFileError(f"{store.manifest(name)}: its name can't be a folder's.")
-            study = read_study(store, name)
-        except (DamagedFileError, NewerFormatError) as error:
-            unreadable.append(str(error))
-        except OSError as error:
-            unreadable.append(f"{store.manifest(name)} can't be read: {error.strerror}.")
-        else:
-            if study.runs:
-                yield _write_study(study, out / name, say)
-            else:
-                unstarted.append(study)
-    if len(unreadable) + len(unstarted) == len(names):
-        causes = [f"{s.name}: {line}" for s in unstarted for line in _lines(troubled_runs(s))]
-        lines = [f"No run in {results} has a readable result.", *_abridged(unreadable + causes)]
+    studies = [
+        study
+        for name, stores in found.items()
+        for study in _readable(name, stores, unreadable.append)
+    ]
+    if not any(study.runs for study in studies):
+        causes = [f"{s.name}: {line}" for s in studies for line in _lines(troubled_runs(s))]
+        place = " or ".join(map(str, folders))
+        lines = [f"No run in {place} has a readable result.", *_abridged(unreadable + causes)]
         raise InputError("\n  ".join(lines))
-    for study in unstarted:
-        yield _write_study(study, out / study.name, say)
+    reports = [
+        combine(name, some)
+        for name, some in grouped(studies, lambda s: combined_as or s.name).items()
+    ]
+    # A style may also serve the folders' other studies.
+    entries = [entry for report in reports for entry in report.entries]
+    refuse(style.misspellings([*entries, *_every_entry(folders)]))
+    for study in sorted(reports, key=lambda study: not study.runs):
+        yield _write_study(View(study, style), study, out.expanduser() / study.name, say)
     for message in unreadable:
         say(f"Skipped a study: {message}")
 
 
-def _write_study(study: StudyResults, folder: Path, say: Speaker) -> Path:
+def _is_a_folders_name(name: str) -> bool:
+    return bool(name.strip(". ")) and Path(name).name == name
+
+
+def _readable(name: str, stores: Sequence[Store], skip: Speaker) -> Iterator[StudyResults]:
+    for store in stores:
+        try:
+            if not _is_a_folders_name(name):
+                raise DamagedFileError(f"{store.manifest(name)}: its name can't be a folder's.")
+            yield read_study(store, name)
+        except (DamagedFileError, NewerFormatError) as error:
+            skip(str(error))
+        except OSError as error:
+            skip(f"{store.manifest(name)} can't be read: {error.strerror}.")
+
+
+def _every_entry(folders: Sequence[Path]) -> Iterator[ManifestRun]:
+    for name, stores in find_studies(folders).items():
+        for store in stores:
+            with suppress(OmlError, OSError):
+                yield from store.read_manifest(name)["runs"]
+
+
+def _write_study(view: View, study: StudyResults, folder: Path, say: Speaker) -> Path:
     require_writable(folder)
-    selection = select(study)
-    notes, troubled = list(cautions(study, selection)), troubled_runs(study)
+    notes, troubled = list(cautions(view.study, view.selection)), troubled_runs(view.study)
     heading = f"{study.name}: {len(study.runs):,} of {len(study.entries):,} runs finished."
     say("\n  ".join([heading, *_abridged(notes), *_abridged(_lines(troubled))]))
 
-    figures, tables = make_figures(study, selection), make_tables(selection)
-    files = {"summary.csv": summary_csv(selection, study.axes).encode()}
+    figures, tables = make_figures(view), make_tables(view)
+    files = {"summary.csv": to_csv(*summary(view.whole, study.axes)).encode()}
     for figure in figures:
-        files[f"{figure.name}.png"] = figure.png
-        files[f"{figure.name}.pdf"] = figure.pdf
+        files |= {f"{figure.name}.{form}": content for form, content in figure.files.items()}
     for table in tables:
-        files[f"{table.name}.csv"] = to_csv(table.columns, table.rows).encode()
+        files[f"{table.name}.csv"] = to_csv(*table.data()).encode()
         files[f"{table.name}.tex"] = to_latex(table).encode()
-    page = render_page(study, selection, notes, troubled, figures, tables)
+    page = render_page(view, notes, troubled, figures, tables)
     # A file name that isn't valid Unicode reaches the page through the study's name.
     files["index.html"] = page.encode(errors="replace")
     replace_outputs(folder, files)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from oml_analysis.reading.study import StudyResults, run_name
+from oml_analysis.reading.study import StudyResults, run_name, settings_text
 from oml_analysis.scores.points import PointResults
 from oml_analysis.scores.selection import Selection
 from oml_analysis.tables.formats import Cell, ReportTable
@@ -26,27 +26,30 @@ def cautions(study: StudyResults, selection: Selection) -> Iterator[str]:
         if names := dict.fromkeys(p.name for p in selection.points if p.tuned_on == tuned_on):
             yield f"{consequence}, in: {', '.join(names)}."
     for point in selection.selected:
+        condition = settings_text(selection.own_condition(point))
+        name = f"{point.name} {condition}".rstrip()
         if diverged := point.diverged.max():
             worst = "an infinite error" if point.is_regression else "an accuracy of 0"
             yield (
-                f"{point.name}: up to {diverged} of {point.streams} streams diverged. "
+                f"{name}: up to {diverged} of {point.streams} streams diverged. "
                 f"Each counts with {worst}."
             )
-        yield from _edge_cautions(point)
+        yield from (f"{name}: {caution}" for caution in _edge_cautions(point))
 
 
 def _edge_cautions(point: PointResults) -> Iterator[str]:
-    for name, candidates in point.candidates.items():
+    for name in point.candidates:
+        tried, used = point.tried(name), point.chosen(name)
         # With two values one is always at an edge. That is only worth saying of the rate.
-        if len(set(candidates)) < (2 if name == "lr" else 3):
+        if len(set(tried[0])) < (2 if name == "lr" else 3):
             continue
-        used = candidates[point.stack("chosen")]
-        for edge, value in (("smallest", candidates.min()), ("largest", candidates.max())):
-            if counts := point.learned[(used == value).any(axis=0)].tolist():
+        for edge, extreme in (("smallest", np.min), ("largest", np.max)):
+            at_edge = used == np.array([[extreme(values)] for values in tried])
+            if counts := point.learned[at_edge.any(axis=0)].tolist():
                 everywhere = len(counts) == len(point.learned)
                 where = "" if everywhere else f" at {', '.join(map(str, counts))} learned"
                 yield (
-                    f"{point.name}: the best {name}{where} is {value:g}, the {edge} tried. "
+                    f"the best {name}{where} is {extreme(used[at_edge]):g}, the {edge} tried. "
                     f"Widen {name}_candidates past this edge."
                 )
 
@@ -66,5 +69,5 @@ def troubled_runs(study: StudyResults) -> ReportTable:
         "Missing, failed and diverged runs",
         "Running the spec again makes the missing, stopped, failed and damaged ones.",
         ["Run", "State", "Detail", "Id"],
-        sorted(rows, key=lambda row: order.index(str(row[1]))),
+        [("", sorted(rows, key=lambda row: order.index(str(row[1]))))],
     )

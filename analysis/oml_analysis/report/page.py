@@ -8,9 +8,9 @@ from importlib import resources
 import jinja2
 
 from oml_analysis.figures import RenderedFigure
-from oml_analysis.reading.study import FinishedRun, StudyResults
-from oml_analysis.scores.selection import Selection
-from oml_analysis.tables.formats import ReportTable, display
+from oml_analysis.reading.study import FinishedRun
+from oml_analysis.styling.view import View
+from oml_analysis.tables.formats import Leading, ReportTable, display
 from oml_runner.console.messages import duration
 
 _PROVENANCE = {
@@ -24,8 +24,7 @@ _PROVENANCE = {
 
 
 def render_page(
-    study: StudyResults,
-    selection: Selection,
+    view: View,
     cautions: Sequence[str],
     troubled: ReportTable,
     figures: Sequence[RenderedFigure],
@@ -36,17 +35,21 @@ def render_page(
     )
     environment.filters["display"] = display
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    environment.tests["leading"] = lambda cell: isinstance(cell, Leading)
     template = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
     return environment.from_string(template).render(
-        study=study,
+        study=view.study,
         cautions=cautions,
         troubled=troubled,
         figures=figures,
         tables=tables,
-        provenance=_provenance(study.runs),
+        provenance=_provenance(view.study.runs),
         configs=[
-            (point.name, json.dumps(_without_seed(point.runs[0]), indent=2, ensure_ascii=False))
-            for point in selection.selected
+            (
+                view.point(point),
+                json.dumps(_without_seed(point.runs[0]), indent=2, ensure_ascii=False),
+            )
+            for point in view.selected
         ],
     )
 

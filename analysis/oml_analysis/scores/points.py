@@ -10,12 +10,21 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from oml_analysis.reading.study import FinishedRun, StudyResults
-from oml_analysis.scores.bootstrap import Band, across_seeds, mean
+from oml_analysis.reading.study import FinishedRun, Group, StudyResults
+from oml_analysis.scores.intervals import (
+    ACCURACIES,
+    ERRORS,
+    Band,
+    Floats,
+    Limits,
+    across_seeds,
+    mean,
+)
+from oml_runner.kinds.roles import role_of
 from oml_runner.storage.results import CANDIDATE_PREFIX
 
 Item = TypeVar("Item")
-Group = TypeVar("Group", bound=Hashable)
+Mark = TypeVar("Mark", bound=Hashable)
 
 METRIC_NAMES = {
     "train_accuracy": "Train accuracy",
@@ -39,6 +48,29 @@ class PointResults:
     @property
     def config(self) -> Mapping[str, Any]:
         return self.runs[0].config
+
+    def label(self, group: Group) -> str:
+        return self.pretrain if group == "pretrain" else self.online
+
+    def is_condition(self, axis: str) -> bool:
+        stated = self.runs[0].entry.get("roles", {}).get(axis)
+        return (stated or role_of(axis, self.config)) == "condition"
+
+    def drawn_from(self, axis: str) -> str | None:
+        """Such as `log_uniform`. None for a grid."""
+        return self.runs[0].entry.get("drawn", {}).get(axis)
+
+    @property
+    def starts_from_fixed_weights(self) -> bool:
+        """Whether all seeds share a backbone or a file of weights."""
+        from_an_arm = self.runs[0].attributes.get("start_seconds")
+        from_a_file = self.config["pretrain"].get("start_from") and not from_an_arm
+        layers = self.config["model"].get("encoder", ())
+        return bool(from_a_file) or any(layer.get("kind") == "backbone" for layer in layers)
+
+    @property
+    def interval_unit(self) -> str:
+        return "seeds" if len(self.runs) > 1 else "streams"
 
     @property
     def method(self) -> str:
@@ -75,6 +107,15 @@ class PointResults:
         return self.metric == "test_mse"
 
     @property
+    def sign(self) -> int:
+        """Turns a score into one of which more is better."""
+        return -1 if self.is_regression else 1
+
+    @property
+    def limits(self) -> Limits:
+        return ERRORS if self.is_regression else ACCURACIES
+
+    @property
     def tuned_on(self) -> str:
         return str(self.runs[0].attributes.get("tuned_on", "validation"))
 
@@ -97,19 +138,25 @@ class PointResults:
         return np.asarray(np.count_nonzero(self.stack("diverged"), axis=(0, 2)))
 
     @property
-    def candidates(self) -> dict[str, NDArray[np.float64]]:
-        """Each searched setting, such as `lr`, with its value in every candidate."""
-        return {
-            name.removeprefix(CANDIDATE_PREFIX): values
-            for name, values in self.runs[0].arrays.items()
-            if name.startswith(CANDIDATE_PREFIX)
-        }
+    def candidates(self) -> list[str]:
+        """The settings that each run searched, such as `lr`."""
+        stored = (name for name in self.runs[0].arrays if name.startswith(CANDIDATE_PREFIX))
+        return [name.removeprefix(CANDIDATE_PREFIX) for name in stored]
+
+    def tried(self, setting: str) -> list[Floats]:
+        """For each seed, the setting's value in every candidate. Seeds may have widened apart."""
+        return [run.arrays[CANDIDATE_PREFIX + setting] for run in self.runs]
+
+    def chosen(self, setting: str) -> Floats:
+        """[seed, count]: the value that tuning chose."""
+        of_seeds = zip(self.tried(setting), self.stack("chosen"), strict=True)
+        return np.array([values[chosen] for values, chosen in of_seeds])
 
     @cached_property
     def curves(self) -> dict[str, Band]:
         """Each metric against the counts in `learned`."""
         return {
-            metric: across_seeds(self.stack(metric).swapaxes(1, 2))
+            metric: across_seeds(self.stack(metric).swapaxes(1, 2), self.limits)
             for metric in METRIC_NAMES
             if self.has(metric)
         }
@@ -119,6 +166,13 @@ class PointResults:
         """The chosen candidate's tuning score at the last count, averaged over seeds."""
         of_seeds = [run.arrays["tuning_score"][-1, run.arrays["chosen"][-1]] for run in self.runs]
         return float(mean(of_seeds, axis=(0, 1)))
+
+    def streams_by_seed(self, count: int) -> dict[int, Floats]:
+        """Each stream's test score after so many classes or functions."""
+        row = self.learned.tolist().index(count)
+        return {
+            run.entry["seed"]: run.arrays[self.metric][row].astype(np.float64) for run in self.runs
+        }
 
     def has(self, variable: str) -> bool:
         return all(variable in run.arrays for run in self.runs)
@@ -141,7 +195,7 @@ def grid_points(study: StudyResults) -> list[PointResults]:
     ]
 
 
-def grouped(items: Iterable[Item], key: Callable[[Item], Group]) -> dict[Group, list[Item]]:
+def grouped(items: Iterable[Item], key: Callable[[Item], Mark]) -> dict[Mark, list[Item]]:
     """Groups in the order of their first members."""
     groups = defaultdict(list)
     for item in items:

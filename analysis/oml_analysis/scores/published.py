@@ -60,15 +60,6 @@ _SERIES = (
     Series(REPORT, "pretraining", "test_mse", {10: 3.96}, train_samples=1600),
 )
 
-METHOD_NAMES = {
-    "oml": "OML",
-    "maml_rep": "MAML-Rep",
-    "srnn": "SR-NN",
-    "pretraining": "Pretraining",
-    "anml": "ANML",
-    "oracle": "Oracle",
-}
-
 # The paper's Table 2, in percent: (tasks, classes per task), then learner, then _TABLE_2_COLUMNS.
 _TABLE_2_COLUMNS = ("standard", "oml", "pretraining")
 _TABLE_2 = {

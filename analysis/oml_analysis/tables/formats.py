@@ -3,12 +3,14 @@
 import csv
 import io
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from oml_analysis.scores.bootstrap import Estimate
+from oml_analysis.scores.intervals import Estimate
+from oml_analysis.styling.names import Labelled
 
 Cell = str | bool | int | float | Estimate | None
+Row = Sequence[Cell]
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _LATEX = str.maketrans(
@@ -23,12 +25,21 @@ _LATEX = str.maketrans(
         # After the end of a row, LaTeX would read these two as the options of `\\`.
         "[": "{[}",
         "*": "{*}",
+        "−": r"$-$",
         "×": r"$\times$",
         "∞": r"$\infty$",
         "β": r"$\beta$",
         "λ": r"$\lambda$",
     }
 )
+
+
+class Numeral(str):
+    """A number that is already written out. It is aligned as numbers are."""
+
+
+class Leading(Estimate):
+    """The best score among its rivals, or one that can't be told from it. It is set in bold."""
 
 
 @dataclass(frozen=True)
@@ -38,10 +49,30 @@ class ReportTable:
     title: str
     caption: str
     columns: Sequence[str]
-    rows: Sequence[Sequence[Cell]]
+    sections: Sequence[tuple[str, Sequence[Row]]]
+    """The rows under each condition. The heading is empty if there is only one."""
+    records: Sequence[Mapping[str, Cell]] | None = None
+    """What the CSV file holds, where that is more than a page can show."""
 
-    def is_numeric(self, column: int) -> bool:
-        return not any(isinstance(row[column], str | bool) for row in self.rows)
+    @property
+    def rows(self) -> list[Row]:
+        return [row for _, rows in self.sections for row in rows]
+
+    def numeric_columns(self) -> list[bool]:
+        def is_text(cell: Cell) -> bool:
+            return isinstance(cell, str | bool) and not isinstance(cell, Numeral)
+
+        return [not any(map(is_text, column)) for column in zip(*self.rows, strict=True)]
+
+    def data(self) -> tuple[Sequence[str], Sequence[Row]]:
+        """The columns and rows for programs to read."""
+        if self.records is not None:
+            columns = list(self.records[0]) if self.records else []
+            return columns, [list(record.values()) for record in self.records]
+        if not any(heading for heading, _ in self.sections):
+            return self.columns, self.rows
+        rows = [[*row, heading] for heading, rows in self.sections for row in rows]
+        return [*self.columns, "Condition"], rows
 
 
 def display(cell: Cell) -> str:
@@ -49,6 +80,12 @@ def display(cell: Cell) -> str:
     match cell:
         case None:
             return ""
+        case Labelled():
+            return cell.shown
+        case float() if math.isnan(cell):
+            return ""
+        case float() if cell < 0:
+            return f"−{display(-cell)}"
         case bool():
             return "yes" if cell else "no"
         case Estimate(mean, low, high):
@@ -62,11 +99,11 @@ def display(cell: Cell) -> str:
             return str(cell)
 
 
-def to_csv(columns: Sequence[str], rows: Sequence[Sequence[Cell]]) -> str:
+def spread(columns: Sequence[str], rows: Sequence[Row]) -> tuple[list[str], list[list[Cell]]]:
     """A column of estimates becomes three: the mean, and the ends of its interval."""
     wide = {i for row in rows for i, cell in enumerate(row) if isinstance(cell, Estimate)}
 
-    def spread(row: Sequence[Cell]) -> list[Cell]:
+    def widened(row: Row) -> list[Cell]:
         cells: list[Cell] = []
         for index, cell in enumerate(row):
             filler = [None, None] if index in wide else []
@@ -78,10 +115,15 @@ def to_csv(columns: Sequence[str], rows: Sequence[Sequence[Cell]]) -> str:
         for index, name in enumerate(columns)
         for suffix in (("", " ci_low", " ci_high") if index in wide else ("",))
     ]
+    return header, list(map(widened, rows))
+
+
+def to_csv(columns: Sequence[str], rows: Sequence[Row]) -> str:
+    header, cells = spread(columns, rows)
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(map(_csv_cell, header))
-    writer.writerows(map(_csv_cell, spread(row)) for row in rows)
+    writer.writerows(map(_csv_cell, row) for row in cells)
     return text.getvalue()
 
 
@@ -96,10 +138,19 @@ def _csv_cell(cell: Cell) -> Cell:
 def to_latex(table: ReportTable) -> str:
     """A `table` environment that needs only the booktabs package."""
 
-    def line(cells: Sequence[Cell]) -> str:
-        return " & ".join(display(cell).translate(_LATEX) for cell in cells) + r" \\"
+    def text(cell: Cell) -> str:
+        plain = display(cell).translate(_LATEX)
+        return rf"\textbf{{{plain}}}" if isinstance(cell, Leading) else plain
 
-    alignment = "".join("r" if table.is_numeric(i) else "l" for i in range(len(table.columns)))
+    def line(cells: Row) -> str:
+        return " & ".join(map(text, cells)) + r" \\"
+
+    body = []
+    for heading, rows in table.sections:
+        span = rf"\multicolumn{{{len(table.columns)}}}{{l}}{{\textit{{{text(heading)}}}}} \\"
+        body += [r"\midrule", *([span] if heading else []), *map(line, rows)]
+
+    alignment = "".join("r" if is_numeric else "l" for is_numeric in table.numeric_columns())
     lines = [
         r"\begin{table}",
         r"\centering\small",
@@ -107,8 +158,7 @@ def to_latex(table: ReportTable) -> str:
         rf"\begin{{tabular}}{{{alignment}}}",
         r"\toprule",
         line(table.columns),
-        r"\midrule",
-        *map(line, table.rows),
+        *body,
         r"\bottomrule",
         r"\end{tabular}",
         r"\end{table}",

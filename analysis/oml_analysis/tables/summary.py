@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from oml_analysis.reading.study import as_text
 from oml_analysis.scores.points import PointResults
 from oml_analysis.scores.selection import Selection
-from oml_analysis.tables.formats import Cell, to_csv
+from oml_analysis.tables.formats import Cell
 
 _SCORE_COLUMNS = ("metric", "learned", "mean", "ci_low", "ci_high", "seeds", "streams", "diverged")
 
 
-def summary_csv(selection: Selection, axes: Sequence[str]) -> str:
+def summary(selection: Selection, axes: Sequence[str]) -> tuple[list[str], list[list[Cell]]]:
     columns = ["pretrain", "online", *axes, "selected", *_SCORE_COLUMNS]
     columns += ["ci_over", "tuned_on", "provisional"]
     selected = set(selection.selected)
@@ -19,9 +19,9 @@ def summary_csv(selection: Selection, axes: Sequence[str]) -> str:
         values = [point.axes.get(axis) for axis in axes]
         settings = [as_text(v) if isinstance(v, list | dict) else v for v in values]
         before = [point.pretrain, point.online, *settings, point in selected]
-        after: list[Cell] = [interval_unit(point), point.tuned_on, selection.is_provisional(point)]
+        after: list[Cell] = [point.interval_unit, point.tuned_on, selection.is_provisional(point)]
         rows += [[*before, *scores, *after] for scores in _scores(point)]
-    return to_csv(columns, rows)
+    return columns, rows
 
 
 def _scores(point: PointResults) -> Iterator[list[Cell]]:
@@ -29,17 +29,3 @@ def _scores(point: PointResults) -> Iterator[list[Cell]]:
     for metric, band in point.curves.items():
         for index, learned in enumerate(point.learned.tolist()):
             yield [metric, learned, *band.at(index), seeds, streams, diverged[index]]
-
-
-def interval_unit(point: PointResults) -> str:
-    return "seeds" if len(point.runs) > 1 else "streams"
-
-
-def describe_intervals(points: Sequence[PointResults]) -> str:
-    """The end of a caption that says what the intervals cover."""
-    units = set(map(interval_unit, points))
-    if units == {"seeds"}:
-        return "95% bootstrap intervals across seeds"
-    if units == {"streams"}:
-        return "95% bootstrap intervals across the streams of one seed"
-    return "95% bootstrap intervals across seeds, or across streams where only one seed is finished"

@@ -1,0 +1,90 @@
+"""From a loaded Dataset, or a part of one, back to the runs that figures and tables are made of."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from oml_analysis.reading.study import FinishedRun, StudyResults, UnfinishedRun
+from oml_analysis.scores.selection import Selection
+from oml_analysis.styling.style import Style, load_style
+from oml_analysis.styling.view import View
+from oml_runner.errors import InputError
+from oml_runner.storage.results import describe
+
+RECORD = "record"
+"""The variable that holds what padding and merging into columns would lose, as JSON."""
+
+StyleGiven = Style | str | os.PathLike[str] | None
+
+_WHOLE_NUMBERS = ("chosen", "diverged")
+
+
+def records(study: StudyResults, selection: Selection) -> Iterator[dict[str, Any]]:
+    counted = {point.runs[0] for point in selection.selected}
+    for run in study.runs:
+        attributes = {k: v for k, v in run.attributes.items() if k != "config"}
+        if run in counted and (parameters := study.encoder_parameters(run)):
+            attributes["encoder_parameters"] = parameters
+        yield {
+            "entry": run.entry,
+            "attributes": attributes,
+            "learned": run.arrays["learned"].tolist(),
+            "shapes": {name: array.shape for name, array in run.arrays.items()},
+            "provisional": (run.entry["pretrain"], run.entry["online"])
+            in selection.unfinished_pairs,
+        }
+
+
+def view_of(study: xr.Dataset, style: StyleGiven) -> View:
+    if not isinstance(study, xr.Dataset) or RECORD not in study:
+        raise InputError("Give the Dataset that load_study returns, or a part of it along `run`.")
+    if "run" not in study.dims:
+        study = study.expand_dims("run")
+    if not study.sizes["run"]:
+        raise InputError("This part of the study holds no run.")
+    columns = {
+        str(name): np.broadcast_to(column.values, (study.sizes["run"], *column.shape[1:]))
+        for name, column in study.variables.items()
+        if name != "learned"
+    }
+    counts = np.atleast_1d(study["learned"].values).tolist()
+    stored = list(map(json.loads, columns[RECORD]))
+    runs = [_run(record, columns, row, counts) for row, record in enumerate(stored)]
+    restored = StudyResults(
+        name=study.attrs.get("study", ""),
+        description=study.attrs.get("description", ""),
+        stores=[],
+        entries=[run.entry for run in runs],
+        runs=runs,
+        unfinished=[UnfinishedRun(r["entry"], "missing") for r in stored if r["provisional"]],
+    )
+    return View(restored, style if isinstance(style, Style | None) else load_style(style))
+
+
+def _run(
+    record: Mapping[str, Any], columns: Mapping[str, NDArray[Any]], row: int, counts: list[int]
+) -> FinishedRun:
+    arrays = {"learned": np.array(record["learned"])}
+    for name in [name for name in record["shapes"] if name in columns]:
+        dimensions, shape = describe(name).dimensions, tuple(record["shapes"][name])
+        try:
+            places = [
+                list(map(counts.index, record["learned"]))
+                if dimension == "learned"
+                else slice(size)
+                for dimension, size in zip(dimensions, shape, strict=True)
+            ]
+            values = columns[name][row, *places]
+        except (ValueError, IndexError):
+            values = None
+        if values is None or values.shape != shape:
+            raise InputError(f"{name} is cut short. Take parts of a study only along `run`.")
+        arrays[name] = values.astype(np.int64) if name in _WHOLE_NUMBERS else values
+    return FinishedRun(
+        record["entry"], arrays, record["attributes"], json.loads(columns["config"][row])
+    )

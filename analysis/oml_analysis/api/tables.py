@@ -1,0 +1,43 @@
+"""A loaded study's tables, as data frames with the columns of their CSV files."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+import xarray as xr
+
+from oml_analysis.api.restoring import StyleGiven, view_of
+from oml_analysis.tables import measures, scores
+from oml_analysis.tables.formats import Row, spread
+from oml_analysis.tables.summary import summary
+
+
+def summary_table(study: xr.Dataset) -> pd.DataFrame:
+    """A row for each grid point, metric and count."""
+    view = view_of(study, None)
+    return _frame(*summary(view.selection, view.study.axes))
+
+
+def scores_table(study: xr.Dataset, style: StyleGiven = None) -> pd.DataFrame:
+    """Each pair of arms at its last count, with accuracies in percent."""
+    return _frame(*scores.final_scores(view_of(study, style)).data())
+
+
+def comparisons_table(study: xr.Dataset, style: StyleGiven = None) -> pd.DataFrame:
+    """Paired differences between arms, with their intervals and corrected p-values."""
+    return _frame(*measures.comparisons(view_of(study, style)).data())
+
+
+def continual_table(study: xr.Dataset, style: StyleGiven = None) -> pd.DataFrame:
+    """Average accuracy, forgetting and backward transfer."""
+    return _frame(*measures.continual(view_of(study, style)).data())
+
+
+def compute_table(study: xr.Dataset, style: StyleGiven = None) -> pd.DataFrame:
+    """Each arm's parameters, samples and time."""
+    return _frame(*measures.compute(view_of(study, style)).data())
+
+
+def _frame(columns: Sequence[str], rows: Sequence[Row]) -> pd.DataFrame:
+    header, cells = spread(columns, rows)
+    plain = [[str(cell) if isinstance(cell, str) else cell for cell in row] for row in cells]
+    return pd.DataFrame(plain, columns=header)

@@ -1,0 +1,136 @@
+"""Figure 4: the final score against each axis of a grid, and against each drawn setting."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+from oml_analysis.figures import layout, marks, scales
+from oml_analysis.figures.render import Drawing
+from oml_analysis.reading.study import as_text
+from oml_analysis.scores.conditions import Condition, conditions
+from oml_analysis.scores.intervals import Band, Floats
+from oml_analysis.scores.points import METRIC_NAMES, PointResults, grouped
+from oml_analysis.scores.selection import best
+from oml_analysis.styling.view import View
+from oml_analysis.tables.cells import describe_intervals
+
+_TICK_LABELS = 12
+_TICK_CHARACTERS = 40
+_TUNING_LINE: dict[str, Any] = {"linestyle": ":", "marker": "", "lw": 0.8}
+_TUNING_DOTS: dict[str, Any] = {"linestyle": "", "marker": "+", "mew": 0.6}
+
+
+def every_axis(view: View) -> Iterator[Drawing]:
+    for axis in view.study.axes:
+        yield from one_axis(view, axis)
+
+
+def one_axis(view: View, axis: str) -> Iterator[Drawing]:
+    points = [point for point in view.selection.points if axis in point.axes]
+    if len(_axis_values(points, axis)) < 2:
+        return
+    is_condition = all(point.is_condition(axis) for point in points)
+    is_drawn = any(point.drawn_from(axis) for point in points)
+    arranged = layout.arrange(view, _other_conditions(view, points, axis))
+    figure, axes = layout.panel_grid(view, "figure4", len(arranged.panels))
+    for panel, (title, of_panel) in zip(axes, arranged.panels, strict=True):
+        places = _lay_out(panel, of_panel, axis)
+        for of_arm in arranged.lines(of_panel).values():
+            if not is_drawn:
+                rivals = grouped(of_arm, places.__getitem__)
+                of_arm = [best(rivals[place]) for place in sorted(rivals)]
+            x = np.array([places[point] for point in of_arm])
+            _draw(panel, arranged, x, of_arm, is_drawn=is_drawn, is_tuned=not is_condition)
+        layout.set_title(panel, title)
+        panel.set(xlabel=view.setting(axis), ylabel=METRIC_NAMES[of_panel[0].metric])
+    scales.score_axes(axes, [of_panel for _, of_panel in arranged.panels], zoom=True)
+    entries = marks.arm_entries(arranged, **({"linestyle": ""} if is_drawn else {}))
+    entries.append(marks.interval_entry(points, band=not is_drawn))
+    if not is_condition:
+        tuning = Line2D([], [], color="black", **(_TUNING_DOTS if is_drawn else _TUNING_LINE))
+        entries += [("Tuning score", tuning), ("Selected", marks.ring())]
+    marks.add_legend(figure, entries, points)
+    shown = (
+        "Each marker is one point of the search. Whiskers"
+        if is_drawn
+        else "Where there are other axes, each value shows the point that tuning prefers. Bands"
+    )
+    yield Drawing(
+        "figure4_" + re.sub(r"\W+", "_", axis, flags=re.ASCII).strip("_")[:100],
+        f"Figure 4. The {'score against' if is_condition else 'search over'} {view.setting(axis)}",
+        f"The score at the last count. {shown} are {describe_intervals(view, points)}."
+        + layout.abridged(len(axes)),
+        figure,
+    )
+
+
+def _other_conditions(view: View, points: Sequence[PointResults], axis: str) -> list[Condition]:
+    """Without the axis, and without the settings that follow from it, such as zipped ones."""
+    settings = view.selection.settings
+    following = {axis} if any(axis in settings[point] for point in points) else set()
+    for key in {key for point in points for key in settings[point]} if following else ():
+        pairs = {(as_text(p.axes[axis]), as_text(settings[p].get(key))) for p in points}
+        if len(pairs) == len(_axis_values(points, axis)):
+            following.add(key)
+    return conditions(
+        {p: {k: v for k, v in settings[p].items() if k not in following} for p in points}
+    )
+
+
+def _draw(
+    panel: Axes,
+    arranged: layout.Arrangement,
+    x: Floats,
+    points: Sequence[PointResults],
+    *,
+    is_drawn: bool,
+    is_tuned: bool,
+) -> None:
+    look = arranged.look(points[0])
+    band = Band(*np.transpose([point.curves[point.metric].at(-1) for point in points]))
+    if is_drawn:
+        low, high = scales.on_scale(band.low), scales.on_scale(band.high)
+        panel.vlines(x, low, high, color=look["color"], linewidth=0.5, alpha=0.6)
+        marks.draw_scores(panel, x, band.mean, look, linestyle="")
+    else:
+        marks.draw_band(panel, x, band, look)
+    if is_tuned:
+        tuning = np.array([point.tuning_score for point in points])
+        marks.draw_scores(panel, x, tuning, look, **(_TUNING_DOTS if is_drawn else _TUNING_LINE))
+        is_selected = [point in arranged.view.selection.rivals for point in points]
+        panel.add_line(marks.ring(x[is_selected], band.mean[is_selected]))
+
+
+def _axis_values(points: Sequence[PointResults], axis: str) -> list[str]:
+    """Numbers in rising order, and anything else in the spec's."""
+    values: list[Any] = [point.axes[axis] for point in points]
+    if all(isinstance(value, int | float) for value in values):
+        values.sort()
+    return list(dict.fromkeys(map(as_text, values)))
+
+
+def _lay_out(panel: Axes, points: Sequence[PointResults], axis: str) -> dict[PointResults, float]:
+    """Each point's place: its value in a drawn range, or else the value's rank."""
+    forms = {point.drawn_from(axis) for point in points}
+    if forms <= {"uniform", "log_uniform"}:
+        places = {point: float(point.axes[axis]) for point in points}
+        if forms == {"log_uniform"}:
+            panel.set_xscale("log")
+            scales.plain_log_ticks(panel.xaxis, max(places.values()) / min(places.values()))
+        return places
+    values = _axis_values(points, axis)
+    room = layout.characters_in(layout.panel_inches(panel))
+    ticks = range(0, len(values), 1 + (len(values) - 1) // min(_TICK_LABELS, max(room // 3, 1)))
+    # A whole encoder can be a value. Its place in the grid names it better than its first words.
+    is_long = max(map(len, values)) > min(_TICK_CHARACTERS, room)
+    labels = [f"value {tick + 1}" if is_long else values[tick] for tick in ticks]
+    if len(labels) * (1 + max(map(len, labels))) > room:
+        panel.set_xticks(ticks, labels, rotation=40, ha="right", rotation_mode="anchor")
+    else:
+        panel.set_xticks(ticks, labels)
+    panel.set_xlim(-0.4, len(values) - 0.6)
+    return {point: values.index(as_text(point.axes[axis])) for point in points}

@@ -1,0 +1,124 @@
+"""Which points share a panel, and the grid of panels at a paper's width."""
+
+import math
+import textwrap
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from oml_analysis.figures.render import StyledFigure
+from oml_analysis.reading.study import Group
+from oml_analysis.scores.conditions import Condition
+from oml_analysis.scores.points import PointResults, grouped
+from oml_analysis.styling.lines import LineLook
+from oml_analysis.styling.view import View
+
+MAX_PANELS = 48
+
+_NARROWEST_PANEL_EMS = 14
+_LOWEST_PANEL_EMS = 13
+_CHARACTER_EMS = 0.58
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    """A panel for each condition and online arm, and in it a line for each pretraining arm.
+
+    With a single pretraining arm, the online arms are the lines.
+    """
+
+    view: View
+    lines_by: Group
+    panels: list[tuple[str, list[PointResults]]]
+    """Each one's title and points."""
+
+    @property
+    def points(self) -> list[PointResults]:
+        return list(dict.fromkeys(point for _, points in self.panels for point in points))
+
+    def lines(self, points: Iterable[PointResults]) -> dict[str, list[PointResults]]:
+        return grouped(points, lambda point: point.label(self.lines_by))
+
+    def look(self, point: PointResults) -> LineLook:
+        return self.view.look(self.lines_by, point.label(self.lines_by))
+
+
+def arrange(view: View, conditions: Sequence[Condition]) -> Arrangement:
+    every = [point for condition in conditions for point in condition.points]
+    by_learner = len({p.pretrain for p in every}) == 1 < len({p.online for p in every})
+    lines_by: Group = "online" if by_learner else "pretrain"
+    panels_by: Group = "pretrain" if by_learner else "online"
+    panels = []
+    for condition in conditions:
+        for arm, points in grouped(condition.points, lambda p: p.label(panels_by)).items():
+            title = [view.name(panels_by, arm).shown, view.settings(condition.settings).shown]
+            panels.append((", ".join(filter(None, title)), points))
+    return Arrangement(view, lines_by, panels[:MAX_PANELS])
+
+
+def abridged(panels: int) -> str:
+    """A sentence for the caption."""
+    return f" At most {MAX_PANELS} panels are drawn." if panels >= MAX_PANELS else ""
+
+
+def em() -> float:
+    """The font's size in inches."""
+    return float(matplotlib.rcParams["font.size"]) / 72
+
+
+def width_of(view: View, name: str, *, is_small: bool) -> float:
+    in_a_column = is_small or name in view.style.in_a_column
+    return view.style.column_width if in_a_column else view.style.text_width
+
+
+def blank_figure(view: View, width: float, height: float) -> Figure:
+    figure = StyledFigure(figsize=(width, height), layout="constrained")
+    figure.style = view.style
+    return figure
+
+
+def panel_grid(
+    view: View, name: str, count: int, columns: int | None = None
+) -> tuple[Figure, list[Axes]]:
+    """One panel is as wide as a column, and several are as wide as the text."""
+    width = width_of(view, name, is_small=count == 1)
+    fitting = max(1, int(width / (_NARROWEST_PANEL_EMS * em())))
+    columns = min(count, fitting, columns or (2 if count == 4 else 3 if count <= 9 else 4))
+    height = max(0.66 * width / columns, _LOWEST_PANEL_EMS * em())
+    rows = math.ceil(count / columns)
+    figure = blank_figure(view, width, rows * height + 2 * em())
+    grid = figure.add_gridspec(rows, columns)
+    return figure, [figure.add_subplot(grid[index]) for index in range(count)]
+
+
+def grid_shape(panel: Axes) -> tuple[int, int]:
+    """The rows and columns of the grid that holds the panel."""
+    grid = panel.get_gridspec()
+    return grid.get_geometry() if grid else (1, 1)
+
+
+def characters_in(inches: float) -> int:
+    return max(4, int(inches / (_CHARACTER_EMS * em())))
+
+
+def panel_inches(panel: Axes) -> float:
+    """About the width that is left beside its tick labels."""
+    return panel.figure.bbox.width / panel.figure.dpi / grid_shape(panel)[1] - 3 * em()
+
+
+def set_title(panel: Axes, text: str) -> None:
+    panel.set_title(textwrap.fill(text, characters_in(panel_inches(panel)), max_lines=4))
+
+
+def drop_inner_labels(panels: Sequence[Axes]) -> None:
+    """An axis's label goes if the panel below it, or to its left, has the same."""
+    columns = grid_shape(panels[0])[1]
+    labels = [(panel.get_xlabel(), panel.get_ylabel()) for panel in panels]
+    for index, panel in enumerate(panels):
+        if index + columns < len(panels) and labels[index + columns][0] == labels[index][0]:
+            panel.set_xlabel("")
+        if index % columns and labels[index - 1][1] == labels[index][1]:
+            panel.set_ylabel("")

@@ -1,0 +1,116 @@
+"""Curves, bands and rings, and the legend that explains them."""
+
+import math
+import textwrap
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from numpy.typing import ArrayLike
+
+from oml_analysis.figures import layout
+from oml_analysis.figures.scales import ERROR_CEILING, on_scale
+from oml_analysis.scores.intervals import Band, Floats
+from oml_analysis.scores.points import PointResults
+from oml_analysis.styling.lines import LineLook
+
+OFF_SCALE = f"Error over {ERROR_CEILING:g}, or diverged"
+TEST_IMAGES_MARK = "†"
+
+LegendEntry = tuple[str, Line2D]
+
+_LEGEND_LINE_EMS = 1.3
+_HANDLE_CHARACTERS = 7
+_SMALL_FONT = 0.833
+
+
+def marked(label: str, points: Iterable[PointResults]) -> str:
+    return f"{label} {TEST_IMAGES_MARK}" if any(p.used_test_images for p in points) else label
+
+
+def draw_scores(panel: Axes, x: ArrayLike, scores: Floats, look: LineLook, **line: Any) -> None:
+    panel.plot(x, on_scale(scores), **{**look, **line})
+    mark_off_scale(panel, x, scores, look["color"])
+
+
+def draw_band(panel: Axes, x: ArrayLike, band: Band, look: LineLook) -> None:
+    low, high = on_scale(band.low), on_scale(band.high)
+    if len(low) > 1:
+        panel.fill_between(x, low, high, color=look["color"], alpha=0.16, linewidth=0)
+    else:
+        panel.vlines(x, low, high, color=look["color"])
+    draw_scores(panel, x, band.mean, look)
+
+
+def _off_scale_marker(x: ArrayLike, y: ArrayLike, colour: str) -> Line2D:
+    return Line2D(x, y, color=colour, marker="x", ms=7, mew=1.2, linestyle="", label=OFF_SCALE)
+
+
+def mark_off_scale(panel: Axes, x: ArrayLike, scores: Floats, colour: str) -> None:
+    if (beyond := scores > ERROR_CEILING).any():
+        panel.add_line(_off_scale_marker(np.asarray(x)[beyond], on_scale(scores[beyond]), colour))
+
+
+def ring(x: ArrayLike = (), scores: ArrayLike = ()) -> Line2D:
+    return Line2D(x, on_scale(scores), ls="", marker="o", ms=8, mfc="none", mec="black", mew=0.7)
+
+
+def arm_entries(arranged: layout.Arrangement, **line: Any) -> list[LegendEntry]:
+    return [
+        (
+            marked(arranged.view.name(arranged.lines_by, arm).shown, points),
+            Line2D([], [], **{**arranged.look(points[0]), **line}),
+        )
+        for arm, points in arranged.lines(arranged.points).items()
+    ]
+
+
+def interval_entry(points: Sequence[PointResults], *, band: bool = True) -> LegendEntry:
+    """Says what the intervals cover, also where the figure is shown without its caption."""
+    units = " or ".join(sorted({point.interval_unit for point in points}))
+    shaded = Line2D([], [], color="0.87", linewidth=6, solid_capstyle="butt")
+    whisker = Line2D([], [], color="0.15", linestyle="", marker="|", markersize=8)
+    return f"95% over {units}", shaded if band else whisker
+
+
+def add_legend(
+    figure: Figure, entries: Sequence[LegendEntry], points: Sequence[PointResults]
+) -> None:
+    """One legend under the panels, which also explains the marks that they use."""
+    entries = list(entries)
+    if any(line.get_label() == OFF_SCALE for panel in figure.axes for line in panel.lines):
+        entries.append((OFF_SCALE, _off_scale_marker([], [], "black")))
+    if any(point.used_test_images for point in points):
+        entries.append((f"{TEST_IMAGES_MARK} Tuned on test images", Line2D([], [], linestyle="")))
+    if not entries:
+        return
+    room = layout.characters_in(figure.get_figwidth() / _SMALL_FONT)
+    labels = [textwrap.wrap(label, min(50, room - 10)) for label, _ in entries]
+    columns = _columns([max(map(len, lines), default=0) for lines in labels], room)
+    legend = figure.legend(
+        [handle for _, handle in entries],
+        ["label"] * len(entries),
+        loc="outside lower center",
+        ncols=columns,
+        columnspacing=1.0,
+    )
+    # Set afterwards, because older matplotlib drops the labels that start with an underscore.
+    for text, lines in zip(legend.get_texts(), labels, strict=True):
+        text.set_text("\n".join(lines))
+    height = max(part.sum() for part in np.array_split(list(map(len, labels)), columns))
+    figure.set_figheight(figure.get_figheight() + _LEGEND_LINE_EMS * layout.em() * (height + 1))
+
+
+def _columns(lengths: list[int], room: int) -> int:
+    """As few rows as fit, filled evenly."""
+    for rows in range(1, len(lengths)):
+        columns = math.ceil(len(lengths) / rows)
+        if (
+            sum(part.max() + _HANDLE_CHARACTERS for part in np.array_split(lengths, columns))
+            <= room
+        ):
+            return columns
+    return 1

@@ -1,0 +1,80 @@
+"""A study's curves beside published scores, with a panel for each method."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from matplotlib.lines import Line2D
+
+from oml_analysis.figures import layout, marks, scales
+from oml_analysis.figures.render import Drawing
+from oml_analysis.scores import published
+from oml_analysis.scores.points import METRIC_NAMES, PointResults, grouped
+from oml_analysis.styling.lines import LineLook
+from oml_analysis.styling.names import PROPER_NAMES
+from oml_analysis.styling.view import View
+from oml_analysis.tables.cells import describe_intervals
+
+_MARKERS = dict(zip(published.PUBLICATIONS, "*Dsp", strict=True))
+
+
+def beside_published(view: View, metric: str | None = None) -> Iterator[Drawing]:
+    """`metric` is by default that of the test."""
+    matches = [
+        (point, series)
+        for point in view.selected
+        for series in published.matching_series(point, metric or point.metric)
+    ]
+    for shown, of_metric in grouped(matches, lambda match: match[1].metric).items():
+        yield _figure(view, shown, of_metric)
+
+
+def _figure(
+    view: View, metric: str, matches: list[tuple[PointResults, published.Series]]
+) -> Drawing:
+    name = "published_error" if metric == "test_mse" else "published_accuracy"
+    methods = grouped(matches, lambda match: (match[1].method, match[1].train_samples))
+    figure, axes = layout.panel_grid(view, name, len(methods))
+    ours: dict[str, LineLook] = {}
+    contents = []
+    for panel, ((method, _), of_method) in zip(axes, methods.items(), strict=True):
+        points = _namesakes(method, list(dict.fromkeys(point for point, _ in of_method)))
+        for point in points:
+            look = view.look("online", point.online)
+            ours[marks.marked(f"This study, {view.arms(point)[1].shown}", [point])] = look
+            marks.draw_band(panel, point.learned, point.curves[metric], look)
+        for series in {s.source: s for point, s in of_method if point in points}.values():
+            panel.plot(list(series.scores), list(series.scores.values()), **_look(series.source))
+        arm, title = view.arms(points[0])[0], PROPER_NAMES["pretrain"][method]
+        layout.set_title(panel, title if arm == method else f"{title} ({arm.shown})")
+        panel.set_ylabel(METRIC_NAMES[metric])
+        scales.count_axis(panel, points)
+        contents.append(points)
+    scales.score_axes(axes, contents)
+    points = [point for of_panel in contents for point in of_panel]
+    sources = {series.source: series.read_off_plot for point, series in matches if point in points}
+    entries = [(label, Line2D([], [], **look)) for label, look in ours.items()]
+    entries += [
+        (source.name + " (read off a plot)" * is_read_off, Line2D([], [], **_look(source)))
+        for source, is_read_off in sources.items()
+    ]
+    marks.add_legend(figure, entries, points)
+    caption = (
+        "Hollow markers are published figures under the same protocol, though networks and "
+        f"training budgets may differ: {'; '.join(source.citation for source in sources)}. "
+        f"Bands are {describe_intervals(view, points)}."
+    )
+    return Drawing(name, "Beside published figures", caption, figure)
+
+
+def _namesakes(method: str, points: list[PointResults]) -> list[PointResults]:
+    """Of several arms of one method, the one named after it is drawn, or else the first."""
+    arms = [point.pretrain for point in points]
+    arm = method if method in arms else arms[0]
+    of_arm = grouped((p for p in points if p.pretrain == arm), lambda point: point.online)
+    return [of_learner[0] for of_learner in of_arm.values()]
+
+
+def _look(source: published.Publication) -> dict[str, Any]:
+    marker = _MARKERS[source]
+    size = 7 if marker == "*" else 4
+    return {"color": "0.2", "lw": 0.5, "marker": marker, "ms": size, "mfc": "white", "mew": 0.7}

@@ -1,0 +1,95 @@
+"""The axes of scores and of counts, and their ticks."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis, XAxis
+from matplotlib.colors import Colormap
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter
+from numpy.typing import ArrayLike
+
+from oml_analysis.figures import layout
+from oml_analysis.scores.intervals import Floats
+from oml_analysis.scores.points import PointResults, grouped
+
+# Predicting zero on sine scores 4.25. Far above that, an error's size says nothing more.
+ERROR_CEILING = 100.0
+ERROR_FLOOR = 1e-8
+
+_CROWDED_MEDIAN = 0.3
+
+
+def on_scale(scores: ArrayLike) -> Floats:
+    """Scores as they are drawn. Accuracies lie well inside the limits; errors may not."""
+    return np.minimum(np.asarray(scores, dtype=np.float64), ERROR_CEILING)
+
+
+def colour_map(name: str) -> Colormap:
+    """NaN cells are white. Left transparent, they get grey fringes in PDF viewers."""
+    return colormaps[name].with_extremes(bad="white")
+
+
+def whole_ticks(axis: Axis) -> None:
+    axis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5]))
+
+
+def plain_log_ticks(axis: Axis, span: float) -> None:
+    """Label a logarithmic axis whose ends differ by the factor `span` with plain numbers."""
+    # Labels side by side need more room than labels above one another.
+    room = (
+        layout.characters_in(layout.panel_inches(axis.axes)) // 7 if isinstance(axis, XAxis) else 7
+    )
+    decades = math.log10(span)
+    steps = next((s for s in [(1.0, 2.0, 5.0), (1.0, 3.0)] if decades * len(s) <= room), (1.0,))
+    axis.set_major_locator(LogLocator(subs=steps, numticks=8 if steps[1:] else max(room, 3) + 1))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}".replace("e-0", "e-")))
+    axis.set_minor_locator(NullLocator())
+
+
+def count_axis(panel: Axes, points: Sequence[PointResults]) -> None:
+    """Logarithmic if most counts would otherwise crowd at the left edge."""
+    counts = np.unique(np.concatenate([point.learned for point in points])).tolist()
+    panel.set_xlabel("Functions learned" if points[0].is_regression else "Classes learned")
+    if np.median(counts) > _CROWDED_MEDIAN * counts[-1]:
+        panel.set_xlim(0, 1.04 * counts[-1])
+        whole_ticks(panel.xaxis)
+        return
+    span = counts[-1] / counts[0]
+    panel.set(xscale="log", xlim=(counts[0] / span**0.04, counts[-1] * span**0.04))
+    labels = layout.characters_in(layout.panel_inches(panel)) / (len(str(counts[-1])) + 2)
+    ticks = [counts[-1]]
+    for count in reversed(counts):
+        if ticks[-1] / count >= span ** (1 / labels):
+            ticks.append(count)
+    panel.set_xticks(ticks[::-1], map(str, ticks[::-1]))
+    panel.xaxis.set_minor_locator(NullLocator())
+
+
+def score_axes(
+    panels: Sequence[Axes], contents: Sequence[Sequence[PointResults]], *, zoom: bool = False
+) -> None:
+    """Give panels that are already drawn one scale: percent, or errors on a logarithmic one.
+
+    Accuracies run from 0 to 100%, unless `zoom` fits the scale to them.
+    """
+    kinds = grouped(zip(panels, contents, strict=True), lambda pair: pair[1][0].is_regression)
+    for regression, pairs in kinds.items():
+        # From the lines alone: an interval over few seeds can reach down to 0.
+        drawn = np.concatenate([line.get_ydata() for panel, _ in pairs for line in panel.lines])
+        low = max(np.nanmin(drawn, initial=ERROR_CEILING), ERROR_FLOOR)
+        high = np.nanmax(drawn, initial=low)
+        for panel, _ in pairs:
+            panel.grid(axis="y")
+            if regression:
+                panel.set_ylim(low / 1.8, high * 1.8)
+                panel.set_yscale("log")
+                plain_log_ticks(panel.yaxis, 3 * high / low)
+            else:
+                bottom, top = (max(low - 0.03, 0), min(high + 0.03, 1)) if zoom else (0, 1)
+                panel.set_ylim(bottom - 0.02, top + 0.02)
+                panel.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5]))
+                panel.yaxis.set_major_formatter(PercentFormatter(1.0, decimals=0))
+    layout.drop_inner_labels(panels)

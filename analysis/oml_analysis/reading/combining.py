@@ -1,0 +1,100 @@
+"""Several studies as one, so that their arms can be compared."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from oml_analysis.reading.study import GROUPS, FinishedRun, Group, StudyResults
+from oml_runner.storage.store import ManifestRun
+
+_AFTER_PRETRAINING = ("online.", "evaluation.")
+
+
+def combine(name: str, studies: Sequence[StudyResults]) -> StudyResults:
+    """Arms of one label pool their seeds and grid points, if it means the same in each study.
+
+    Otherwise each gets its study's name after the label.
+    """
+    if len(studies) == 1:
+        return replace(studies[0], name=name)
+    for group in GROUPS:
+        ambiguous = _ambiguous_labels(studies, group)
+        studies = [
+            _relabelled(study, group, {label: f"{label} ({origin})" for label in ambiguous})
+            for study, origin in zip(studies, _origins(studies), strict=True)
+        ]
+    runs = {_place(run.entry): run for study in studies for run in study.runs}
+    unfinished = {_place(run.entry): run for study in studies for run in study.unfinished}
+    entries = {_place(entry): entry for study in studies for entry in study.entries}
+    return StudyResults(
+        name=name,
+        description=" ".join(dict.fromkeys(study.description for study in studies)).strip(),
+        stores=list(dict.fromkeys(store for study in studies for store in study.stores)),
+        entries=list(entries.values()),
+        runs=[runs[place] for place in entries if place in runs],
+        unfinished=[run for place, run in unfinished.items() if place not in runs],
+    )
+
+
+def _origins(studies: Sequence[StudyResults]) -> list[str]:
+    """Their names, or else their folders' too, or else their places in the list."""
+    names = [study.name for study in studies]
+    folders = [study.stores[0].root.resolve().name for study in studies]
+    both = [f"{folder}/{name}" for folder, name in zip(folders, names, strict=True)]
+    numbered = [f"{name} {number}" for number, name in enumerate(names, 1)]
+    return next(o for o in (names, folders, both, numbered) if len(set(o)) == len(studies))
+
+
+def _ambiguous_labels(studies: Sequence[StudyResults], group: Group) -> set[str]:
+    meanings = {
+        (run.entry[group], *claim)
+        for study in studies
+        for run in study.runs
+        for claim in _claims(run, group)
+    }
+    answers = Counter((label, question) for label, question, _ in meanings)
+    return {label for (label, _), count in answers.items() if count > 1}
+
+
+def _claims(run: FinishedRun, group: Group) -> Iterator[tuple[str, str]]:
+    """Questions about the run's label that every study must answer alike, with its answers."""
+    entry, config = run.entry, run.config
+    if group == "pretrain":
+        axes = {k: v for k, v in entry["axes"].items() if not k.startswith(_AFTER_PRETRAINING)}
+        settings, run_id = (
+            [config[t] for t in ("dataset", "model", "pretrain")],
+            entry["pretraining_id"],
+        )
+        point: list[Any] = [axes]
+    else:
+        axes = {k: v for k, v in entry["axes"].items() if k.startswith("online.")}
+        yield _text(["learner", axes]), _text(config["online"])
+        settings, run_id = [config["evaluation"]], entry["id"]
+        point = [entry["pretrain"], entry["axes"]]
+    yield "axes", _text(sorted(axes))
+    yield _text(["settings", *point]), _text([settings, config.get("smoke")])
+    yield _text(["id", *point, entry["seed"]]), run_id
+
+
+def _relabelled(study: StudyResults, group: Group, labels: dict[str, str]) -> StudyResults:
+    def renamed(entry: ManifestRun) -> ManifestRun:
+        copy = entry.copy()
+        copy[group] = labels.get(entry[group], entry[group])
+        return copy
+
+    return replace(
+        study,
+        entries=list(map(renamed, study.entries)),
+        runs=[replace(run, entry=renamed(run.entry)) for run in study.runs],
+        unfinished=[run._replace(entry=renamed(run.entry)) for run in study.unfinished],
+    )
+
+
+def _place(entry: ManifestRun) -> str:
+    return _text([entry["pretrain"], entry["online"], entry["axes"], entry["seed"]])
+
+
+def _text(value: object) -> str:
+    return json.dumps(value, sort_keys=True)

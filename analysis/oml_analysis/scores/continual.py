@@ -1,0 +1,44 @@
+"""The measures of continual learning that come from each task's score along a stream."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from oml_analysis.scores.intervals import Estimate, Floats, across_seeds, mean, t_estimate
+from oml_analysis.scores.points import PointResults
+
+
+class Measures(NamedTuple):
+    average: Estimate
+    incremental: Estimate
+    forgetting: Estimate
+    backward_transfer: Estimate
+
+
+def measures(point: PointResults) -> Measures:
+    at_the_end = mean(point.stack("final_task_score"), axis=2)
+    average = across_seeds(at_the_end[..., None], point.limits).at(0)
+    of_seeds = [along_the_stream(scores, point.sign) for scores in point.stack("forgetting")]
+    incremental, forgetting, transfer = zip(*of_seeds, strict=True)
+    return Measures(
+        average, t_estimate(incremental, point.limits), t_estimate(forgetting), t_estimate(transfer)
+    )
+
+
+def along_the_stream(scores: Floats, sign: int) -> tuple[float, float, float]:
+    """Incremental average, forgetting and backward transfer of `scores[count, task]`.
+
+    A task is NaN until it is learned. `sign` is -1 if the scores are errors.
+    """
+    is_scored = ~np.isnan(scores)
+    if not is_scored.any(axis=1).all():
+        return math.nan, math.nan, math.nan  # A learner that shuffles has only a last row.
+    incremental = float(mean([mean(row[~np.isnan(row)], 0) for row in scores], 0))
+    if len(scores) == 1:
+        return incremental, math.nan, math.nan
+    merit = sign * scores[:, is_scored[-2]].astype(np.float64)
+    first = merit[(~np.isnan(merit)).argmax(axis=0), np.arange(merit.shape[1])]
+    peak, last = np.nanmax(merit[:-1], axis=0), merit[-1]
+    with np.errstate(invalid="ignore"):
+        return incremental, float(mean(peak - last, 0)), float(mean(last - first, 0))

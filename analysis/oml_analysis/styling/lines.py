@@ -1,0 +1,63 @@
+"""One colour, marker and line style for each arm, throughout a study's figures."""
+
+import itertools
+from collections.abc import Mapping
+from typing import TypedDict
+
+from oml_analysis.reading.study import Group
+from oml_analysis.styling.style import ArmStyle, LineStyle
+
+
+class LineLook(TypedDict):
+    color: str
+    marker: str
+    linestyle: LineStyle
+
+
+_Look = tuple[str, str, LineStyle]
+
+# Colours from the palettes of Okabe & Ito and of Paul Tol, which colour-blind readers tell apart.
+# Markers and lines differ too, for print in grey.
+_PALETTE: list[_Look] = [
+    ("#0072B2", "o", "solid"),
+    ("#D55E00", "s", "dashed"),
+    ("#009E73", "^", "dashdot"),
+    ("#777777", "v", "dotted"),
+    ("#CC79A7", "D", "dotted"),
+    ("#E69F00", "P", "solid"),
+    ("#56B4E9", "X", "dashed"),
+    ("#000000", "<", "solid"),
+    ("#882255", ">", "dashdot"),
+    ("#999933", "p", "dashed"),
+    ("#332288", "h", "dotted"),
+    ("#44AA99", "d", "solid"),
+]
+_OWNERS: dict[Group, tuple[str, ...]] = {
+    "pretrain": ("oml", "pretraining", "srnn", "scratch", "maml_rep", "anml", "shuffled_oml"),
+    "online": ("sgd", "adam", "prototypes", "oracle", "lda", "ridge", "gemcl", "pglr"),
+}
+_LINES: tuple[LineStyle, ...] = ("solid", "dashed", "dotted", "dashdot")
+
+
+def line_looks(
+    group: Group, kinds: Mapping[str, str | None], styles: Mapping[str, ArmStyle]
+) -> dict[str, LineLook]:
+    """A kind's own look goes to the arm of that name, or else to the first arm of that kind.
+
+    `kinds` holds every arm's label, with its kind if that is known.
+    """
+    usual = dict(zip(_OWNERS[group], _PALETTE, strict=False))
+    owners = {kind: arm for arm, kind in reversed(list(kinds.items())) if arm not in usual}
+    owners |= {arm: arm for arm in kinds if arm in usual}
+    looks = {arm: usual[kind] for kind, arm in owners.items() if kind in usual}
+    spare = [*_PALETTE[len(usual) :], *reversed(usual.values())]
+    spare += [(colour, marker, line) for line in _LINES for colour, marker, _ in spare]
+    free = itertools.cycle(dict.fromkeys(look for look in spare if look not in looks.values()))
+    found = {}
+    for arm in kinds:
+        colour, marker, line = looks.get(arm) or next(free)
+        own = styles.get(arm, ArmStyle())
+        found[arm] = LineLook(
+            color=own.color or colour, marker=own.marker or marker, linestyle=own.line or line
+        )
+    return found

@@ -1,0 +1,128 @@
+"""The tables that follow a publication's, or set a study beside its figures."""
+
+from collections.abc import Iterator, Sequence
+
+from oml_analysis.reading.study import settings_text
+from oml_analysis.scores import published
+from oml_analysis.scores.comparisons import leaders
+from oml_analysis.scores.intervals import t_estimate
+from oml_analysis.scores.points import PointResults, grouped
+from oml_analysis.styling.names import PROPER_NAMES, Labelled
+from oml_analysis.styling.view import View
+from oml_analysis.tables import cells
+from oml_analysis.tables.formats import ReportTable, Row
+
+
+def learners(view: View) -> ReportTable:
+    """The paper's Table 2, for any study that compares online learners on images."""
+    shown = [point for point in view.selected if not point.is_regression]
+    if len({point.learner for point in shown}) < 2:
+        shown = []
+    arms = [view.name("pretrain", arm) for arm in dict.fromkeys(p.pretrain for p in shown)]
+
+    def rows(points: Sequence[PointResults]) -> Iterator[Row]:
+        for protocol, of_protocol in grouped(filter(shown.__contains__, points), _protocol).items():
+            yield from ([protocol, *row] for row in _learner_rows(view, of_protocol, arms))
+
+    caption = (
+        "Test accuracy (%) at the end of a stream of tasks × classes per task, "
+        f"with {cells.describe_intervals(view, shown)}. {cells.BOLD}, in each row."
+    )
+    if any(map(published.table_2_percent, shown)):
+        caption += f" Published rows are from Table 2 of {published.PAPER.citation}."
+    return ReportTable(
+        "table2_learners",
+        "Learners on each representation",
+        caption,
+        ["Stream", "Learner", "Source", *arms, "Tuned on"],
+        cells.by_condition(view, rows),
+    )
+
+
+def _protocol(point: PointResults) -> str:
+    tasks = -(-int(point.learned[-1]) // point.classes_per_task)
+    return f"{tasks}×{point.classes_per_task}"
+
+
+def _learner_rows(view: View, points: Sequence[PointResults], arms: Sequence[str]) -> Iterator[Row]:
+    for learner, of_learner in grouped(points, lambda point: point.learner).items():
+        name = PROPER_NAMES["online"].get(learner, learner)
+        # Online arms of one kind share a row, unless they would also share a cell.
+        rows = {name: of_learner}
+        if len({point.pretrain for point in of_learner}) < len(of_learner):
+            variants = grouped(of_learner, lambda point: point.online)
+            rows = {f"{name} ({label})": row for label, row in variants.items()}
+        for label, row in rows.items():
+            own = view.name("online", row[0].online)
+            title = Labelled(label, label if own.shown == own else own.shown)
+            bold = leaders(row)
+            ours = {p.pretrain: cells.score(p, "test_accuracy", bold=bold) for p in row}
+            yield [title, "this study", *map(ours.get, arms), cells.tuned_on(row)]
+            theirs = {point.pretrain: published.table_2_percent(point) for point in row}
+            if any(theirs.values()):
+                yield [title, published.PAPER.name, *map(theirs.get, arms), None]
+
+
+def beside_published(view: View) -> ReportTable:
+    sources: dict[published.Publication, None] = {}
+    shown: list[PointResults] = []
+
+    def rows(points: Sequence[PointResults]) -> Iterator[Row]:
+        for point in points:
+            counts = point.learned.tolist()
+            for series in published.matching_series(point, point.metric):
+                if shared := series.scores.keys() & counts:
+                    count = max(shared)
+                    sources[series.source] = None
+                    shown.append(point)
+                    yield [
+                        *(*view.arms(point), count),
+                        cells.score(point, point.metric, counts.index(count)),
+                        cells.tuned_on([point]),
+                        cells.scale(point.metric) * series.scores[count],
+                        f"{PROPER_NAMES['pretrain'][series.method]}, {series.source.name}",
+                        series.read_off_plot,
+                    ]
+
+    sections = cells.by_condition(view, rows)
+    columns = ["Pretraining", "Online", "Learned", "This study", "Tuned on"]
+    return ReportTable(
+        "published",
+        "Beside published figures",
+        "Test accuracy (%), or on sine the mean squared error, where the protocol matches. "
+        "Networks, training budgets and tuning may differ. "
+        f"Brackets are {cells.describe_intervals(view, shown)}. "
+        f"Sources: {'; '.join(source.citation for source in sources)}.",
+        [*columns, "Published", "Source", "Read off a plot"],
+        sections,
+    )
+
+
+def sparsity(view: View) -> ReportTable:
+    variables = ("active_fraction", "dead_fraction")
+    points = [point for point in view.selected if all(map(point.has, variables))]
+    distinct = [same[0] for same in grouped(points, _representation).values()]
+    has_published = any(map(published.sparsity_percent, distinct))
+    rows: list[Row] = []
+    for point in distinct:
+        ours = [t_estimate(100.0 * point.stack(name), (0, 100)) for name in variables]
+        theirs = (published.sparsity_percent(point) or (None, None)) if has_published else ()
+        arm, axes = view.name("pretrain", point.pretrain), _representation(point)[1]
+        name = Labelled(f"{arm} {axes}".rstrip(), f"{arm.shown} {axes}".rstrip())
+        rows.append([name, *ours, *theirs])
+    columns = ["Pretraining", "Active (%)", "Dead (%)"]
+    caption = (
+        "Features that are above zero for an average input, and that never are. "
+        "With several seeds, brackets give 95% Student's t intervals across them."
+    )
+    if has_published:
+        columns += ["Published active (%)", "Published dead (%)"]
+        caption += f" Published: {published.PAPER.citation}."
+    title = "Sparsity of the representations"
+    return ReportTable("sparsity", title, caption, columns, [("", rows)])
+
+
+def _representation(point: PointResults) -> tuple[str, str]:
+    online = ("online.", "evaluation.")
+    axes = {axis: value for axis, value in point.axes.items() if not axis.startswith(online)}
+    return point.pretrain, settings_text(axes)

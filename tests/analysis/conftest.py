@@ -1,0 +1,16 @@
+import pytest
+
+from oml_analysis.reading.study import read_study
+from oml_analysis.styling.style import Style
+from oml_analysis.styling.view import View
+from support.studies import write_study
+
+
+@pytest.fixture
+def viewed(tmp_path):
+    """Store a made-up study, and read it as a style with these keys shows it."""
+
+    def view(points, seeds=(0,), **style):
+        return View(read_study(write_study(tmp_path, points, seeds), "study"), Style(**style))
+
+    return view

@@ -1,0 +1,85 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from oml_analysis.scores.intervals import (
+    ACCURACIES,
+    across_seeds,
+    holm,
+    paired_test,
+    t_band,
+    t_estimate,
+    welch_test,
+)
+
+TRIALS = 20_000
+
+
+def test_an_interval_worked_by_hand():
+    # The standard error is 1/sqrt(3), and the tables give t = 4.303 for two degrees of freedom.
+    assert t_estimate([1, 2, 3]) == pytest.approx((2, 2 - 2.4843, 2 + 2.4843), abs=1e-3)
+
+
+@pytest.mark.parametrize("seeds", [2, 3, 5, 10])
+def test_intervals_cover_the_true_accuracy_95_times_in_100(seeds):
+    generator = np.random.default_rng(seeds)
+    of_pretrainings = generator.beta(80, 20, (seeds, 1, TRIALS))
+    scores = generator.binomial(250, of_pretrainings, (seeds, 10, TRIALS)) / 250
+    _, low, high = across_seeds(scores, ACCURACIES)
+    assert np.mean((low <= 0.8) & (high >= 0.8)) == pytest.approx(0.95, abs=0.007)
+
+
+def test_one_seeds_interval_covers_that_seeds_accuracy():
+    scores = np.random.default_rng(0).binomial(250, 0.8, (1, 10, TRIALS)) / 250
+    _, low, high = across_seeds(scores, ACCURACIES)
+    assert np.mean((low <= 0.8) & (high >= 0.8)) == pytest.approx(0.95, abs=0.007)
+
+
+def test_skewed_errors_are_covered_less_often_as_the_manual_says():
+    errors = np.random.default_rng(0).lognormal(0, 0.5, (3, TRIALS))
+    _, low, high = t_band(errors)
+    truth = np.exp(0.5**2 / 2)
+    assert np.mean((low <= truth) & (high >= truth)) == pytest.approx(0.93, abs=0.007)
+
+
+def test_streams_of_one_seed_are_one_observation():
+    streams_differ = np.tile([0.0, 1.0], (2, 25))
+    assert across_seeds(streams_differ[..., None]).at(0) == (0.5, 0.5, 0.5)
+
+
+def test_an_interval_stays_within_what_is_possible():
+    assert t_estimate([0.1, 0.9], ACCURACIES) == (0.5, 0, 1)
+
+
+def test_one_stream_gives_no_interval():
+    np.testing.assert_equal(tuple(across_seeds([[[0.7]]]).at(0)), (0.7, np.nan, np.nan))
+
+
+def test_a_diverged_stream_spoils_only_its_own_column():
+    values = np.ones((20, 2))
+    values[3, 0] = np.inf
+    np.testing.assert_equal(np.transpose(t_band(values)), [(np.inf, np.nan, np.nan), (1, 1, 1)])
+
+
+def test_huge_errors_are_not_summed_in_single_precision():
+    band = across_seeds(np.full((2, 4, 1), 3e38, dtype=np.float32))
+    assert band.at(0) == pytest.approx((3e38, 3e38, 3e38))
+
+
+def test_the_tests_agree_with_scipys():
+    first, second = np.random.default_rng(0).normal([[0], [1]], [[1], [3]], (2, 5))
+    for (estimate, p_value), expected in (
+        (paired_test(first, second), stats.ttest_rel(first, second)),
+        (welch_test(first, second[:3]), stats.ttest_ind(first, second[:3], equal_var=False)),
+    ):
+        assert p_value == pytest.approx(expected.pvalue)
+        assert estimate[1:] == pytest.approx(tuple(expected.confidence_interval()))
+
+
+def test_equal_scores_are_no_finding():
+    assert paired_test(np.array([0.1, 0.7]), np.array([0.1, 0.7])) == ((0, 0, 0), 1)
+
+
+def test_holms_correction_worked_by_hand():
+    corrected = holm([0.04, 0.01, np.nan, 0.03, 0.6])
+    np.testing.assert_allclose(corrected, [0.09, 0.04, np.nan, 0.09, 0.6])
