@@ -48,7 +48,9 @@ class Contest:
 
     def rollout(self, candidates=(0,), *, tuning=True):
         batch = StreamBatch(tuning, self.classes, [self.classes], [0], list(candidates))
-        return Rollout(self.representation, self.config.online, self.config.evaluation, 0, batch)
+        online, protocol = self.config.online, self.config.evaluation
+        candidates = [online.candidates()[index] for index in batch.candidates]
+        return Rollout(self.representation, online, protocol, 0, batch, candidates)
 
     def cached(self):
         """The head, and the features of each step."""

@@ -3,13 +3,13 @@
 import functools
 
 import numpy as np
-from oml_runner.spec.grid import merge
 
 from oml_runner.data import ImageSet
 from oml_runner.kinds.configs import RunConfig
 from oml_runner.learning.encoders.network import starting_network
 from oml_runner.learning.problems.images import ImageProblem
 from oml_runner.learning.training.loop import Training
+from oml_runner.spec.axes import merge
 
 
 def convolutions(channels, strides, **options):

@@ -48,7 +48,7 @@ def test_curves_show_the_selected_point_with_its_band(viewed):
     np.testing.assert_allclose(ours.get_xydata(), [(10, 0.7), (50, 0.5), (200, 0.3)])
     outline = test.collections[0].get_paths()[0].vertices
     assert {y for x, y in outline.round(3) if x == 50} == {0.373, 0.627}
-    assert legend(drawing) == ["OML", "95% over seeds"]
+    assert legend(drawing) == ["OML", "95% CI over seeds"]
 
 
 def test_published_scores_have_a_panel_for_each_method(viewed):

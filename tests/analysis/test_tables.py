@@ -117,6 +117,10 @@ def test_sparsity_has_one_row_for_each_representation(viewed):
         ({"evaluation": {"tune_on": "test_images"}}, "Test images chose the settings"),
         ({"evaluation": {"tune_on": "held_out_images"}}, "were held out to choose"),
         ({"smoke": True}, "smoke run"),
+        (
+            {"arrays": {"chosen": [0, 2, 4]}, "evaluation": {"widen": {"lr": [1e-9, 0.1]}}},
+            "at 10 learned is 0.1, the largest tried. Move the bound",
+        ),
     ],
 )
 def test_each_weakness_gets_one_caution(viewed, options, expected):

@@ -51,7 +51,8 @@ def test_learning_and_scoring_a_stream_stay_on_the_device(base, kind, frozen):
     training = make_training(config, "meta")
     representation = Representation(training.network, training.problem)
     batch = StreamBatch(tuning=False, length=2, counts=[2], streams=[0, 1], candidates=[0])
-    rollout = Rollout(representation, config.online, config.evaluation, 0, batch)
+    candidates = [config.online.candidates()[index] for index in batch.candidates]
+    rollout = Rollout(representation, config.online, config.evaluation, 0, batch, candidates)
     with StaysOnDevice():
         finish(rollout)
     assert rollout.scores["test"][2].shape == (1, 2, 2)

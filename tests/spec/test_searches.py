@@ -126,3 +126,18 @@ def test_a_bad_search_is_refused_with_its_key(refusal, text, override, expected)
     message = refusal(f"pretrain.arm.{override}", text=text)
     assert "pretrain.arm." in message
     assert expected in message
+
+
+@pytest.mark.parametrize(
+    ("overrides", "expected"),
+    [
+        (["evaluation.widen.rl=[1e-6, 1]"], "widen.rl: sgd searches no such setting"),
+        (["evaluation.widen.lr=[1, 1e-6]"], "widen.lr: should be the lowest value to try"),
+        (
+            ["online.mer.kind=mer", "online.mer.evaluation.widen.within=[0.1, 2]"],
+            "widen.within: goes past what within may be",
+        ),
+    ],
+)
+def test_bounds_for_widening_must_fit_the_learner(refusal, overrides, expected):
+    assert expected in refusal(*overrides)

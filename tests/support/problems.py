@@ -4,7 +4,6 @@ import io
 
 import numpy as np
 import torch
-from oml_runner.spec.grid import merge
 
 from oml_runner.data import ImageSet
 from oml_runner.kinds.configs import RunConfig
@@ -12,6 +11,7 @@ from oml_runner.learning.encoders.network import starting_network
 from oml_runner.learning.problems.images import ImageProblem
 from oml_runner.learning.training.loop import Training
 from oml_runner.learning.training.step import Step
+from oml_runner.spec.axes import merge
 
 SIDE = 6
 CLASS_SIZES = [8, 9] * 12

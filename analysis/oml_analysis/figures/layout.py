@@ -19,7 +19,7 @@ from oml_analysis.styling.view import View
 MAX_PANELS = 48
 
 _NARROWEST_PANEL_EMS = 14
-_LOWEST_PANEL_EMS = 13
+_LOWEST_PANEL_EMS = 14
 _CHARACTER_EMS = 0.58
 
 
@@ -87,7 +87,7 @@ def panel_grid(
     width = width_of(view, name, is_small=count == 1)
     fitting = max(1, int(width / (_NARROWEST_PANEL_EMS * em())))
     columns = min(count, fitting, columns or (2 if count == 4 else 3 if count <= 9 else 4))
-    height = max(0.66 * width / columns, _LOWEST_PANEL_EMS * em())
+    height = max(0.72 * width / columns, _LOWEST_PANEL_EMS * em())
     rows = math.ceil(count / columns)
     figure = blank_figure(view, width, rows * height + 2 * em())
     grid = figure.add_gridspec(rows, columns)

@@ -73,7 +73,7 @@ def interval_entry(points: Sequence[PointResults], *, band: bool = True) -> Lege
     units = " or ".join(sorted({point.interval_unit for point in points}))
     shaded = Line2D([], [], color="0.87", linewidth=6, solid_capstyle="butt")
     whisker = Line2D([], [], color="0.15", linestyle="", marker="|", markersize=8)
-    return f"95% over {units}", shaded if band else whisker
+    return f"95% CI over {units}", shaded if band else whisker
 
 
 def add_legend(

@@ -43,14 +43,21 @@ def _edge_cautions(point: PointResults) -> Iterator[str]:
         # With two values one is always at an edge. That is only worth saying of the rate.
         if len(set(tried[0])) < (2 if name == "lr" else 3):
             continue
-        for edge, extreme in (("smallest", np.min), ("largest", np.max)):
+        bounds = point.config["evaluation"].get("widen", {}).get(name)
+        for side, (edge, extreme) in enumerate((("smallest", np.min), ("largest", np.max))):
             at_edge = used == np.array([[extreme(values)] for values in tried])
+            if bounds:  # Short of its bound, a search stops only where the score is level.
+                at_edge &= used >= bounds[1] if side else used <= bounds[0]
             if counts := point.learned[at_edge.any(axis=0)].tolist():
                 everywhere = len(counts) == len(point.learned)
                 where = "" if everywhere else f" at {', '.join(map(str, counts))} learned"
                 yield (
                     f"the best {name}{where} is {extreme(used[at_edge]):g}, the {edge} tried. "
-                    f"Widen {name}_candidates past this edge."
+                    + (
+                        f"Move the bound in evaluation.widen.{name}."
+                        if bounds
+                        else f"Widen {name}_candidates past this edge, or set evaluation.widen."
+                    )
                 )
 
 

@@ -94,6 +94,7 @@ class RunConfig(PretrainingConfig):
             return
         if not self.dataset.has_classes:
             yield from self._keys_for_classes()
+        yield from self.online.check_widening(self.evaluation.widen)
         for kind in self.kinds:
             for mistake in kind.check(self) or ():
                 if not isinstance(mistake, Mistake):

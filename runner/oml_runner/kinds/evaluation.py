@@ -14,13 +14,21 @@ from oml_runner.kinds.section import (
     ClassesOnly,
     Count,
     Natural,
+    Positive,
     Section,
     SetsTheTest,
     Tunable,
 )
 
-StreamCount = Annotated[int, Field(ge=1, le=100_000)]
 
+def _low_then_high(ends: list[float]) -> list[float]:
+    if len(ends) != 2 or ends[0] >= ends[1]:
+        raise ValueError("should be the lowest value to try and then the highest, as in [1e-7, 10]")
+    return ends
+
+
+StreamCount = Annotated[int, Field(ge=1, le=100_000)]
+Bounds = Annotated[list[Positive], AfterValidator(_low_then_high)]
 
 _SMOKE_STEPS_PER_TASK = 3
 _HELD_OUT_SHARE = 0.2
@@ -73,6 +81,8 @@ class Evaluation(Section):
     """Give each count its own streams. Otherwise one set is scored along the way."""
     rate_per_count: bool = True
     """Choose a rate for each count. Otherwise the last count's rate serves all."""
+    widen: Annotated[dict[str, Bounds], Added({}), Tunable] = Field(default={})
+    """Bounds up to which tuning may extend a list of candidates, as in `{ lr = [1e-7, 10] }`."""
     frozen_layers: Annotated[Natural | Literal["encoder"], Tunable] = "encoder"
     """How many of the encoder's layers stay fixed. For `scratch` the default is 0."""
     reset: Annotated[Literal["head", "last_layer", "none"], Tunable] = "head"
@@ -136,5 +146,5 @@ class Evaluation(Section):
     def rehearsal(self) -> Self:
         learned = {min(tasks * self.classes_per_task, self.learned[-1]) for tasks in (1, 2)}
         samples = min(self.train_samples, _SMOKE_STEPS_PER_TASK * self.batch_size)
-        cuts = {"learned": sorted(learned), "train_samples": samples}
+        cuts = {"learned": sorted(learned), "train_samples": samples, "widen": {}}
         return super().rehearsal().model_copy(update=cuts)

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import itertools
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+from pydantic import TypeAdapter, ValidationError
+
+from oml_runner.errors import suggest
 from oml_runner.kinds.kind import Kind
 from oml_runner.kinds.mistakes import Mistake
 from oml_runner.kinds.own.signature import CANDIDATES
@@ -109,6 +112,21 @@ class Learner(Kind):
         for name, values in self.searched().items():
             if not values or any(type(value) not in (int, float) for value in values):
                 yield Mistake(("online", name + CANDIDATES), "should list one number or more")
+
+    def check_widening(self, widen: Mapping[str, list[float]]) -> Iterable[Mistake]:
+        for name, bounds in widen.items():
+            if message := self._why_not_widened(name, bounds):
+                yield Mistake(("evaluation", "widen", name), message)
+
+    def _why_not_widened(self, name: str, bounds: list[float]) -> str | None:
+        if name not in (searched := self.searched()):
+            return f"{self.title} searches no such setting. {suggest(name, searched)}"
+        if field := type(self).model_fields.get(name + CANDIDATES):
+            try:
+                TypeAdapter(field.rebuild_annotation()).validate_python(bounds)
+            except ValidationError as error:
+                return f"goes past what {name} may be: {error.errors()[0]['msg'].lower()}"
+        return None
 
     def check_prior(self, run: RunConfig, trained: Self, outputs: int) -> Iterable[Mistake]:
         """Whether it can start from the prior that `trained` learned with so many outputs."""

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -18,6 +19,7 @@ from oml_runner.learning import devices
 from oml_runner.learning.evaluation.batching import Room, in_batches
 from oml_runner.learning.evaluation.representation import Representation
 from oml_runner.learning.evaluation.rollout import Rollout, StreamBatch
+from oml_runner.learning.evaluation.widening import further_candidates
 
 log = logging.getLogger("oml_runner")
 
@@ -109,6 +111,8 @@ class OnlineEvaluation:
             self._completed += _work(self._queue.pop(0))
             self._rollout = None
             if not self._queue and not self._chosen:
+                self._queue = self._widen()
+            if not self._queue and not self._chosen:
                 self._chosen = self._choose()
                 self._queue = self._reported_batches(self._chosen)
 
@@ -119,7 +123,10 @@ class OnlineEvaluation:
         return float(self._scores["tuning"][-1, self._chosen[-1]].mean())
 
     def start(self, batch: StreamBatch) -> Rollout:
-        return Rollout(self._representation, self._learner, self.protocol, self._seed, batch)
+        settings = [self._candidates[index] for index in batch.candidates]
+        return Rollout(
+            self._representation, self._learner, self.protocol, self._seed, batch, settings
+        )
 
     def _passes(self, counts: list[int]) -> list[tuple[int, list[int]]]:
         """The passes that score these counts, each as its streams' length and its counts."""
@@ -133,10 +140,22 @@ class OnlineEvaluation:
         copies = self._learner.copies_at_once(Room.of(self._representation, self.protocol, batch))
         return list(in_batches(batch, min(copies, self._most_copies)))
 
-    def _tuning_batches(self) -> list[StreamBatch]:
+    def _widen(self) -> list[StreamBatch]:
+        """The tuning of any candidates that should be tried past the edges of the lists."""
+        scores, tried = self._scores["tuning"], len(self._candidates)
+        deciding = (scores if self.protocol.rate_per_count else scores[-1:]).mean(2).numpy()
+        bounds, sign = self.protocol.widen, self._criterion.sign
+        if not (further := further_candidates(self._candidates, deciding, bounds, sign)):
+            return []
+        log.info("widening the candidates by %s", further)
+        self._candidates = [*self._candidates, *further]
+        self._scores["tuning"] = F.pad(scores, (0, 0, 0, len(further)), value=math.nan)
+        return self._tuning_batches(tried)
+
+    def _tuning_batches(self, first_candidate: int = 0) -> list[StreamBatch]:
         passes = self._passes(self._counts)
         streams = list(range(self.protocol.tuning_streams))
-        candidates = list(range(len(self._candidates)))
+        candidates = list(range(first_candidate, len(self._candidates)))
         return [
             part
             for length, counts in (passes if self.protocol.rate_per_count else passes[-1:])
@@ -208,6 +227,7 @@ class OnlineEvaluation:
     def state_dict(self) -> dict[str, Any]:
         return {
             "completed": self._completed,
+            "candidates": self._candidates,
             "chosen": self._chosen,
             "scores": self._scores,
             # Saved, not planned again: another device would size the batches differently.
@@ -218,6 +238,7 @@ class OnlineEvaluation:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._completed, self._chosen = state["completed"], state["chosen"]
         self._scores = state["scores"]
+        self._candidates = state.get("candidates", self._candidates)
         self._queue = [StreamBatch(*batch) for batch in state["queue"]]
         self._rollout = None
         if state["rollout"] is not None and not self._fits(lambda: self._resume(state["rollout"])):

@@ -52,8 +52,10 @@ class Rollout:
         protocol: Evaluation,
         seed: int,
         batch: StreamBatch,
+        candidates: list[dict[str, float]],
     ) -> None:
-        self.batch = batch
+        """`candidates` are the settings of those that the batch numbers."""
+        self.batch, self._candidates = batch, candidates
         self.scores: dict[str, dict[int, Tensor]] = {"test": {}, "train": {}, "diverged": {}}
         """By count: the score of each [candidate, stream, task], and `diverged` for each pair."""
         problem = representation.problem
@@ -93,15 +95,13 @@ class Rollout:
         network, protocol, problem = representation.network, self._protocol, self._problem
         outputs = protocol.stream_outputs(self.batch.length, classes=problem.has_classes)
         layers = representation.online_layers(protocol, outputs)
-        candidates = self._learner.candidates()
-        chosen = [candidates[index] for index in self.batch.candidates]
 
         def starting_weights() -> list[Tensor]:
             heads = [
                 representation.starting_head(protocol, outputs, torch_generator(*name, "head"))
                 for name in names
             ]
-            starts = [[*layers.encoder_weights, *head] for head in heads] * len(chosen)
+            starts = [[*layers.encoder_weights, *head] for head in heads] * len(self._candidates)
             return [torch.stack(copies).contiguous() for copies in zip(*starts, strict=True)]
 
         prior = trained = network.prior_for(self._learner)
@@ -109,7 +109,7 @@ class Rollout:
             with seeded_globals(*network.prior_purpose):
                 prior = self._learner.build_prior(network.widths[0], outputs)
         return Copies(
-            candidates=chosen,
+            candidates=self._candidates,
             streams=names,
             features=network.widths[0],
             outputs=outputs,
