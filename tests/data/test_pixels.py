@@ -1,3 +1,4 @@
+import struct
 from pathlib import Path
 
 import numpy as np
@@ -79,3 +80,63 @@ def test_fine_detail_is_averaged_rather_than_sampled():
 def test_an_unusable_image_is_named(content, cause):
     with pytest.raises(InputError, match=rf"pets/cat/1\.png: .*{cause}"):
         decode(content)
+
+
+def tiff(bits, payload, photometric=1, sample_format=1):
+    """Of 8×8 grey pixels, in forms that Pillow can't write."""
+    tags = {256: 8, 257: 8, 258: bits, 259: 1, 262: photometric, 273: 134, 277: 1, 278: 8}
+    tags |= {279: len(payload), 339: sample_format}
+    table = b"".join(struct.pack("<HHIHH", tag, 3, 1, value, 0) for tag, value in tags.items())
+    return b"II*\0" + struct.pack("<IH", 8, len(tags)) + table + bytes(4) + payload
+
+
+def twelve_bits(values):
+    return int("".join(f"{value:012b}" for value in values.ravel()), 2).to_bytes(96)
+
+
+RAMP = np.linspace(0, 1, 64).reshape(8, 8)
+DEEP = (RAMP * 65535).astype("<u2")
+RAMPS = {
+    "12 bits": (tiff(12, twelve_bits(DEEP >> 4)), True),
+    "white is zero": (tiff(16, (~DEEP).tobytes(), photometric=0), True),
+    "signed": (tiff(16, (DEEP >> 1).tobytes(), sample_format=2), True),
+    "8 bits, white is zero": (tiff(8, (~DEEP >> 8).astype("u1").tobytes(), photometric=0), False),
+    "16 bits": (tiff(16, DEEP.tobytes()), False),
+    "big-endian": (encode(Image.fromarray(DEEP.astype(">u2")), "TIFF"), False),
+    "12-bit PGM": (b"P5 8 8 4095\n" + (DEEP >> 4).astype(">u2").tobytes(), False),
+}
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("name", RAMPS)
+def test_deep_grey_runs_from_black_to_white(name, channels):
+    content, gets_new_ids = RAMPS[name]
+    np.testing.assert_allclose(decode(content, channels, 8)[0], 255 * RAMP, atol=1.5)
+    assert pixels.has_unusual_scale(content) == gets_new_ids
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize(
+    "mode", ["1", "L", "LA", "P", "PA", "RGB", "RGBA", "RGBX", "CMYK", "YCbCr", "LAB"]
+)
+def test_every_mode_reads_in_grey_and_in_colour(mode, channels):
+    squares = Image.fromarray(np.kron([[0, 255], [255, 0]], np.ones((2, 2))).astype("u1"))
+    found = decode(
+        encode(squares.convert("RGB").convert(mode), "TIFF", compression="tiff_lzw"), channels
+    )
+    np.testing.assert_allclose(found[-1].astype(int), np.asarray(squares), atol=2)
+
+
+@pytest.mark.parametrize(
+    ("content", "oddity"),
+    [
+        (tiff(16, (DEEP >> 8).tobytes()), "read as black or nearly"),
+        (encode(Image.fromarray(DEEP >> 4)), "read as black or nearly"),
+        (encode(ORANGE.copy(), "TIFF", save_all=True, append_images=[NOISE.copy()]), "several frames"),
+    ],
+    ids=["8 in 16 bits", "12 in 16 bits", "frames"],
+)
+def test_an_image_that_may_be_misread_is_named(content, oddity):
+    pixels.to_pixels(FILE, content, 1, 4, oddities=(found := {}))
+    [(what, files)] = found.items()
+    assert (oddity in what, files) == (True, [FILE])

@@ -74,12 +74,17 @@ class Project:
         """Of the first pretraining and its evaluations."""
         return [run.id for run in self.plan(*overrides).tasks[0].runs]
 
-    def work(self, *overrides, stop_when=lambda: False, checkpoint_seconds=60.0, **options):
+    def work(
+        self, *overrides, stop_when=lambda: False, checkpoint_seconds=60.0, events=None, **options
+    ):
         """Do what is missing in this process, and return each task's exit status."""
         plan = self.plan(*overrides, prepare=True, **options)
         self.store.write_manifest(plan.manifest)
         settings = WorkerOptions(
-            results=self.store.root, device="cpu", checkpoint_seconds=checkpoint_seconds
+            results=self.store.root,
+            device="cpu",
+            checkpoint_seconds=checkpoint_seconds,
+            events=events,
         )
         return [Worker(task, settings, StopWhen(stop_when)).run() for task in plan.missing()]
 

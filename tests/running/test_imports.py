@@ -50,6 +50,7 @@ def named_in(module):
         "oml-run omniglot_grid --dry-run",
         "oml-specs copy quickstart",
         "oml-jobs --help",
+        "oml-results --help",
         "oml-analyze --help",
     ],
 )
@@ -62,7 +63,10 @@ def test_light_commands_load_neither_torch_nor_submitit(command, tmp_path):
 
 def test_only_the_modules_that_run_networks_load_torch():
     light = SOURCES.keys() - within(
-        SOURCES, own("learning", "worker", "api.evaluation", "api.meta_loss")
+        SOURCES,
+        own(
+            "learning", "worker", "api.evaluation", "api.given", "api.meta_loss", "api.own_encoder"
+        ),
     )
     assert "torch" not in loaded_by(light)
 

@@ -1,6 +1,7 @@
 """Pretraining's loss and validation score against its steps."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,6 +11,8 @@ from oml_analysis.figures import layout, scales
 from oml_analysis.figures.render import Drawing
 from oml_analysis.scores.points import grouped
 from oml_analysis.styling.view import View
+from oml_runner.errors import DamagedFileError
+from oml_runner.storage.store import History
 
 Curve = tuple[Sequence[int], Sequence[float]]
 
@@ -21,7 +24,7 @@ def training_curves(view: View) -> Iterator[Drawing]:
     losses: dict[str, list[Curve]] = {}
     validations: dict[str, list[Curve]] = {}
     for arm, ids in _shown_pretrainings(view).items():
-        for history in filter(None, map(view.study.history, ids)):
+        for history in _readable_histories(view, ids):
             for curves, curve in (
                 (losses, (history["step"], history["loss"])),
                 (validations, (history["validation_step"], history["validation_score"])),
@@ -47,6 +50,13 @@ def training_curves(view: View) -> Iterator[Drawing]:
         if curves is validations:
             caption += " The score is an accuracy, or on sine a mean squared error."
         yield Drawing(name, f"{quantity} during pretraining", caption, figure)
+
+
+def _readable_histories(view: View, ids: Sequence[str]) -> Iterator[History]:
+    for pretraining_id in ids:
+        with suppress(DamagedFileError):  # The cautions name it.
+            if history := view.study.history(pretraining_id):
+                yield history
 
 
 def _shown_pretrainings(view: View) -> dict[str, list[str]]:

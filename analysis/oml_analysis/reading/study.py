@@ -12,7 +12,7 @@ from oml_runner.errors import DamagedFileError, InputError, NewerFormatError, su
 from oml_runner.storage.results import Result, read_result
 from oml_runner.storage.status import read_status
 from oml_runner.storage.store import History, ManifestRun, Store
-from oml_runner.storage.weight_shapes import encoder_parameters
+from oml_runner.storage.torch_files import encoder_parameters
 
 Obstacle = Literal["failed", "damaged", "newer format", "stopped", "running", "missing"]
 Group = Literal["pretrain", "online"]
@@ -62,9 +62,9 @@ class StudyResults:
         return list(dict.fromkeys(entry[group] for entry in self.entries))
 
     def history(self, pretraining_id: str) -> History | None:
-        return next(
-            filter(None, (store.read_history(pretraining_id) for store in self.stores)), None
-        )
+        """Raises `DamagedFileError`."""
+        histories = (store.read_history(pretraining_id) for store in self.stores)
+        return next(filter(None, histories), None)
 
     def encoder_parameters(self, run: FinishedRun) -> int | None:
         """The first release's results don't state them, so there they come from the weights."""
@@ -119,9 +119,7 @@ def find_studies(folders: Sequence[Path], names: Sequence[str] = ()) -> dict[str
 def read_study(store: Store, name: str) -> StudyResults:
     """Read whatever is there. Only an unreadable manifest raises."""
     manifest = store.read_manifest(name)
-    entries = manifest.get("runs")
-    if not isinstance(entries, list) or not all(map(_is_entry, entries)):
-        raise DamagedFileError(f"{store.manifest(name)} is damaged. Run its spec again.")
+    entries = manifest["runs"]
     outcomes = [_read_run(store, entry) for entry in entries]
     return StudyResults(
         name=name,
@@ -131,10 +129,6 @@ def read_study(store: Store, name: str) -> StudyResults:
         runs=[outcome for outcome in outcomes if isinstance(outcome, FinishedRun)],
         unfinished=[outcome for outcome in outcomes if isinstance(outcome, UnfinishedRun)],
     )
-
-
-def _is_entry(entry: object) -> bool:
-    return isinstance(entry, dict) and entry.keys() >= ManifestRun.__required_keys__
 
 
 def _read_run(store: Store, entry: ManifestRun) -> FinishedRun | UnfinishedRun:

@@ -8,6 +8,7 @@ from oml_analysis.reading.study import StudyResults, run_name, settings_text
 from oml_analysis.scores.points import PointResults
 from oml_analysis.scores.selection import Selection
 from oml_analysis.tables.formats import Cell, ReportTable
+from oml_runner.errors import DamagedFileError
 
 
 def cautions(study: StudyResults, selection: Selection) -> Iterator[str]:
@@ -18,6 +19,11 @@ def cautions(study: StudyResults, selection: Selection) -> Iterator[str]:
             f"{len(study.unfinished):,} of {len(study.entries):,} runs have no usable result. "
             "Their arms' scores and selected grid points are provisional."
         )
+    for pretraining_id in dict.fromkeys(entry["pretraining_id"] for entry in study.entries):
+        try:
+            study.history(pretraining_id)
+        except DamagedFileError as error:
+            yield f"{error} Its training curve is left out. Run its spec again."
     for tuned_on, consequence in (
         ("test_images", "Test images chose the settings, which flatters the scores"),
         ("train_images", "The test tasks' training images chose the settings"),

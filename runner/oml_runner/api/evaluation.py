@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,14 +11,19 @@ from numpy.typing import ArrayLike
 from pydantic import ValidationError
 from torch import Tensor, nn
 
+from oml_runner.api.given import as_plain, as_tensor, blaming
+from oml_runner.api.own_encoder import accepted_type, as_encoder, check_cut
+from oml_runner.console.messages import say
+from oml_runner.data.repeats import repeated_rows
 from oml_runner.errors import InputError
 from oml_runner.kinds.evaluation import Evaluation
 from oml_runner.kinds.learners import AnyLearner
 from oml_runner.kinds.mistakes import refuse
-from oml_runner.kinds.section import Section
+from oml_runner.kinds.section import Count, Section
 from oml_runner.learning.encoders.network import Encoder, Network
 from oml_runner.learning.evaluation.protocol import OnlineEvaluation
 from oml_runner.learning.evaluation.representation import Representation
+from oml_runner.learning.independence import PROBE_SAMPLES
 from oml_runner.learning.problems.arrays import ArrayProblem
 from oml_runner.learning.randomness import seeded_globals
 from oml_runner.spec.explaining import explain
@@ -40,6 +44,8 @@ class _Arrays(NamedTuple):
 class _Tables(Section):
     online: AnyLearner
     evaluation: Evaluation
+    head_widths: list[Count]
+    seed: int
 
 
 def evaluate_online(
@@ -60,23 +66,22 @@ def evaluate_online(
     """
     import xarray
 
-    encoder = copy.deepcopy(encoder).eval()
-    whole = encoder if isinstance(encoder, Encoder) else Encoder(_layers(encoder))
-    like = next(encoder.parameters(), torch.zeros(()))
-    tasks = {"test": _as_tasks(test, like), "validation": _as_tasks(validation, like)}
-    tables = _validated({"online": dict(online), "evaluation": dict(evaluation)}, whole, tasks)
-    problem = _as_problem(tasks, tables.evaluation)
-    for weight in whole.parameters():
-        weight.requires_grad_(weight.is_floating_point())  # Here frozen_layers alone decides.
-    with seeded_globals(seed):
-        with torch.no_grad():
-            features = whole(problem.training_inputs(1)).shape[1]
-        network = Network(whole, [features, *head_widths, 1], seed=seed).to(like)
-        work = OnlineEvaluation(
-            Representation(network, problem), tables.online, tables.evaluation, seed
-        )
-        while not work.finished:
-            work.step()
+    # Whatever mode the caller is in, learners need gradients and tensors of one type.
+    with torch.inference_mode(False), seeded_globals(as_plain(seed)):
+        whole, like = as_encoder(encoder)
+        tasks = {
+            "test": _as_tasks(test, "test", like),
+            "validation": _as_tasks(validation, "validation", like),
+        }
+        given = {
+            "online": online,
+            "evaluation": evaluation,
+            "head_widths": head_widths,
+            "seed": seed,
+        }
+        tables = _validated(as_plain(given), whole, tasks)
+        with torch.autocast(like.device.type, enabled=False):
+            work = _evaluate(whole, like, tasks, tables)
     described = {name: (results.describe(name), array) for name, array in work.arrays().items()}
     return xarray.Dataset(
         {
@@ -86,11 +91,26 @@ def evaluate_online(
     )
 
 
-def _layers(module: nn.Module) -> list[nn.Module]:
-    """The layers of a plain sequence. Any other module is one layer."""
-    if isinstance(module, nn.Sequential) and type(module).forward is nn.Sequential.forward:
-        return list(module)
-    return [module]
+def _evaluate(
+    encoder: Encoder, like: Tensor, tasks: Mapping[str, _Arrays], tables: _Tables
+) -> OnlineEvaluation:
+    protocol = tables.evaluation
+    dtype = accepted_type(encoder, tasks["test"].inputs[0, :PROBE_SAMPLES], like)
+    tasks = {name: t._replace(inputs=t.inputs.to(like.device, dtype)) for name, t in tasks.items()}
+    problem = _as_problem(tasks, protocol)
+    samples = problem.training_inputs(PROBE_SAMPLES)
+    if isinstance(protocol.frozen_layers, int):
+        check_cut(encoder, protocol.frozen_layers, samples)
+    for weight in encoder.parameters():
+        weight.requires_grad_(weight.is_floating_point())  # Here frozen_layers alone decides.
+    with torch.no_grad():
+        features = encoder(samples).shape[1]
+    network = Network(encoder, [features, *tables.head_widths, 1], seed=tables.seed).to(like)
+    work = OnlineEvaluation(Representation(network, problem), tables.online, protocol, tables.seed)
+    with blaming("the encoder or the learner fails on a stream"):
+        while not work.finished:
+            work.step()
+    return work
 
 
 def _as_problem(tasks: Mapping[str, _Arrays], protocol: Evaluation) -> ArrayProblem:
@@ -106,24 +126,30 @@ def _as_problem(tasks: Mapping[str, _Arrays], protocol: Evaluation) -> ArrayProb
     test, validation = np.split(np.arange(len(inputs) // samples), [len(tasks["test"].inputs)])
     splits = {"train": test[:0], "validation": validation, "test": test}
     sizes = np.full(len(test) + len(validation), samples)
+    if not targets:
+        repeats = repeated_rows(inputs.cpu().numpy())
+        if shared := sum(first < len(test) * samples <= second for first, second in repeats):
+            say(f"Note: {shared:,} validation sample(s) are test samples too, and choose the rate.")
     return ArrayProblem(inputs, joined(targets) if targets else None, sizes, splits)
 
 
-def _as_tasks(given: ArrayLike | tuple[ArrayLike, ArrayLike], like: Tensor) -> _Arrays:
+def _as_tasks(given: ArrayLike | tuple[ArrayLike, ArrayLike], name: str, like: Tensor) -> _Arrays:
     parts = given if isinstance(given, tuple) else (given,)
-    inputs, *targets = (
-        part.detach() if isinstance(part, Tensor) else torch.tensor(np.asarray(part))
-        for part in parts
-    )
+    inputs, *targets = (as_tensor(part, name).detach() for part in parts)
+    if [t.shape for t in targets] == [(*inputs.shape[:2], 1)]:
+        targets = [targets[0].squeeze(2)]
     if inputs.ndim < 3 or [t.shape for t in targets] not in ([], [inputs.shape[:2]]):
         raise InputError("Give inputs as [task, sample, ...], and any targets as [task, sample].")
     if targets and not targets[0].is_floating_point():
         raise InputError(
             "Targets are for regression, as floats. For classes, give only the inputs."
         )
-    # Integer inputs, such as tokens, stay as they are.
-    inputs = inputs.to(like) if inputs.is_floating_point() else inputs.to(like.device)
-    return _Arrays(inputs, targets[0].to(like) if targets else None)
+    arrays = [part.to(like) if part.is_floating_point() else part for part in (inputs, *targets)]
+    for array in arrays:
+        if len(spoilt := (~array.isfinite()).nonzero()):
+            task, sample = spoilt[0, :2].tolist()
+            raise InputError(f"{name}: sample {sample} of task {task} is NaN or infinite.")
+    return _Arrays(arrays[0], arrays[1] if targets else None)
 
 
 def _validated(given: dict[str, Any], encoder: Encoder, tasks: Mapping[str, _Arrays]) -> _Tables:
@@ -132,7 +158,10 @@ def _validated(given: dict[str, Any], encoder: Encoder, tasks: Mapping[str, _Arr
     except ValidationError as error:
         refuse(f"{dotted(m.key)}: {m.message}" for m in explain(error, _Tables, given))
     protocol = tables.evaluation
-    problems = [f"{dotted(m.key)}: {m.message}" for m in protocol.check(len(encoder.layers))]
+    mistakes = [*protocol.check(len(encoder.layers)), *tables.online.check_widening(protocol.widen)]
+    problems = [f"{dotted(mistake.key)}: {mistake.message}" for mistake in mistakes]
+    if len(shapes := {tuple(split.inputs.shape[2:]) for split in tasks.values()}) > 1:
+        problems.append(f"test and validation have samples of other shapes: {sorted(shapes)}")
     if protocol.reset != "head":
         problems.append('evaluation.reset: must be "head", because no trained head is given')
     if protocol.dataset:

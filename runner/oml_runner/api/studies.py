@@ -28,6 +28,8 @@ def run_spec(
     smoke: bool = False,
     jobs: int | None = None,
     device: str = "auto",
+    tensorboard: bool = False,
+    with_weights: bool = False,
 ) -> None:
     """Run whatever is missing of a study on this machine, as `oml-run` does.
 
@@ -44,6 +46,8 @@ def run_spec(
         jobs=jobs,
         device=device,
         as_json=False,
+        tensorboard=tensorboard,
+        with_weights=with_weights,
     )
     status = run_here(request)
     if status == INTERRUPTED_STATUS:
@@ -52,17 +56,35 @@ def run_spec(
         raise OmlError(f"Some runs failed. For the causes: {request.jobs_command('status')}")
 
 
-def load_encoder(results: str | Path, pretraining: str, *, study: str | None = None) -> Encoder:
-    """A trained encoder, on the CPU and in evaluation mode.
+def load_encoder(
+    results: str | Path,
+    pretraining: str | None = None,
+    *,
+    study: str | None = None,
+    trust_code: bool = False,
+) -> Encoder:
+    """A trained encoder, on the CPU and in evaluation mode. Its `inputs` say what it takes.
 
-    `pretraining` is the start of an id, or enough words of a label such as `"oml seed=0"`.
-    An encoder with own layers runs their code, as it is stored in `results`.
+    `results` is a results folder, or a lone `weights.pt`. In a folder, `pretraining` is the start
+    of an id, or enough words of a label such as `"oml seed=0"`.
+
+    An encoder with own layers runs their stored code. A lone file needs `trust_code` for that.
     """
     from oml_runner.worker.encoders import read_encoder
 
-    store = Store(Path(results).expanduser())
+    path = Path(results).expanduser()
+    if path.is_file():
+        return read_encoder(path, trust_code=trust_code)
+    if not path.exists() and pretraining is None:
+        raise InputError(f"{path} doesn't exist.")
+    store = Store(path)
     runs = [run for name in study_names(store, study) for run in runs_of(store.read_manifest(name))]
+    if pretraining is None:
+        raise InputError(f"Name one of the pretrainings in {path}, such as {runs[0].label!r}.")
     run = find_run([run for run in runs if run.online is None], pretraining)
     if not store.weights(run.id).exists():
-        raise InputError(f"{run.label} isn't trained yet. Run its study first.")
-    return read_encoder(store, run.id)
+        raise InputError(
+            f"{run.label} isn't trained yet, or its weights were deleted. "
+            "Run its study with --with-weights."
+        )
+    return read_encoder(store.weights(run.id), trust_code=True)

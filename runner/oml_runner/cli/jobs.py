@@ -11,10 +11,10 @@ from typer import Argument, Option
 from oml_runner.console.commands import INTERRUPTED_STATUS, make_app, reporting_errors
 from oml_runner.console.messages import say, say_waiting
 from oml_runner.errors import DamagedFileError, NewerFormatError, OmlError
-from oml_runner.storage.store import Store
 
 if TYPE_CHECKING:
     from oml_runner.execution.jobs.states import ListedRun
+    from oml_runner.storage.store import Store
 
 app = make_app()
 
@@ -92,6 +92,9 @@ def cancel(
     study: Annotated[str, Argument(metavar="STUDY", help="The name that `status` shows.")],
     results: Results = _RESULTS,
     as_json: AsJson = False,
+    outdated: Annotated[
+        bool, Option("--outdated", help="Only the jobs of earlier versions of its spec.")
+    ] = False,
 ) -> None:
     """Stop one study's jobs. They checkpoint, so oml-run resumes them."""
     with reporting_errors():
@@ -100,7 +103,7 @@ def cancel(
 
         store = _store(results)
         study_names(store, study)
-        outcome = cancel_study(store, study, say_waiting)
+        outcome = cancel_study(store, study, say_waiting, only_outdated=outdated)
         if as_json:
             stopped = [job.id or job.title for job in outcome.stopped]
             kept = {job.id or job.title: studies for job, studies in outcome.kept.items()}
@@ -113,7 +116,9 @@ def cancel(
             )
         if outcome.out_of_reach:
             titles = ", ".join(job.title for job in outcome.out_of_reach)
-            raise OmlError(f"Can't stop {titles} from here. Run this command on that machine.")
+            raise OmlError(
+                f"Can't stop {titles} from here. Run this command on that machine, as its user."
+            )
 
 
 @app.command()
@@ -138,11 +143,13 @@ def rerun(
         raise typer.Exit(INTERRUPTED_STATUS if exit_status == STOPPED_STATUS else exit_status)
 
 
-def _store(results: Path) -> Store:
+def _store(results: Path) -> "Store":
+    from oml_runner.storage.store import Store
+
     return Store(results.expanduser().absolute())
 
 
-def _readable_runs(store: Store, study: str | None) -> list["ListedRun"]:
+def _readable_runs(store: "Store", study: str | None) -> list["ListedRun"]:
     """One unreadable study doesn't hide the others."""
     from oml_runner.execution.jobs.states import runs_of, study_names
 

@@ -40,6 +40,13 @@ def run(
     ] = None,
     device: Annotated[str, Option(metavar="D", help="auto, cpu, cuda or cuda:N.")] = "auto",
     graphs: Annotated[bool, Option(help="On a GPU, replay steps as CUDA graphs.")] = True,
+    tensorboard: Annotated[
+        bool, Option("--tensorboard", help="Write events into RESULTS/tensorboard.")
+    ] = False,
+    with_weights: Annotated[
+        bool,
+        Option("--with-weights", help="Train deleted weights again, also if no run needs them."),
+    ] = False,
     wait: Annotated[
         bool, Option("--wait", help="Follow the cluster's jobs, and exit with their outcome.")
     ] = False,
@@ -49,7 +56,18 @@ def run(
         from oml_runner.execution import launch
 
         request = launch.Request(
-            spec, results, data, overrides or [], only or [], smoke, jobs, device, as_json, graphs
+            spec,
+            results,
+            data,
+            overrides or [],
+            only or [],
+            smoke,
+            jobs,
+            device,
+            as_json,
+            graphs,
+            tensorboard,
+            with_weights,
         )
         if estimate and dry_run:
             raise InputError("--estimate runs a few steps, so it doesn't go with --dry-run.")

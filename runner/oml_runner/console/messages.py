@@ -27,6 +27,14 @@ def duration(seconds: float) -> str:
     return f"{seconds:.0f} s"
 
 
+def size(count: float) -> str:
+    """Of so many bytes."""
+    for unit, length in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)):
+        if count >= length:
+            return f"{count / length:,.1f} {unit}"
+    return f"{count / 1e3:.0f} kB"
+
+
 def count_table(title: str, columns: Sequence[str], rows: Mapping[str, Mapping[Any, int]]) -> str:
     width = max(map(len, [title, *rows]))
     lines = [title.ljust(width) + "".join(f"{column:>9}" for column in columns)]

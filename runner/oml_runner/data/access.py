@@ -9,12 +9,13 @@ from oml_runner.console.messages import say_once
 from oml_runner.data.catalog import DataFiles, catalog_of
 from oml_runner.data.folders import cache_folder, check_data_folder, unreadable_cache
 from oml_runner.data.model import ImageSet, Places, Survey
+from oml_runner.data.repeats import describe_repeats
 
 if TYPE_CHECKING:
     from oml_runner.kinds.datasets.images import Images
 
 # Raise this when the same files come to give other pixels.
-_DECODING_REVISION = 1
+_DECODING_REVISION = 2
 
 
 def survey(dataset: Images, places: Places, *, download: bool) -> Survey | None:
@@ -28,21 +29,27 @@ def survey(dataset: Images, places: Places, *, download: bool) -> Survey | None:
         say_once(
             f"Note: {data_files.paths[0].parent} isn't the complete {published.name}: {found}."
         )
-    class_sizes = {
-        split: [catalog.sizes[number] for number in numbers]
-        for split, numbers in dataset.split(catalog.names).items()
-    }
-    return Survey(catalog.fingerprint, class_sizes, _decoded_path(dataset, catalog.fingerprint))
+    splits = dataset.split(catalog.names)
+    return Survey(
+        catalog.fingerprint,
+        {split: [catalog.sizes[n] for n in numbers] for split, numbers in splits.items()},
+        _decoded_path(dataset, catalog.fingerprint),
+        {split: [catalog.names[n] for n in numbers] for split, numbers in splits.items()},
+        describe_repeats(catalog.repeats, splits),
+    )
 
 
 def decode(dataset: Images, places: Places) -> None:
     """Make sure that the file which `survey` names holds the decoded images."""
     # NumPy and Pillow are imported late, so that planning stays fast.
-    from oml_runner.data.decoded import ensure_decoded
+    from oml_runner.data.decoded import ensure_decoded, read_decoded
 
     data_files = _find(dataset, places, download=True)
     assert data_files is not None
-    ensure_decoded(_decoded_path(dataset, catalog_of(data_files).fingerprint), data_files, dataset)
+    path = _decoded_path(dataset, catalog_of(data_files).fingerprint)
+    ensure_decoded(path, data_files, dataset)
+    for note in read_decoded(path)[1].notes:
+        say_once(f"Note: {note}")
 
 
 def load(dataset: Images, decoded: Path) -> ImageSet:

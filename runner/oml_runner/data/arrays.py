@@ -2,7 +2,7 @@
 
 import hashlib
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oml_runner.data.model import SPLITS
+from oml_runner.data.repeats import Repeat, find_repeats
 from oml_runner.errors import InputError, suggest
 
 _FORMS = (
@@ -28,6 +29,17 @@ class ArraySet:
     """[task]: its number of samples."""
     splits: dict[str, NDArray[np.int64]]
     """The task numbers of each split."""
+    labels: Sequence[int] = ()
+    """[task], for messages. The cache doesn't keep them."""
+
+    def repeats(self) -> list[Repeat]:
+        """Of classes. Functions may well share their inputs."""
+        if self.targets is not None:
+            return []
+        numbers = np.arange(len(self.sizes)).repeat(self.sizes).tolist()
+        return find_repeats(
+            self.inputs, numbers, [f"one with the label {self.labels[n]}" for n in numbers]
+        )
 
     def named(self) -> dict[str, NDArray[Any]]:
         targets = {} if self.targets is None else {"targets": self.targets}
@@ -73,6 +85,7 @@ def from_splits(returned: object, note: Callable[[str], None]) -> ArraySet:
         targets=np.concatenate(targets) if targets else None,
         sizes=np.concatenate([sizes for _, sizes in tasks.values()], dtype=np.int64),
         splits=dict(zip(SPLITS, numbers, strict=True)),
+        labels=[label for labels, _ in tasks.values() for label in labels.tolist()],
     )
 
 
@@ -103,13 +116,15 @@ def _sorted_samples(split: str, given: object) -> _Samples:
     is_tokens = inputs.dtype.kind in "iu" and inputs.itemsize > 1
     inputs = inputs[:, None] if inputs.ndim == 1 else inputs
     return _Samples(
-        inputs[order].astype(np.int64) if is_tokens else _finite(split, "inputs", inputs[order]),
-        _finite(split, "targets", targets[0].ravel()[order]) if targets else None,
+        (inputs.astype(np.int64) if is_tokens else _finite(split, "inputs", inputs))[order],
+        _finite(split, "targets", targets[0].ravel())[order] if targets else None,
         labels.ravel()[order],
     )
 
 
 def _numbers(split: str, given: Any) -> NDArray[Any]:
+    if np.ma.is_masked(given):
+        raise InputError(f"{split} has masked values. Fill them in")
     try:
         array = np.asarray(given)
     except (ValueError, TypeError, RuntimeError) as error:
@@ -123,8 +138,10 @@ def _numbers(split: str, given: Any) -> NDArray[Any]:
 def _finite(split: str, name: str, array: NDArray[Any]) -> NDArray[np.float32]:
     with np.errstate(over="ignore"):
         floats = array.astype(np.float32, copy=False)
-    if not np.isfinite(floats).all():
-        raise InputError(f"{split} has {name} that are NaN, or infinite in 32 bits")
+    if len(spoilt := np.flatnonzero(~np.isfinite(floats).reshape(len(floats), -1).all(axis=1))):
+        raise InputError(
+            f"{split} has {name} that are NaN, or infinite in 32 bits, first in sample {spoilt[0]}"
+        )
     return floats
 
 

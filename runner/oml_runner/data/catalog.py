@@ -9,10 +9,13 @@ from pathlib import Path
 
 from oml_runner.data.files import ImageFile, PackedImage, read_all, unreadable, walk
 from oml_runner.data.folders import cache_folder
-from oml_runner.storage.atomic import write_json
+from oml_runner.data.repeats import Repeat, find_repeats
+from oml_runner.errors import DamagedFileError
+from oml_runner.storage.checksums import read_checked_json, write_checked_json
 
 # Raise this when the same files come to be listed differently.
-_REVISION = 1
+_REVISION = 2
+_TIFF_MARKS = (b"II", b"MM")
 
 Classes = dict[str, list[ImageFile | PackedImage]]
 """Each class's images by its name. The order gives the class numbers."""
@@ -43,16 +46,17 @@ class Catalog:
     fingerprint: str
     names: list[str]
     sizes: list[int]
+    repeats: list[Repeat]
 
 
 def catalog_of(data_files: DataFiles) -> Catalog:
     saved = cache_folder() / "catalogs" / f"{_signature(data_files)}.json"
-    with suppress(OSError, ValueError, TypeError):
-        return Catalog(**json.loads(saved.read_bytes()))
+    with suppress(OSError, DamagedFileError, TypeError):
+        return Catalog(**read_checked_json(saved))
     classes = data_files.list_classes()
-    catalog = Catalog(_fingerprint(classes), list(classes), list(map(len, classes.values())))
+    catalog = _catalogue(classes)
     with suppress(OSError):
-        write_json(saved, asdict(catalog), durable=False)
+        write_checked_json(saved, asdict(catalog), durable=False)
     return catalog
 
 
@@ -60,11 +64,21 @@ def contents(classes: Classes) -> Iterator[tuple[ImageFile | PackedImage, bytes]
     return read_all(file for files in classes.values() for file in files)
 
 
-def _fingerprint(classes: Classes) -> str:
-    digest = hashlib.sha256(json.dumps([(n, len(files)) for n, files in classes.items()]).encode())
+def _catalogue(classes: Classes) -> Catalog:
+    sizes = list(map(len, classes.values()))
+    fingerprint = hashlib.sha256(json.dumps(list(zip(classes, sizes, strict=True))).encode())
+    digests = []
     for _, content in contents(classes):
-        digest.update(hashlib.sha256(content).digest())
-    return digest.hexdigest()[:16]
+        digests.append(hashlib.sha256(content).digest())
+        fingerprint.update(digests[-1])
+        if content.startswith(_TIFF_MARKS):
+            from oml_runner.data.pixels import has_unusual_scale
+
+            # The first release misread these, so its results must not count as done.
+            fingerprint.update(b"rescaled" if has_unusual_scale(content) else b"")
+    numbers = [number for number, size in enumerate(sizes) for _ in range(size)]
+    repeats = find_repeats(digests, numbers, [file for files in classes.values() for file in files])
+    return Catalog(fingerprint.hexdigest()[:16], list(classes), sizes, repeats)
 
 
 def _signature(data_files: DataFiles) -> str:

@@ -12,7 +12,7 @@ import os
 import shutil
 import tokenize
 import zlib
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -42,6 +42,8 @@ class Index:
     sizes: list[int]
     checksum: int
     """CRC-32 of the array's header and pixels, the names and the sizes."""
+    notes: list[str] = field(default_factory=list)
+    """On images that were read in a way that their owner may not expect."""
 
 
 def ensure_decoded(path: Path, data_files: DataFiles, dataset: Images) -> None:
@@ -112,12 +114,15 @@ def _write(path: Path, classes: Classes, dataset: Images) -> None:
         np.lib.format.write_array_header_1_0(file, header)
         file.seek(0)
         checksum = zlib.crc32(file.read(), _checksum_of(names, sizes))
+        oddities: dict[str, list[object]] = {}
+        squash = dataset.fit == "squash"
         for image, content in contents(classes):
             pixels = to_pixels(
-                image, content, dataset.channels, side, squash=dataset.fit == "squash"
+                image, content, dataset.channels, side, squash=squash, oddities=oddities
             )
             row = (255 - pixels if dataset.dark_ink else pixels).tobytes()
             file.write(row)
             checksum = zlib.crc32(row, checksum)
             advance(1)
-        file.write(json.dumps(asdict(Index(names, sizes, checksum))).encode())
+        notes = [f"{len(of):,} image(s), such as {of[0]}, {what}." for what, of in oddities.items()]
+        file.write(json.dumps(asdict(Index(names, sizes, checksum, notes))).encode())

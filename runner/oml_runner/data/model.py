@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -32,6 +32,14 @@ class Survey:
     """For each split, the number of samples in each class or function."""
     decoded: Path | None
     """Where the decoded samples are cached, or will be. Absolute. None if they are generated."""
+    class_names: dict[str, list[str]] = field(default_factory=dict)
+    """In the order of `class_sizes`."""
+    notes: list[str] = field(default_factory=list)
+    """What may spoil a result."""
+
+    def smallest_class(self, split: str) -> str:
+        sizes = self.class_sizes[split]
+        return self.class_names[split][sizes.index(min(sizes))]
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import resource
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from oml_runner.console.messages import say
 from oml_runner.errors import InputError
 from oml_runner.execution import cgroups
 from oml_runner.learning.gpus import GpuSurvey
+from oml_runner.planning.memory import LARGEST_GPU_BYTES, Capacity
 from oml_runner.planning.task import WorkerOptions
 from oml_runner.storage.provenance import PACKAGE
 
@@ -70,6 +72,14 @@ def _memory() -> int:
     return int(
         min(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), cgroups.memory_bytes())
     )
+
+
+def capacity(device: str) -> Capacity:
+    """What one worker can have here at most."""
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    host = _memory() if limit == resource.RLIM_INFINITY else min(_memory(), limit)
+    on_cpu = device == "cpu" or (device == "auto" and not may_have_gpu())
+    return Capacity(host, None if on_cpu else LARGEST_GPU_BYTES, "this machine")
 
 
 def _devices(device: str) -> list[str]:

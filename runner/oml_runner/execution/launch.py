@@ -1,5 +1,6 @@
 """What `oml-run` does once its flags are parsed."""
 
+import importlib.util
 import json
 import shlex
 from collections import Counter
@@ -14,16 +15,21 @@ from oml_runner.console.messages import count_table, say
 from oml_runner.data import Places
 from oml_runner.execution import hardware
 from oml_runner.execution.estimate import Estimate, MissingWork, estimate
+from oml_runner.execution.jobs.cancel import outdated_jobs
 from oml_runner.execution.jobs.ledger import JobOrder, Ledger
 from oml_runner.execution.jobs.queue import Queue
 from oml_runner.execution.pool import run_pool
 from oml_runner.execution.progress import StudyProgress
 from oml_runner.planning.cost import slow_study_warning
+from oml_runner.planning.memory import Capacity, check_memory
 from oml_runner.planning.plan import Plan, make_plan
+from oml_runner.planning.revision import departures
 from oml_runner.planning.task import WorkerOptions
 from oml_runner.spec.study import expand
 from oml_runner.storage import provenance
 from oml_runner.storage.store import Store
+
+_JOBS_NAMED = 10
 
 
 @dataclass(frozen=True)
@@ -38,19 +44,40 @@ class Request:
     device: str
     as_json: bool
     graphs: bool = True
+    tensorboard: bool = False
+    with_weights: bool = False
 
     @property
     def store(self) -> Store:
         return Store(self.results.expanduser().absolute())
 
-    def plan(self, *, prepare: bool) -> Plan:
+    def plan(self, *, prepare: bool, capacity: Capacity | None = None) -> Plan:
+        """`capacity` is by default this machine's."""
         hardware.check_device_name(self.device)
         study = expand(self.spec, self.overrides, smoke=self.smoke)
         places = Places(self.data and self.data.expanduser(), study.document.path.parent)
-        plan = make_plan(study, self.store, places, self.only, prepare=prepare)
+        plan = make_plan(
+            study, self.store, places, self.only, prepare=prepare, with_weights=self.with_weights
+        )
+        check_memory(plan, capacity or hardware.capacity(self.device))
         for note in plan.notes:
             say(note)
         return plan
+
+    def announce_changes(self, plan: Plan) -> None:
+        """What the plan leaves behind of the study's earlier version."""
+        for line in departures(plan):
+            say(line)
+        if outdated := outdated_jobs(plan.store, plan.manifest):
+            names = ", ".join(job.title for job in outdated[:_JOBS_NAMED])
+            more = f" and {len(outdated) - _JOBS_NAMED} more" if outdated[_JOBS_NAMED:] else ""
+            command = self.jobs_command("cancel", plan.study.name, "--outdated")
+            say(
+                f"An earlier version of the spec still has {names}{more}, with no run that "
+                f"this version needs. Once this one is started, cancel them with: {command}"
+            )
+        if self.tensorboard and not importlib.util.find_spec("tensorboard"):
+            say("No events are written without TensorBoard: pip install 'oml-runner[tensorboard]'")
 
     def settings(self, plan: Plan) -> WorkerOptions:
         return WorkerOptions(
@@ -59,6 +86,7 @@ class Request:
             graphs=self.graphs,
             checkpoint_seconds=plan.study.checkpoint_seconds,
             commit=provenance.commit(),
+            events=plan.store.events(plan.study.name) if self.tensorboard else None,
             working_folder=Path.cwd(),
         )
 
@@ -73,6 +101,7 @@ class Request:
 
 def preview(request: Request) -> int:
     plan = request.plan(prepare=False)
+    request.announce_changes(plan)
     queued = find_queued(plan)
     if request.device == "cpu" or not hardware.may_have_gpu():
         _warn_if_slow(plan)
@@ -118,9 +147,11 @@ def estimate_here(request: Request) -> int:
 
 
 def show_estimate(
-    request: Request, make: Callable[[Plan, MissingWork, WorkerOptions], Estimate]
+    request: Request,
+    make: Callable[[Plan, MissingWork, WorkerOptions], Estimate],
+    capacity: Capacity | None = None,
 ) -> int:
-    plan = request.plan(prepare=True)
+    plan = request.plan(prepare=True, capacity=capacity)
     work = MissingWork.of(plan)
     found = Estimate(study=work.study, workers=0)
     if work.tasks:
@@ -135,6 +166,7 @@ def show_estimate(
 def run_here(request: Request) -> int:
     plan = request.plan(prepare=True)
     slots = hardware.share_out(request.device, request.jobs, len(plan.tasks))
+    request.announce_changes(plan)
     plan.store.write_manifest(plan.manifest)
     if request.as_json:
         typer.echo(plan_json(plan))

@@ -38,14 +38,18 @@ def run_pool(
     settings: WorkerOptions,
     slots: Sequence[Slot],
     watch: Callable[[list[Task]], None] = lambda active: None,
+    earlier_signals: Sequence[int] = (),
 ) -> Outcome:
     """Run each task in its own process, so that no failure or crash stops the others.
 
     On a stop signal the workers checkpoint and leave; a second Ctrl-C kills them.
     `watch` is called several times a second with the tasks that are running.
+    `earlier_signals` is where the caller's handler puts those that come before the pool's is set.
     """
     pool = _Pool(deque(tasks), settings, slots)
     with _handling(STOP_SIGNALS, pool.stop):
+        for number in earlier_signals[:1]:
+            pool.stop(number)
         while pool.active or (pool.waiting and not pool.signal):
             pool.fill()
             time.sleep(_POLL_SECONDS)

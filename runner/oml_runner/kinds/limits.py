@@ -22,7 +22,7 @@ def check_sizes(run: RunConfig) -> Iterator[Mistake]:
     if (candidates := _candidates(run)) > MAX_CANDIDATES:
         found = f"its lists of candidates make {candidates:,} combinations"
         yield Mistake(("online",), f"{found}, past the limit of {MAX_CANDIDATES:,}. Shorten them")
-    weights = _weights(run)
+    weights = weight_counts(run)
     if (total := sum(weights.values())) > MAX_WEIGHTS:
         found = f"takes the network to {total:,} weights, past the limit of {MAX_WEIGHTS:,}"
         yield Mistake(max(weights, key=weights.__getitem__), f"{found}. Make it narrower")
@@ -37,7 +37,7 @@ def _candidates(run: RunConfig) -> int:
     return math.prod(map(len, run.online.searched().values()))
 
 
-def _weights(run: RunConfig) -> dict[Key, int]:
+def weight_counts(run: RunConfig) -> dict[Key, int]:
     model, gate = run.model, run.gate_layers
     weights: dict[Key, int] = {
         ("model", name, position): layer.weights

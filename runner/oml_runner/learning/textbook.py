@@ -1,10 +1,12 @@
 """OML as the paper writes it. It serves any head, and is the measure of the paths in `fast/`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from oml_runner.learning.criteria import Criterion
 
@@ -21,7 +23,7 @@ def oml_loss(
     buffers = {name: buffer.clone() for name, buffer in head.named_buffers()}
     weights = inner_loop(head, weights, buffers, trajectory, lr, criterion)
     features, targets = query
-    return criterion.mean(functional_call(head, (weights, buffers), features), targets)
+    return criterion.mean(functional_call(head, (weights, buffers), features.clone()), targets)
 
 
 def inner_loop(
@@ -33,15 +35,27 @@ def inner_loop(
     criterion: Criterion,
 ) -> Weights:
     """The weights after one SGD step on each batch. The head itself isn't changed."""
-    with torch.enable_grad():
+    # Of the kernels of attention, only the plain one has a second gradient.
+    with torch.enable_grad(), differentiable_kernels(head), sdpa_kernel(SDPBackend.MATH):
         weights = {
             n: w if w.requires_grad else w.detach().requires_grad_() for n, w in weights.items()
         }
         for features, targets in trajectory:
-            loss = criterion.mean(functional_call(head, (weights, buffers), features), targets)
+            # A copy, in case the head works in place.
+            outputs = functional_call(head, (weights, buffers), features.clone())
+            loss = criterion.mean(outputs, targets)
             # Keeping the gradients in the graph is what makes OML second order.
             gradients = torch.autograd.grad(
                 loss, list(weights.values()), create_graph=True, materialize_grads=True
             )
             weights = {n: w - lr * g for (n, w), g in zip(weights.items(), gradients, strict=True)}
     return weights
+
+
+@contextmanager
+def differentiable_kernels(module: nn.Module) -> Iterator[None]:
+    """cuDNN's recurrent layers have no gradient in evaluation mode, and no second one at all."""
+    with ExitStack() as stack:
+        if any(isinstance(part, nn.RNNBase) for part in module.modules()):
+            stack.enter_context(torch.backends.cudnn.flags(enabled=False))
+        yield

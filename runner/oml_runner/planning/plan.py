@@ -1,28 +1,28 @@
 """Give a study's runs their ids, and find which of them are missing."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache, partial
-from pathlib import Path
+from functools import cache
 from typing import Any
 
 from oml_runner.data import Places
-from oml_runner.errors import DamagedFileError, InputError, NewerFormatError, suggest
+from oml_runner.errors import InputError, suggest
 from oml_runner.kinds.configs import PretrainingConfig
 from oml_runner.kinds.kind import Kind
 from oml_runner.kinds.own.frames import blaming_own_code
 from oml_runner.kinds.own.reference import Definition
 from oml_runner.kinds.section import Section
 from oml_runner.planning import identity
+from oml_runner.planning.inventory import find_done, repair_records
+from oml_runner.planning.portable import portable_spec
+from oml_runner.planning.reuse import same_weights, without_idle_validation
 from oml_runner.planning.starts import Start, WeightsFile, find_starts
 from oml_runner.planning.surveys import Surveys
 from oml_runner.planning.task import EvaluationRun, PretrainingRun, Task
 from oml_runner.spec.pairs import GridPoint
 from oml_runner.spec.study import Study
-from oml_runner.storage.results import has_result
 from oml_runner.storage.sources import Sources
-from oml_runner.storage.store import FORMAT_VERSION, Manifest, ManifestRun, Store, check_archive
+from oml_runner.storage.store import FORMAT_VERSION, Manifest, ManifestRun, Store
 
 
 @dataclass
@@ -74,6 +74,7 @@ def make_plan(
     only: Sequence[str] = (),
     *,
     prepare: bool = False,
+    with_weights: bool = False,
 ) -> Plan:
     """Plan a study. Nothing is downloaded or written without `prepare`.
 
@@ -99,8 +100,19 @@ def make_plan(
         for file in {start for start in starts if isinstance(start, WeightsFile)}:
             file.copy_to(store)
     plan = _identify(study, store, surveys, starts, only or labels)
+    files = [start.digest for start in starts if isinstance(start, WeightsFile)]
+    plan.manifest["spec"] = portable_spec(study, starts)
+    plan.manifest["sources"] = sorted({*files, *(code.source.id for code in own_code)})
     plan.notes += surveys.notes()
-    _find_done(plan)
+    find_done(plan, with_weights=with_weights)
+    if copies := sum(bool(task.pretraining.copy_of) for task in plan.missing()):
+        plan.notes.append(
+            f"{copies} pretraining(s) differ from finished ones only in validation, which changes "
+            "no weight. They take those weights and results, and get no new validation curve."
+        )
+    for task in plan.tasks:
+        if prepare and task.pretraining.id in plan.done:
+            repair_records(plan, task.pretraining)
     return plan
 
 
@@ -136,8 +148,13 @@ def _identify(
         start_file = start.digest if isinstance(start, WeightsFile) else None
         config = point.config.model_copy(update={"seed": seed})
         origin = start_run.id if start_run else start_file
+        run_id = identity.pretraining_id(config, survey.fingerprint, origin)
+        origin = (start_run and start_run.unvalidated_id) or origin
+        plain = identity.pretraining_id(without_idle_validation(config), survey.fingerprint, origin)
         return PretrainingRun(
-            id=identity.pretraining_id(config, survey.fingerprint, origin),
+            id=run_id,
+            unvalidated_id=None if plain == run_id else plain,
+            copy_of=same_weights(store, run_id, plain),
             label=run_label(_entry(point, seed, "", ""), pretraining=True),
             config={k: stored[position][k] for k in PretrainingConfig.model_fields}
             | {"seed": seed},
@@ -164,6 +181,8 @@ def _identify(
                     config=stored[position] | {"seed": seed},
                     fingerprint=fingerprint,
                     decoded=decoded,
+                    copy_of=parent.copy_of
+                    and identity.evaluation_id(point.config, parent.copy_of, fingerprint),
                 )
                 pretrainings.setdefault(parent.id, parent)
                 evaluations.setdefault(parent.id, {}).setdefault(run_id, run)
@@ -203,51 +222,3 @@ def run_label(run: ManifestRun, *, pretraining: bool = False) -> str:
     } | {"seed": run["seed"]}
     arms = run["pretrain"] if pretraining else f"{run['pretrain']}/{run['online']}"
     return " ".join([arms, *(f"{name}={value}" for name, value in settings.items())])
-
-
-def _find_done(plan: Plan) -> None:
-    store = plan.store
-    for task in plan.tasks:
-        for run in task.evaluations:
-            finished = partial(has_result, store, run.id)
-            _inspect(plan, run.id, finished, store.evaluation_checkpoint(run.id))
-        parent = task.pretraining.id
-        finished = partial(_has_weights, plan, task)
-        _inspect(plan, parent, finished, store.pretraining_checkpoint(parent))
-
-
-def _inspect(plan: Plan, run_id: str, finished: Callable[[], bool], checkpoint: Path) -> None:
-    """Count a run as done or not, and note each of its files that can't be used."""
-    try:
-        if finished():
-            plan.done.add(run_id)
-            return
-    except DamagedFileError as error:
-        plan.notes.append(f"{error} It counts as new.")
-    except NewerFormatError as error:
-        plan.done.add(run_id)
-        plan.notes.append(f"{error} It is left as it is.")
-        return
-    try:
-        with suppress(FileNotFoundError):
-            check_archive(checkpoint)
-    except DamagedFileError as error:
-        plan.notes.append(f"{error} Its run starts again from the beginning.")
-    except NewerFormatError as error:
-        plan.notes.append(f"{error} It is left as it is, so its run can't go on.")
-
-
-def _has_weights(plan: Plan, task: Task) -> bool:
-    weights = plan.store.weights(task.pretraining.id)
-    try:
-        changed = weights.stat().st_mtime_ns
-        # Reading all of a big study's weights takes minutes. Results made since vouch for them.
-        vouched_for = all(
-            run.id in plan.done and plan.store.result(run.id).stat().st_mtime_ns > changed
-            for run in task.evaluations
-        )
-        if not (vouched_for and plan.store.has_weights(task.pretraining.id)):
-            check_archive(weights)
-    except FileNotFoundError:
-        return False
-    return True

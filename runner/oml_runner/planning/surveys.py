@@ -66,6 +66,7 @@ class Surveys:
         absent = (use for key, use in self._distinct.items() if self._found[key] is _ABSENT)
         kinds = dict.fromkeys(use.config.dataset.kind for use in absent)
         notes = [f"The {kind} data isn't here yet, so all its runs count as new." for kind in kinds]
+        notes += dict.fromkeys(f"Note: {n}" for found in self._found.values() for n in found.notes)
         transfers = (uses for uses in self._uses.values() if len(uses) > 1)
         return [*notes, *dict.fromkeys(n for uses in transfers for n in self._doubts(*uses))]
 

@@ -24,6 +24,10 @@ class PretrainingRun(Section):
     """The pretraining that its encoder starts from. Whichever worker needs it first makes it."""
     start_file: str | None = None
     """The digest of the file that its encoder starts from."""
+    unvalidated_id: str | None = None
+    """Its id without any validation that changes no weight, if that is another."""
+    copy_of: str | None = None
+    """A finished pretraining that has the same weights."""
 
     @property
     def generation(self) -> int:
@@ -37,6 +41,8 @@ class EvaluationRun(Section):
     fingerprint: str | None = None
     """Of `evaluation.dataset`, if there is one."""
     decoded: Path | None = None
+    copy_of: str | None = None
+    """The same evaluation of its pretraining's `copy_of`. It may not exist."""
 
 
 class Task(Section):
@@ -75,6 +81,8 @@ class WorkerOptions(Section):
     graphs: bool = True
     commit: str = "unknown"
     """The code's commit when the work was planned."""
+    events: Path | None = None
+    """The study's folder for TensorBoard, if its events are wanted."""
     working_folder: Path | None = None
     """Where the study was started, and so where own code expects its relative paths to lead."""
 

@@ -1,6 +1,9 @@
 """Turn pydantic's validation errors into messages with a key and a likely fix."""
 
-from collections.abc import Callable
+import tomllib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from pydantic import ValidationError
@@ -10,11 +13,17 @@ from oml_runner.errors import suggest
 from oml_runner.kinds.family import Family
 from oml_runner.kinds.mistakes import Key, Mistake
 from oml_runner.kinds.section import Section
+from oml_runner.spec.axes import at_point, first_repeat
 from oml_runner.spec.keys import alternatives
 from oml_runner.spec.toml_file import Table, as_toml, holds
 
 ONE_VALUE_FIX = "For one value, write"
 _MAX_EXPLAINED = 200
+_MAX_TRIED = 20
+_LONGEST_SHOWN = 60
+
+_Trial = Callable[..., bool]
+"""Whether each of its arguments would be accepted in place of the bad value."""
 
 
 def _likely_key(key: Key, model: type[Section]) -> str:
@@ -37,6 +46,19 @@ def explain(
     by_key: dict[Key, list[ErrorDetails]] = {}
     for details in error.errors()[:_MAX_EXPLAINED]:
         by_key.setdefault(_key_in(model, table, details), []).append(details)
+
+    def accepts(key: Key, *values: object) -> bool:
+        """Advice is given only if it has been tried."""
+        for value in values:
+            changed = at_point(table, {key: value})
+            try:
+                model.model_validate(changed)
+            except ValidationError as again:
+                keys = (_key_in(model, changed, details) for details in again.errors())
+                if any(other[: len(key)] == key for other in keys):
+                    return False
+        return True
+
     mistakes = []
     for key, errors in by_key.items():
         if errors[0]["type"] == "extra_forbidden":
@@ -44,12 +66,15 @@ def explain(
             mistakes.append(Mistake(key, f"unknown key. {fix}"))
         elif errors[0]["type"] == "unknown_kind":
             choices = errors[0]["ctx"]["choices"]
-            mistakes.append(Mistake(key, _kind_message(_at(table, key[:-1]), choices)))
+            message = _kind_message(_at(table, key[:-1]), choices, partial(accepts, key))
+            mistakes.append(Mistake(key, message))
         elif grids and isinstance(key[-1], int) and isinstance(errors[0]["input"], list):
-            fix = _as_grid(_at(table, key[:-1]))
-            mistakes.append(Mistake(key[:-1], f"should be a list, not a list of lists. {fix}"))
+            fix = _as_grid(_at(table, key[:-1]), partial(accepts, key[:-1]))
+            mistakes.append(Mistake(key[:-1], f"should be a list, not a list of lists{fix}"))
         else:
-            mistakes.append(Mistake(key, _message(errors, grids and isinstance(key[-1], str))))
+            could_be_grid = grids and isinstance(key[-1], str)
+            tried = partial(accepts, key) if holds(table, key) else lambda *_: False
+            mistakes.append(Mistake(key, _message(errors, could_be_grid, tried)))
     # A misspelt key also leaves the right one missing, which needs no second message.
     suggested = " ".join(mistake.message for mistake in mistakes)
     return [
@@ -80,19 +105,19 @@ def _at(table: Any, key: Key) -> Any:
     return table
 
 
-def _kind_message(table: Table, kinds: list[str]) -> str:
+def _kind_message(table: Table, kinds: list[str], accepts: _Trial) -> str:
     match table.get("kind"):
         case None:
             return f"is required. Choose from: {', '.join(kinds)}"
         case list(several):
-            return f"should be one kind, not a list. {_as_grid(several)}"
+            return f"should be one kind, not a list{_as_grid(several, accepts)}"
         case str(kind) if "." in kind:
             return f'unknown kind {_shown(kind)}. Your own code is named as in "mine.py:Name"'
         case kind:
             return f"unknown kind {_shown(kind)}. {suggest(str(kind), kinds)}"
 
 
-def _message(errors: list[ErrorDetails], could_be_grid: bool) -> str:
+def _message(errors: list[ErrorDetails], could_be_grid: bool, accepts: _Trial) -> str:
     first = errors[0]
     given, context = first["input"], first.get("ctx", {})
     match first["type"]:
@@ -114,25 +139,41 @@ def _message(errors: list[ErrorDetails], could_be_grid: bool) -> str:
     message = f"should be {wanted.replace('a valid integer', 'an integer').replace('valid ', '')}"
     message += f", not {_shown(given)}"
     if could_be_grid and isinstance(given, list):
-        return f"{message}. {_as_grid(given)}"
+        return message + _as_grid(given, accepts)
     if first["type"] == "list_type" and isinstance(given, dict):
         return f"{message}. A list is written as a whole, in brackets"
     if could_be_grid and isinstance(given, dict):
         return f"{message}. A grid is written {{ grid = [first, second] }}"
-    if first["type"] == "list_type":
-        return f"{message}. {ONE_VALUE_FIX} [{_shown(given)}]"
-    if first["type"] == "int_type" and isinstance(given, float) and given.is_integer():
-        return f"{message}. Write {_shown(int(given))}"
+    for advice, value in _repairs(given):
+        if len(as_toml(value)) <= _LONGEST_SHOWN and accepts(value):
+            return f"{message}. {advice} {as_toml(value)}"
     return message
 
 
-def _as_grid(values: list[Any]) -> str:
-    return f"To try each value, write {{ grid = {_shown(values)} }}"
+def _repairs(given: object) -> Iterator[tuple[str, object]]:
+    """What may have been meant."""
+    if isinstance(given, float) and given.is_integer():
+        yield "Write", int(given)
+        yield ONE_VALUE_FIX, [int(given)]
+    if isinstance(given, str):
+        for text in (given.lower(), given.replace(",", "."), f"[{given.strip('()')}]"):
+            with suppress(tomllib.TOMLDecodeError, ValueError, RecursionError):
+                yield "Write", tomllib.loads(f"value = {text}")["value"]
+        if "," in given:
+            yield "Write", [part.strip() for part in given.split(",")]
+    yield ONE_VALUE_FIX, [given]
+
+
+def _as_grid(values: list[Any], accepts: _Trial) -> str:
+    if not values or first_repeat(values) is not None or not accepts(*values[:_MAX_TRIED]):
+        return ""
+    written = as_toml(values) if len(as_toml(values)) <= _LONGEST_SHOWN else "THE LIST"
+    return f". To try each value, write {{ grid = {written} }}"
 
 
 def _shown(value: object) -> str:
     text = as_toml(value)
-    return text if len(text) <= 60 else f"{text[:57]}..."
+    return text if len(text) <= _LONGEST_SHOWN else f"{text[: _LONGEST_SHOWN - 3]}..."
 
 
 def _model_around(model: type[Section], table: Any, key: Key) -> type[Section]:

@@ -18,14 +18,21 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
 
     `durable` flushes to the disk first, so that the content also outlives a power cut.
     """
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
-    try:
+    with temporary_beside(path) as temporary:
         yield temporary
         if durable:
             with temporary.open("rb+") as written:
                 os.fsync(written.fileno())
         temporary.replace(path)
+
+
+@contextmanager
+def temporary_beside(path: Path) -> Iterator[Path]:
+    """A path that is gone after the block, and can be renamed to `path` in one step."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+    try:
+        yield temporary
     except OSError as error:
         # A failed write names no file, and a failed open names the temporary one.
         if error.errno in NO_ROOM:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import tempfile
 import zlib
 from collections.abc import Mapping
@@ -11,7 +12,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from oml_runner.errors import DamagedFileError
+from oml_runner.storage import netcdf
 from oml_runner.storage.atomic import replacing
+from oml_runner.storage.checksums import checksum_of, verify
 from oml_runner.storage.store import FORMAT_VERSION, Store, require_known_format
 
 if TYPE_CHECKING:
@@ -59,14 +62,12 @@ class Result:
 
 
 def write_result(store: Store, evaluation_id: str, result: Result) -> None:
-    content = _encode(result)
+    content = encode_result(result)
     with replacing(store.result(evaluation_id)) as temporary:
         temporary.write_bytes(content)
-    with replacing(store.checksum(evaluation_id), durable=False) as temporary:
-        temporary.write_bytes(_checksum(content))
 
 
-def _encode(result: Result) -> bytes:
+def encode_result(result: Result) -> bytes:
     # Imported here because planning needs this module, but not the time that netCDF4 takes to load.
     import netCDF4
 
@@ -86,32 +87,22 @@ def _encode(result: Result) -> bytes:
                 )
                 variable.setncatts({"long_name": long_name, "units": units})
                 variable[...] = array
-        return path.read_bytes()
+        content = path.read_bytes()
+    return content + checksum_of(content)
 
 
 def read_result(path: Path) -> Result:
     """Load a whole run file. Raises `DamagedFileError` or `NewerFormatError`."""
-    import netCDF4
-    import numpy as np
-
     content = path.read_bytes()
     try:
-        with netCDF4.Dataset("result.nc", memory=content) as file:
-            file.set_auto_mask(False)
-            stored = {name: file.getncattr(name) for name in file.ncattrs()}
-            attributes = {
-                k: v.item() if isinstance(v, np.generic) else v for k, v in stored.items()
-            }
-            require_known_format(attributes.get("format_version"), path)
-            arrays = {name: np.asarray(variable[...]) for name, variable in file.variables.items()}
-    except (OSError, RuntimeError, ValueError, AttributeError) as error:
-        raise DamagedFileError(f"{path} is damaged: it can't be read as netCDF.") from error
+        if not (_is_verified(content, path) or netcdf.is_safe_to_parse(content)):
+            raise ValueError("it can't be read as netCDF")
+        attributes, arrays = netcdf.parse(content)
+    except ValueError as error:
+        raise DamagedFileError(f"{path} is damaged: {error}.") from error
+    require_known_format(attributes.get("format_version"), path)
     if "config" not in attributes or attributes.get("metric") not in arrays:
         raise DamagedFileError(f"{path} is damaged: its scores or its config are missing.")
-    for name, array in arrays.items():
-        # HDF5 has no checksum on its index of chunks, and fills in a chunk that it can't find.
-        if (array == netCDF4.default_fillvals.get(array.dtype.str[1:])).any():
-            raise DamagedFileError(f"{path} is damaged: part of {name} is lost.")
     return Result(arrays, attributes)
 
 
@@ -119,16 +110,19 @@ def has_result(store: Store, evaluation_id: str) -> bool:
     """Whether the result exists. Raises as `read_result` does if it exists but is unreadable."""
     path = store.result(evaluation_id)
     try:
-        content = path.read_bytes()
+        # A matching checksum spares parsing the file, which would dominate planning.
+        if not _is_verified(path.read_bytes(), path):
+            read_result(path)
     except FileNotFoundError:
         return False
-    # A matching checksum spares opening the file, which would dominate planning.
-    with suppress(OSError):
-        if store.checksum(evaluation_id).read_bytes() == _checksum(content):
-            return True
-    read_result(path)
     return True
 
 
-def _checksum(content: bytes) -> bytes:
-    return f"{FORMAT_VERSION} {zlib.crc32(content):08x}\n".encode()
+def _is_verified(content: bytes, path: Path) -> bool:
+    if verify(io.BytesIO(content), path):
+        return True
+    # The first release kept the checksum in a file of its own, which may be lost or out of date.
+    with suppress(OSError):
+        beside = Store(path.parent.parent).checksum(path.stem).read_text(errors="replace")
+        return beside == f"1 {zlib.crc32(content):08x}\n"
+    return False

@@ -1,15 +1,16 @@
 """Own code as it was submitted, and the stored configs that name it."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from oml_runner.errors import DamagedFileError, InputError
 from oml_runner.kinds.own.importing import Imports
-from oml_runner.kinds.own.reference import as_submitted
+from oml_runner.kinds.own.reference import SOURCE_KEY, as_submitted
 from oml_runner.kinds.own.source import SourceCode
 from oml_runner.storage.atomic import write_json
 from oml_runner.storage.store import Store
@@ -20,6 +21,8 @@ T = TypeVar("T", bound=BaseModel)
 @dataclass(frozen=True)
 class Sources:
     store: Store
+    held: Mapping[str, SourceCode] = field(default_factory=dict)
+    """By id, those that came with a file of weights."""
     _imports: Imports = field(default_factory=Imports)
 
     def save(self, sources: Iterable[SourceCode]) -> None:
@@ -30,15 +33,11 @@ class Sources:
                 write_json(self.store.source(source.id), source.model_dump(mode="json"))
 
     def read(self, source_id: str) -> SourceCode:
-        path = self.store.source(source_id)
-        damaged = DamagedFileError(f"{path} is missing or damaged. Run its spec again.")
-        try:
-            source = SourceCode.model_validate(json.loads(path.read_bytes()))
-        except (FileNotFoundError, ValueError) as error:
-            raise damaged from error
-        if source.id != source_id:
-            raise damaged
-        return source
+        return self.held.get(source_id) or read_source(self.store.source(source_id), source_id)
+
+    def named_in(self, stored: object) -> dict[str, str]:
+        """As JSON, by id: the sources that a stored table names."""
+        return {i: self.read(i).model_dump_json() for i in source_ids(stored)}
 
     def parse(self, model: type[T], stored: dict[str, Any]) -> T:
         """Turn a stored table into its model. This imports any own code that it names."""
@@ -46,3 +45,22 @@ class Sources:
             return model.model_validate(as_submitted(stored, self.read, self._imports))
         except ValidationError as error:
             raise InputError("; ".join(details["msg"] for details in error.errors())) from error
+
+
+def read_source(path: Path, source_id: str) -> SourceCode:
+    damaged = DamagedFileError(f"{path} is missing or damaged. Run its spec again.")
+    try:
+        source = SourceCode.model_validate(json.loads(path.read_bytes()))
+    except (FileNotFoundError, ValueError) as error:
+        raise damaged from error
+    if source.id != source_id:
+        raise damaged
+    return source
+
+
+def source_ids(stored: object) -> Iterator[str]:
+    if isinstance(stored, dict) and SOURCE_KEY in stored:
+        yield stored[SOURCE_KEY]
+    if isinstance(stored, dict | list):
+        for child in stored.values() if isinstance(stored, dict) else stored:
+            yield from source_ids(child)

@@ -1,6 +1,5 @@
 """What an unfinished run last said about itself. Whether it is done, only its result can say."""
 
-import json
 import os
 import socket
 import time
@@ -10,9 +9,10 @@ from typing import Literal
 
 from oml_runner.console.messages import duration
 from oml_runner.errors import DamagedFileError, NewerFormatError
-from oml_runner.storage.atomic import write_json
+from oml_runner.storage.checksums import read_checked_json, write_checked_json
 from oml_runner.storage.results import has_result
-from oml_runner.storage.store import Store, check_archive
+from oml_runner.storage.store import Store
+from oml_runner.storage.torch_files import check_archive
 
 KILLED = "killed (SIGKILL), most often for being out of memory"
 
@@ -67,14 +67,14 @@ def is_done(store: Store, run_id: str, *, verify: bool = False) -> bool:
 def write_status(store: Store, run_id: str, status: Status) -> None:
     # A full disk must not hide the failure that is being reported.
     with suppress(OSError):
-        write_json(store.status(run_id), asdict(status), durable=False)
+        write_checked_json(store.status(run_id), asdict(status), durable=False)
 
 
 def read_status(store: Store, run_id: str) -> Status | None:
     try:
-        stored = json.loads(store.status(run_id).read_bytes())
+        stored = read_checked_json(store.status(run_id))
         return Status(**{f.name: stored[f.name] for f in fields(Status) if f.name in stored})
-    except (OSError, ValueError, TypeError):
+    except (OSError, DamagedFileError, TypeError):
         return None
 
 

@@ -1,17 +1,19 @@
 """The results folder: where each file lies, and the small JSON files in it."""
 
-import json
-import pickletools
+import functools
 import tempfile
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NotRequired, TypedDict
+from typing import Any, NotRequired, cast
+
+from pydantic import TypeAdapter, ValidationError
+from typing_extensions import TypedDict
 
 from oml_runner.errors import DamagedFileError, InputError, NewerFormatError
-from oml_runner.storage.atomic import write_json
+from oml_runner.storage.checksums import read_checked_json, write_checked_json
 
 FORMAT_VERSION = 1
 _FOLDERS = ("pretrain", "runs", "state", "logs", "studies")
@@ -37,6 +39,10 @@ class Manifest(TypedDict):
     name: str
     description: str
     runs: list[ManifestRun]
+    spec: NotRequired[dict[str, Any]]
+    """With its parents and overrides merged in. The first release didn't store it."""
+    sources: NotRequired[list[str]]
+    """The ids of the own code and the starting weights that the spec names."""
 
 
 class History(TypedDict):
@@ -56,31 +62,6 @@ def require_known_format(version: object, path: Path) -> None:
             f"{path} has format {version}, and this release reads up to {FORMAT_VERSION}. "
             "Upgrade oml-runner."
         )
-
-
-def check_archive(path: Path) -> None:
-    """Verify weights or a checkpoint without torch, which ignores its own archives' checksums.
-
-    Raises `DamagedFileError` or `NewerFormatError`.
-    """
-    with path.open("rb") as file:
-        try:
-            with zipfile.ZipFile(file) as archive:
-                if archive.testzip() is not None:
-                    raise zipfile.BadZipFile
-                index = next(name for name in archive.namelist() if name.endswith("/data.pkl"))
-                version = _pickled_version(archive.read(index))
-        except MemoryError:
-            raise
-        except Exception as error:  # zipfile has a different error for each damaged field.
-            raise DamagedFileError(f"{path} is damaged.") from error
-    require_known_format(version, path)
-
-
-def _pickled_version(pickled: bytes) -> object:
-    """The value after the key `format_version`, found by reading the pickle, not by running it."""
-    values = (value for code, value, _ in pickletools.genops(pickled) if "PUT" not in code.name)
-    return next(values) if "format_version" in values else None
 
 
 @dataclass(frozen=True)
@@ -109,7 +90,15 @@ class Store:
         return self.root / "state" / f"{evaluation_id}.pt"
 
     def checksum(self, evaluation_id: str) -> Path:
+        """Only the first release wrote these."""
         return self.root / "state" / f"{evaluation_id}.crc"
+
+    def same_weights(self, unvalidated_id: str) -> Path:
+        """Names a pretraining that differs from this one only in having been validated."""
+        return self.root / "state" / f"{unvalidated_id}.same"
+
+    def events(self, study: str) -> Path:
+        return self.root / "tensorboard" / study
 
     def status(self, run_id: str) -> Path:
         return self.root / "state" / f"{run_id}.json"
@@ -170,25 +159,40 @@ class Store:
         """Replace the study's manifest, unless a later release wrote it."""
         with suppress(FileNotFoundError, DamagedFileError):
             self.read_manifest(manifest["name"])
-        write_json(self.manifest(manifest["name"]), manifest)
+        write_checked_json(self.manifest(manifest["name"]), manifest)
 
     def read_manifest(self, study: str) -> Manifest:
-        path = self.manifest(study)
-        try:
-            manifest: Manifest = json.loads(path.read_bytes())
-            require_known_format(manifest["format_version"], path)
-            complete = manifest.keys() >= Manifest.__required_keys__ and all(
-                run.keys() >= ManifestRun.__required_keys__ for run in manifest["runs"]
-            )
-        except (ValueError, KeyError, TypeError, AttributeError):
-            complete = False
-        if not complete:
-            raise DamagedFileError(f"{path} is damaged. Run its spec again.")
-        return manifest
+        return read_manifest(self.manifest(study))
 
     def read_history(self, pretraining_id: str) -> History | None:
+        """None if there is none. Raises `DamagedFileError`."""
         try:
-            history: History = json.loads(self.history(pretraining_id).read_bytes())
-        except (OSError, ValueError):
+            return read_history(self.history(pretraining_id))
+        except OSError:
             return None
-        return history
+
+
+def read_manifest(path: Path) -> Manifest:
+    try:
+        stored = read_checked_json(path)
+        require_known_format(stored.get("format_version"), path)
+        _adapter(Manifest).validate_python(stored, strict=True)
+    except (DamagedFileError, ValidationError) as error:
+        raise DamagedFileError(f"{path} is damaged. Run its spec again.") from error
+    return cast(Manifest, stored)
+
+
+def read_history(path: Path) -> History:
+    try:
+        history: History = _adapter(History).validate_python(read_checked_json(path))
+    except ValidationError as error:
+        raise DamagedFileError(f"{path} is damaged.") from error
+    lengths = [len(history["loss"]), len(history["validation_score"])]
+    if lengths != [len(history["step"]), len(history["validation_step"])]:
+        raise DamagedFileError(f"{path} is damaged.")
+    return history
+
+
+@functools.cache
+def _adapter(shape: type) -> TypeAdapter[Any]:
+    return TypeAdapter(shape)

@@ -41,6 +41,7 @@ class Driver:
     report: Callable[[Status], None]
     report_seconds: float = 1.0
     on_checkpoint: Callable[[], None] = lambda: None
+    on_step: Callable[[], None] = lambda: None
     _earlier_seconds: float = 0.0
     _started: float = field(default_factory=time.monotonic)
 
@@ -62,6 +63,7 @@ class Driver:
                 log.info("stopped at %s", status.progress())
                 raise Stopped
             self.work.step()
+            self.on_step()
             now = time.monotonic()
             if now - saved >= self.checkpoint_seconds:
                 self._save()

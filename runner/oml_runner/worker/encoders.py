@@ -1,28 +1,42 @@
 """Read the encoder out of a finished pretraining's weights."""
 
 import json
+from pathlib import Path
 from typing import Any
 
+from oml_runner.errors import InputError
 from oml_runner.kinds.configs import PretrainingConfig
 from oml_runner.kinds.layers.base import TensorSpec
 from oml_runner.kinds.model import Model
+from oml_runner.kinds.own.source import SourceCode
 from oml_runner.learning.encoders.network import Encoder, build_encoder
 from oml_runner.learning.online.states import load_tensors
-from oml_runner.storage.sources import Sources
+from oml_runner.storage.sources import Sources, source_ids
 from oml_runner.storage.store import Store
 from oml_runner.worker import checkpoints
+from oml_runner.worker.encoder_inputs import EncoderInputs
 
 
-def read_encoder(store: Store, pretraining_id: str) -> Encoder:
+def read_encoder(weights: Path, *, trust_code: bool) -> Encoder:
     """Of any own code, only that of the layers is imported."""
-    stored = checkpoints.load(store.weights(pretraining_id), keys=("network", "config"))
+    stored = checkpoints.load(weights, keys=("network", "config"))
     config = json.loads(stored["config"])
+    if any(source_ids(config["model"])) and not trust_code:
+        raise InputError(
+            f"{weights} has layers of its author's own, and loading them runs their code. "
+            "If you trust it, pass trust_code=True."
+        )
+    held = {
+        i: SourceCode.model_validate_json(text) for i, text in stored.get("sources", {}).items()
+    }
+    sources = Sources(Store(weights.absolute().parent.parent.parent), held)
     if "inputs" in stored:
         inputs = TensorSpec(*stored["inputs"])
     else:  # Weights of the first release, whose data sets all state their shape.
         inputs = PretrainingConfig.model_validate(config).dataset.input_spec
-    encoder = build_encoder(Sources(store).parse(Model, config["model"]), inputs, config["seed"])
+    encoder = build_encoder(sources.parse(Model, config["model"]), inputs, config["seed"])
     load_tensors(encoder, encoder_part(stored["network"]))
+    encoder.inputs = EncoderInputs(tuple(inputs.shape), config["dataset"])
     return encoder.eval()
 
 

@@ -20,6 +20,7 @@ from oml_runner.learning.evaluation.protocol import OnlineEvaluation
 from oml_runner.learning.evaluation.representation import Representation
 from oml_runner.learning.online.states import load_tensors, on_device
 from oml_runner.learning.problems.interface import Problem
+from oml_runner.planning.starts import WeightsFile
 from oml_runner.planning.task import (
     STOPPED_STATUS,
     EvaluationRun,
@@ -29,7 +30,8 @@ from oml_runner.planning.task import (
 )
 from oml_runner.storage import provenance
 from oml_runner.storage.atomic import discard_partials, write_json
-from oml_runner.storage.results import Result, has_result, write_result
+from oml_runner.storage.checksums import write_checked_json
+from oml_runner.storage.results import Result, has_result, read_result, write_result
 from oml_runner.storage.sources import Sources
 from oml_runner.storage.status import read_status, write_status
 from oml_runner.storage.store import Store
@@ -37,11 +39,13 @@ from oml_runner.worker import checkpoints
 from oml_runner.worker.attempts import attempt
 from oml_runner.worker.driver import Driver, Work, log
 from oml_runner.worker.encoders import encoder_part
+from oml_runner.worker.events import EventFile
 from oml_runner.worker.problems import build_problem
 from oml_runner.worker.starting_weights import load_starting_weights
 from oml_runner.worker.stopping import Stopped, StopRequest
 
 _NO_COST = (0.0, 0)
+_KEYS_OF_WEIGHTS = ("network", "seconds", "samples_seen")
 
 
 class Worker:
@@ -92,7 +96,7 @@ class Worker:
     @functools.cached_property
     def _weights(self) -> dict[str, Any]:
         path = self._store.weights(self._pretraining.id)
-        return checkpoints.load(path, ("network", "seconds", "samples_seen"))
+        return checkpoints.load(path, _KEYS_OF_WEIGHTS)
 
     def _representation(self, run: EvaluationRun, config: RunConfig) -> Representation:
         """Evaluations on the same data share one, and so its features. Only the latest is kept."""
@@ -109,8 +113,10 @@ class Worker:
         """Returns the seconds and the samples that earlier pretrainings put into it."""
         run, store = self._pretraining, self._store
         if run.start_file:
-            name = self._config.pretrain.start_from
-            load_starting_weights(encoder, store.starting_weights(run.start_file), name)
+            path = store.starting_weights(run.start_file)
+            if WeightsFile.at(path).digest != run.start_file:
+                raise DamagedFileError(f"{path} is damaged. Run its spec again.")
+            load_starting_weights(encoder, path, self._config.pretrain.start_from)
         elif earlier := run.start_run:
             maker = Worker(Task(pretraining=earlier, evaluations=[]), self._settings, self._stop)
             if (exit_status := maker.run()) == STOPPED_STATUS:
@@ -136,9 +142,35 @@ class Worker:
             store.weights(run.id).unlink()
         except NewerFormatError:
             return  # They are left alone, and each evaluation that needs them fails with this.
+        write_json(store.pretraining_config(run.id), run.config)
+        trained = self._copied_weights() or self._train()
+        if run.unvalidated_id:
+            write_json(store.same_weights(run.unvalidated_id), run.id)
+        described = {
+            "config": _compact(run.config),
+            "sources": self._sources.named_in(run.config["model"]),
+        }
+        discard_partials(store.weights(run.id))
+        checkpoints.save(store.weights(run.id), trained | described)
+        store.pretraining_checkpoint(run.id).unlink(missing_ok=True)
+        log.info("done in %.1f s", trained["seconds"])
+
+    def _copied_weights(self) -> dict[str, Any] | None:
+        run, store = self._pretraining, self._store
+        with suppress(FileNotFoundError, DamagedFileError, NewerFormatError):
+            if run.copy_of:
+                stored = checkpoints.load(store.weights(run.copy_of), _KEYS_OF_WEIGHTS)
+                log.info("taking the weights of %s, which differs only in validation", run.copy_of)
+                with suppress(DamagedFileError):
+                    if history := store.read_history(run.copy_of):
+                        write_checked_json(store.history(run.id), history)
+                return stored
+        return None
+
+    def _train(self) -> dict[str, Any]:
+        run, store = self._pretraining, self._store
         log.info("pretraining %s on %s", run.label, devices.name(self._device))
         config = self._config
-        write_json(store.pretraining_config(run.id), run.config)
         network = starting_network(config, self._problem)
         start_cost = self._start_encoder(network.encoder)
         seconds, samples_seen = 0.0, 0
@@ -146,30 +178,29 @@ class Worker:
 
             def write_history() -> None:
                 if training.completed:  # Or else a failure to resume would erase the history.
-                    write_json(store.history(run.id), training.history, durable=False)
+                    write_checked_json(store.history(run.id), training.history, durable=False)
 
             driver = self._driver(run.id, training, store.pretraining_checkpoint(run.id))
             driver.on_checkpoint = write_history
+            if self._settings.events:
+                events = EventFile(self._settings.events, run)
+                driver.on_step = functools.partial(events.after_step, training)
             try:
                 driver.run()
-            finally:
+            except BaseException:
                 with suppress(OSError):
                     write_history()
+                raise
+            write_history()
             seconds, samples_seen = driver.seconds, training.samples_seen
-        discard_partials(store.weights(run.id))
-        checkpoints.save(
-            store.weights(run.id),
-            {
-                "network": on_device(network.state_dict(), torch.device("cpu")),
-                "config": _compact(run.config),
-                "inputs": tuple(self._problem.input_spec),
-                "seconds": seconds,
-                "samples_seen": samples_seen,
-                "start_cost": start_cost,
-            },
-        )
-        store.pretraining_checkpoint(run.id).unlink(missing_ok=True)
-        log.info("done in %.1f s", seconds)
+        return {
+            "network": on_device(network.state_dict(), torch.device("cpu")),
+            "inputs": tuple(self._problem.input_spec),
+            "seconds": seconds,
+            "samples_seen": samples_seen,
+            "start_cost": start_cost,
+            "history": json.dumps(training and training.history),
+        }
 
     def _ensure_result(self, run: EvaluationRun) -> None:
         try:
@@ -179,21 +210,38 @@ class Worker:
             log.warning("%s Evaluating it again.", error)
         except NewerFormatError:
             return
+        result = self._copied_result(run) or self._evaluate(run)
+        discard_partials(self._store.result(run.id))
+        write_result(self._store, run.id, result)
+        self._store.evaluation_checkpoint(run.id).unlink(missing_ok=True)
+        EventFile(self._settings.events, run).write_scores(result.arrays)
+        log.info("done in %.1f s", result.attributes["wall_seconds"])
+
+    def _copied_result(self, run: EvaluationRun) -> Result | None:
+        with suppress(FileNotFoundError, DamagedFileError, NewerFormatError):
+            if run.copy_of:
+                stored = read_result(self._store.result(run.copy_of))
+                log.info("taking the result of %s, which had the same weights", run.copy_of)
+                return Result(stored.arrays, {**stored.attributes, **self._identity(run)})
+        return None
+
+    def _evaluate(self, run: EvaluationRun) -> Result:
         log.info("evaluating %s on %s", run.label, devices.name(self._device))
         config = self._sources.parse(RunConfig, run.config)
         representation = self._representation(run, config)
         evaluation = OnlineEvaluation(representation, config.online, config.evaluation, config.seed)
-        checkpoint = self._store.evaluation_checkpoint(run.id)
-        driver = self._driver(run.id, evaluation, checkpoint)
+        driver = self._driver(run.id, evaluation, self._store.evaluation_checkpoint(run.id))
         driver.run()
         statistics = representation.statistics(config.evaluation.representation_samples)
-        result = Result(
-            evaluation.arrays() | statistics, self._attributes(run, config, driver.seconds)
-        )
-        discard_partials(self._store.result(run.id))
-        write_result(self._store, run.id, result)
-        checkpoint.unlink(missing_ok=True)
-        log.info("done in %.1f s", driver.seconds)
+        attributes = self._identity(run) | self._attributes(run, config, driver.seconds)
+        return Result(evaluation.arrays() | statistics, attributes)
+
+    def _identity(self, run: EvaluationRun) -> dict[str, str | int | float]:
+        return {
+            "id": run.id,
+            "pretraining_id": self._pretraining.id,
+            "config": _compact(run.config),
+        }
 
     def _driver(self, run_id: str, work: Work, checkpoint: Path) -> Driver:
         report = functools.partial(write_status, self._store, run_id)
@@ -207,9 +255,6 @@ class Worker:
         start_seconds, start_samples = self._weights.get("start_cost", _NO_COST)
         encoder = self._representation(run, config).network.encoder
         return {
-            "id": run.id,
-            "pretraining_id": self._pretraining.id,
-            "config": _compact(run.config),
             "metric": self._problem.criterion.metric,
             "tuned_on": tuned_on,
             "used_test_images": int(tuned_on == "test_images"),

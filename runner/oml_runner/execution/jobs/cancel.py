@@ -12,10 +12,10 @@ from oml_runner.errors import OmlError
 from oml_runner.execution.jobs.causes import CANCELLED
 from oml_runner.execution.jobs.ledger import Ledger
 from oml_runner.execution.jobs.locks import is_held
-from oml_runner.execution.jobs.queue import Job, Queue
+from oml_runner.execution.jobs.queue import HIDDEN, Job, Queue
 from oml_runner.execution.slurm import commands as slurm
 from oml_runner.storage.status import is_done
-from oml_runner.storage.store import Store
+from oml_runner.storage.store import Manifest, Store
 
 _PATIENCE_SECONDS = 60
 
@@ -26,27 +26,44 @@ class Cancellation:
     kept: dict[Job, list[str]] = field(default_factory=dict)
     """Jobs that go on, with the studies that need them."""
     out_of_reach: list[Job] = field(default_factory=list)
-    """Local pools on other machines."""
+    """Local pools on other machines, and other users' jobs."""
 
 
-def cancel(store: Store, study: str, on_wait: Callable[[], None]) -> Cancellation:
+def outdated_jobs(store: Store, manifest: Manifest) -> list[Job]:
+    """The study's live jobs with no work left for this version of it, nor for another study."""
+    claimed = {run for s in Ledger(store).read()[0] for run in s.claims.get(manifest["name"], [])}
+    wanted = _ids_in(manifest)
+    unwanted = [run for run in claimed - wanted if not is_done(store, run)]
+    queue = Queue(store, unwanted)
+    return [] if queue.warnings else _decide(queue, manifest["name"], wanted).stopped
+
+
+def _ids_in(manifest: Manifest) -> set[str]:
+    return {run_id for run in manifest["runs"] for run_id in (run["id"], run["pretraining_id"])}
+
+
+def cancel(
+    store: Store, study: str, on_wait: Callable[[], None], *, only_outdated: bool = False
+) -> Cancellation:
     ledger = Ledger(store)
     with ledger.locked(on_wait):
         claimed = {run for s in ledger.read()[0] for run in s.claims.get(study, [])}
         queue = Queue(store, claimed)
         if queue.warnings:
             raise OmlError(" ".join([*queue.warnings, "Nothing was cancelled."]))
-        outcome = _decide(queue, study)
+        wanted = _ids_in(store.read_manifest(study)) if only_outdated else set()
+        outcome = _decide(queue, study, wanted)
         _stop(queue, outcome.stopped)
         # Without this study's claim, a shared job stops when its last study is cancelled.
         for submission in {job.submission.name: job.submission for job in outcome.kept}.values():
-            del submission.claims[study]
+            submission.claims[study] = sorted(wanted.intersection(submission.claims[study]))
             ledger.save(submission)
     _await_pools(ledger, outcome.stopped)
     return outcome
 
 
-def _decide(queue: Queue, study: str) -> Cancellation:
+def _decide(queue: Queue, study: str, wanted: set[str]) -> Cancellation:
+    """A job that has one of the `wanted` runs still to make goes on."""
     outcome = Cancellation()
     submissions = {job.submission.name: job.submission for job in queue.jobs}
     claims = {
@@ -58,9 +75,11 @@ def _decide(queue: Queue, study: str) -> Cancellation:
         if not (job.alive and claimed.pop(study, set())):
             continue
         store, process = queue.ledger.store, job.submission.process
+        if not all(is_done(store, run_id) for run_id in wanted & job.runs.keys()):
+            continue
         if others := [n for n, runs in claimed.items() if not all(is_done(store, r) for r in runs)]:
             outcome.kept[job] = others
-        elif process and process.host != socket.gethostname():
+        elif job.state == HIDDEN or (process and process.host != socket.gethostname()):
             outcome.out_of_reach.append(job)
         else:
             outcome.stopped.append(job)
@@ -71,12 +90,13 @@ def _stop(queue: Queue, jobs: list[Job]) -> None:
     chosen = set(jobs)
     spared = {job.submission.name for job in queue.jobs if job.alive and job not in chosen}
     # Whole arrays where possible, and the newest first, so that no waiting job is set free.
-    ids = [
-        job.id if job.submission.name in spared else job.id.partition("_")[0]
-        for job in reversed(jobs)
-        if job.id
-    ]
-    slurm.cancel(list(dict.fromkeys(ids)))
+    for cluster in dict.fromkeys(job.cluster for job in jobs):
+        ids = [
+            job.id if job.submission.name in spared else job.id.partition("_")[0]
+            for job in reversed(jobs)
+            if job.id and job.cluster == cluster
+        ]
+        slurm.cancel(list(dict.fromkeys(ids)), cluster)
     for job in jobs:
         queue.ledger.write_ending(job.submission.name, job.index, CANCELLED)
         if process := job.submission.process:

@@ -63,8 +63,12 @@ class Causes:
 
     @functools.cached_property
     def _accounted(self) -> slurm.Listings:
-        ids = (job.submission.slurm_id for job in self._queue.jobs if job.state == GONE)
-        return slurm.accounted({slurm_id for slurm_id in ids if slurm_id})
+        ids: dict[str | None, set[str]] = {}
+        for job in self._queue.jobs:
+            if job.state == GONE and job.submission.slurm_id:
+                ids.setdefault(job.cluster, set()).add(job.submission.slurm_id)
+        answers = (slurm.accounted(some, cluster) for cluster, some in ids.items())
+        return {key: listing for answer in answers for key, listing in answer.items()}
 
 
 def _read_cause(log: str, state: str) -> str:

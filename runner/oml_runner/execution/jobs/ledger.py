@@ -1,6 +1,8 @@
 """The record of what was handed to SLURM or to a local pool: one folder for each submission."""
 
+import json
 import os
+import pwd
 import re
 import secrets
 import shutil
@@ -10,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -18,6 +21,7 @@ from oml_runner.execution.jobs.locks import holding
 from oml_runner.kinds.section import Section
 from oml_runner.planning.task import Task, WorkerOptions
 from oml_runner.storage.atomic import replacing
+from oml_runner.storage.checksums import read_checked_json, write_checked_json
 from oml_runner.storage.status import is_done
 from oml_runner.storage.store import Store
 
@@ -32,6 +36,8 @@ class JobOrder(Section):
     workers: int = 1
     cpus: int = 1
     stalled_requeues: int = 0
+    limit_seconds: int = 0
+    warning_seconds: int = 0
 
 
 class Process(BaseModel):
@@ -55,10 +61,24 @@ class Submission(BaseModel):
     """The local pool."""
     entry_point: str = "oml_runner.cluster.job:run_job"
     """What the jobs call in their snapshot of the code. The default is the first release's."""
+    results: Path | None = None
+    """The folder that the jobs write to. The first release recorded none of the keys from here."""
+    user: str | None = None
+    cluster: str | None = None
+    """The one that sbatch was sent to or named. Until it has answered, this may list several."""
+    home: str | None = None
+    """The cluster of the host that submitted."""
 
     def job_id(self, index: int) -> str | None:
         # submitit makes a plain job of an array of one.
         return f"{self.slurm_id}_{index}" if self.slurm_id and self.jobs[1:] else self.slurm_id
+
+
+def this_user() -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return str(os.getuid())
 
 
 def new_name(study: str) -> str:
@@ -78,6 +98,9 @@ class Ledger:
     def job_log(self, name: str, job_id: str) -> Path:
         return self.folder(name) / f"{job_id}_0_log.out"
 
+    def has_record(self, name: str) -> bool:
+        return self._record(name).exists()
+
     def _record(self, name: str) -> Path:
         return self.folder(name) / "submission.json"
 
@@ -91,12 +114,12 @@ class Ledger:
         """Keep out other commands that would submit or cancel."""
         return holding(self.store.jobs() / "ledger.lock", on_wait)
 
-    def add(
-        self, name: str, study: str, orders: Sequence[JobOrder], process: Process | None = None
-    ) -> Submission:
-        self.folder(name).mkdir(parents=True, exist_ok=True)
+    def add(self, name: str, study: str, orders: Sequence[JobOrder], **place: Any) -> Submission:
+        """`place` is the submission's `process`, or its `cluster` and `home`."""
         for index, order in enumerate(orders):
-            self._order(name, index).write_text(order.model_dump_json(), encoding="utf-8")
+            write_checked_json(
+                self._order(name, index), order.model_dump(mode="json"), durable=False
+            )
         jobs = [
             {run.id: task.pretraining.id for task in order.tasks for run in task.runs}
             for order in orders
@@ -107,15 +130,32 @@ class Ledger:
             created=time.time(),
             jobs=jobs,
             claims=claims,
-            process=process,
+            results=self.store.root.absolute(),
+            user=this_user(),
+            **place,
             entry_point=_ENTRY_POINT,
         )
         self.save(added)
         return added
 
     def save(self, submission: Submission) -> None:
-        with replacing(self._record(submission.name)) as temporary:
-            temporary.write_text(submission.model_dump_json(), encoding="utf-8")
+        write_checked_json(self._record(submission.name), submission.model_dump(mode="json"))
+
+    def writes_here(self, submission: Submission) -> bool:
+        """False in a folder that was copied or moved, whose jobs go on with the original."""
+        try:
+            results = submission.results or self.read_order(submission.name, 0).settings.results
+        except DamagedFileError:
+            return True
+        try:
+            return results.samefile(self.store.root)
+        except OSError:
+            return False
+
+    def is_colleagues(self, submission: Submission) -> bool:
+        if submission.user:
+            return submission.user != this_user()
+        return self.folder(submission.name).stat().st_uid != os.getuid()
 
     def remove(self, name: str) -> None:
         shutil.rmtree(self.folder(name), ignore_errors=True)
@@ -126,16 +166,16 @@ class Ledger:
         for path in self.store.jobs().glob("*/submission.json"):
             try:
                 with suppress(FileNotFoundError):
-                    submissions.append(Submission.model_validate_json(path.read_bytes()))
-            except ValueError:
+                    submissions.append(Submission.model_validate(read_checked_json(path)))
+            except (ValueError, DamagedFileError):
                 damaged.append(path)
         return sorted(submissions, key=lambda submission: submission.created), damaged
 
     def read_order(self, name: str, index: int) -> JobOrder:
         path = self._order(name, index)
         try:
-            return JobOrder.model_validate_json(path.read_bytes())
-        except ValueError as error:
+            return JobOrder.model_validate_json(json.dumps(read_checked_json(path)))
+        except (ValueError, FileNotFoundError, DamagedFileError) as error:
             message = f"{path} is damaged, or from another release. Run its spec again."
             raise DamagedFileError(message) from error
 
@@ -158,7 +198,8 @@ class Ledger:
         """List this process as a job, which is alive for as long as it holds its lock."""
         name = new_name(study)
         with holding(self.pool_lock(name)):
-            self.add(name, study, [order], Process(host=socket.gethostname(), pid=os.getpid()))
+            process = Process(host=socket.gethostname(), pid=os.getpid())
+            self.add(name, study, [order], process=process)
             yield
         runs = (run for task in order.tasks for run in task.runs)
         if all(is_done(self.store, run.id) for run in runs):

@@ -1,5 +1,8 @@
 """The ledger's jobs at one moment: which are alive, and which runs they will still make."""
 
+import os
+import re
+import shutil
 import time
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -12,7 +15,9 @@ from oml_runner.storage.store import Store
 
 GONE = "GONE"
 UNKNOWN = "UNKNOWN"
+HIDDEN = "HIDDEN"
 _SETTLE_SECONDS = 60
+_LONGEST_PAUSE_SECONDS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,8 +27,11 @@ class Job:
     id: str | None
     """SLURM's id. None for a local pool, and for a job that SLURM isn't known to have taken."""
     state: str
-    """SLURM's state, or `GONE` once it is forgotten, or `UNKNOWN` if it can't be asked."""
+    """SLURM's state. Else `GONE` once it is forgotten, `UNKNOWN` if SLURM can't be asked, or
+    `HIDDEN` if SLURM wouldn't show it to this user."""
     reason: str = ""
+    cluster: str | None = None
+    """None for this host's own."""
 
     @property
     def runs(self) -> dict[str, str]:
@@ -45,6 +53,14 @@ class Job:
         return self.id is not None and status.slurm_job == self.id
 
 
+def cluster_of(submission: Submission) -> str | None:
+    """What commands on this host must name to reach its jobs. None for the host's own cluster."""
+    if submission.results is None:  # The first release let the environment choose.
+        return os.environ.get("SLURM_CLUSTERS")
+    elsewhere = submission.home and slurm.home_cluster() not in (None, submission.home)
+    return submission.cluster or (submission.home if elsewhere else None)
+
+
 class Queue:
     """The jobs that were given any of `run_ids`, or all jobs. SLURM is asked only if need be.
 
@@ -55,14 +71,17 @@ class Queue:
         self.ledger = Ledger(store)
         submissions, damaged = self.ledger.read()
         self.warnings = [
-            f"{path} is damaged. Delete its folder once no job called {path.parent.name} is left."
+            f"{path} is damaged, and a job called {path.parent.name} may be alive. "
+            "Wait for it, or cancel it and delete its folder."
             for path in damaged
+            if self.may_be_alive(path.parent.name)
         ]
         """Why more may be queued, or less, than is shown."""
         if run_ids is not None:
             wanted = set(run_ids)
             submissions = [s for s in submissions if not all(map(wanted.isdisjoint, s.jobs))]
-        listings = self._ask_slurm([s.name for s in submissions if not s.process])
+        submissions = list(filter(self.ledger.writes_here, submissions))
+        listings = self._ask_slurm([s for s in submissions if not s.process])
         self.jobs = [self._job(s, i, listings) for s in submissions for i in range(len(s.jobs))]
         self._jobs_of: dict[str, list[Job]] = {}
         for job in self.jobs:
@@ -74,15 +93,36 @@ class Queue:
     def settled(cls, store: Store, run_ids: Collection[str] | None = None) -> "Queue":
         """Wait out jobs that are COMPLETING, which may yet turn out ended or requeued."""
         deadline = time.monotonic() + _SETTLE_SECONDS
+        pause = 1.0
         while True:
             queue = cls(store, run_ids)
             if time.monotonic() > deadline or all(j.state != "COMPLETING" for j in queue.jobs):
                 return queue
-            time.sleep(1)
+            time.sleep(pause)
+            pause = min(1.5 * pause, _LONGEST_PAUSE_SECONDS)
 
-    def _ask_slurm(self, names: list[str]) -> slurm.Listings | None:
+    def may_be_alive(self, name: str) -> bool:
+        """Of a submission whose record is missing or can't be read."""
+        if (lock := self.ledger.pool_lock(name)).exists():
+            return is_held(lock)
+        # Its cluster can't be read from the record, but the script that was sent names it too.
+        scripts = "".join(
+            f.read_text(errors="replace") for f in self.ledger.folder(name).glob("*.sh")
+        )
+        named = re.search(r"--clusters?=(\S+)", scripts)
         try:
-            return slurm.queued(names)
+            listings = slurm.queued([name], named[1] if named else None)
+        except slurm.SlurmError:
+            return shutil.which("squeue") is not None
+        return any(job.state not in slurm.FINAL_STATES for job in listings.values())
+
+    def _ask_slurm(self, submissions: list[Submission]) -> slurm.Listings | None:
+        names: dict[tuple[str | None, str | None], list[str]] = {}
+        for submission in submissions:
+            names.setdefault((cluster_of(submission), submission.user), []).append(submission.name)
+        try:
+            answers = [slurm.queued(some, *where) for where, some in names.items()]
+            return {key: listing for answer in answers for key, listing in answer.items()}
         except slurm.SlurmError as error:
             self.warnings.append(f"SLURM can't be asked what is queued: {error}.")
             return None
@@ -93,8 +133,11 @@ class Queue:
             return Job(submission, index, None, "RUNNING" if alive else GONE)
         if listings and (listing := listings.get((submission.name, index))):
             return Job(submission, index, *listing)
+        cluster = cluster_of(submission)
         state = UNKNOWN if listings is None else GONE
-        return Job(submission, index, submission.job_id(index), state)
+        if state == GONE and self.ledger.is_colleagues(submission) and slurm.may_hide_jobs(cluster):
+            state = HIDDEN if self.ledger.read_ending(submission.name, index) is None else GONE
+        return Job(submission, index, submission.job_id(index), state, cluster=cluster)
 
     def status(self, run_id: str) -> Status | None:
         if run_id not in self._statuses:
@@ -122,7 +165,7 @@ class Queue:
         if not (status and status.state == "running"):
             return False
         job = self.maker(run_id)
-        if job and job.id and job.wrote(status):
+        if job and job.id and job.wrote(status) and job.state != HIDDEN:
             return job.state in ("RUNNING", UNKNOWN)
         return is_held(self.ledger.store.lock(run_id))
 

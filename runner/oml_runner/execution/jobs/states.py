@@ -6,7 +6,7 @@ from typing import Literal, get_args
 
 from oml_runner.errors import InputError, suggest
 from oml_runner.execution.jobs.causes import OUT_OF_MEMORY, Causes
-from oml_runner.execution.jobs.queue import UNKNOWN, Job, Queue
+from oml_runner.execution.jobs.queue import HIDDEN, UNKNOWN, Job, Queue
 from oml_runner.planning.plan import run_label
 from oml_runner.storage.status import KILLED, Status, is_done
 from oml_runner.storage.store import Manifest, Store
@@ -81,6 +81,9 @@ class Observer:
 
     def look(self, runs: Sequence[ListedRun]) -> list[RunState]:
         unfinished = self._unfinished(run.id for run in runs)
+        evaluations = [run for run in runs if run.online]
+        unneeded = {run.pretraining_id for run in evaluations}
+        unneeded -= {run.pretraining_id for run in evaluations if run.id in unfinished}
         queue = Queue(self._store, unfinished)
         self.warnings = queue.warnings
         causes = Causes(queue)
@@ -90,7 +93,10 @@ class Observer:
         ]
         # A run may have finished, and its job ended, since its result was looked for.
         self._unfinished(state.run.id for state in states if not state.active)
-        return [RunState(s.run, "done") if s.run.id in self._done else s for s in states]
+        # Weights that were deleted once their evaluations were done aren't missing.
+        idle = (unneeded & unfinished) - {state.run.id for state in states if state.active}
+        done = self._done | {run_id for run_id in idle if not self._store.weights(run_id).exists()}
+        return [RunState(s.run, "done") if s.run.id in done else s for s in states]
 
     def _unfinished(self, run_ids: Iterable[str]) -> set[str]:
         unknown = set(run_ids) - self._done
@@ -119,6 +125,9 @@ def _state(run: ListedRun, queue: Queue, causes: Causes) -> RunState:
 def _reason(job: Job) -> str:
     if job.state == "RUNNING":
         return "waiting for its turn in a running job"
+    if job.state == HIDDEN:
+        folder = f"jobs/{job.submission.name}"
+        return f"another user's job, which SLURM hides. If it has ended, delete {folder}"
     if job.state == UNKNOWN:
         return "submitted, but SLURM can't be asked"
     if job.state != "PENDING" or job.reason == "None":

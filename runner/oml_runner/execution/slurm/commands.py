@@ -1,5 +1,6 @@
 """SLURM's client commands, apart from sbatch."""
 
+import functools
 import os
 import re
 import subprocess
@@ -27,7 +28,7 @@ _TIMEOUT_SECONDS = 120
 _IDS_PER_COMMAND = 500
 _STEERING = ("SLURM_", "SLURMD_", "SBATCH_", "SRUN_", "SQUEUE_", "SACCT_", "SCANCEL_", "SUBMITIT_")
 _ALLOCATED = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
-_CONNECTION = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
+_CONNECTION = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 
 
 class SlurmError(OmlError):
@@ -38,6 +39,8 @@ class Listing(NamedTuple):
     id: str
     state: str
     reason: str
+    cluster: str | None = None
+    """None for this host's own."""
 
 
 Listings = dict[tuple[str, int], Listing]
@@ -53,41 +56,72 @@ def clean_environment() -> dict[str, str]:
     }
 
 
-def queued(names: Collection[str]) -> Listings:
-    """The jobs of these names that the controller knows, which includes those that just ended."""
+def clusters_of_the_environment() -> str | None:
+    return os.environ.get("SBATCH_CLUSTERS") or os.environ.get("SLURM_CLUSTERS") or None
+
+
+def queued(
+    names: Collection[str], clusters: str | None = None, user: str | None = None
+) -> Listings:
+    """The jobs of these names that the controllers know, which includes those that just ended."""
     # By name, because an id is unknown after a kill, an error once purged, and reused in the end.
     options = ["--noheader", "--all", "--array", "--states=all", "--format=%i|%T|%r|%j"]
+    # With a user, the controller sends that user's jobs instead of everyone's.
+    options += [f"--user={user}"] if user else []
     listings: Listings = {}
-    for some in _batches(sorted(names)):
-        listings |= _parse(_run("squeue", *options, f"--name={','.join(some)}"))
+    for cluster in clusters.split(",") if clusters else [None]:
+        for some in _batches(sorted(names)):
+            answer = _run("squeue", *_on(cluster), *options, f"--name={','.join(some)}")
+            listings |= _parse(answer, some, cluster)
     return listings
 
 
-def accounted(ids: Collection[str]) -> Listings:
+def accounted(ids: Collection[str], cluster: str | None = None) -> Listings:
     """What accounting remembers of these jobs. Nothing, on a site that has none."""
     options = ["--noheader", "--parsable2", "--allocations", "--format=JobID,State,Reason,JobName"]
     listings: Listings = {}
     try:
         for some in _batches(sorted(ids)):
-            listings |= _parse(_run("sacct", *options, f"--jobs={','.join(some)}"))
+            answer = _run("sacct", *_on(cluster), *options, f"--jobs={','.join(some)}")
+            listings |= _parse(answer, (), cluster)
     except SlurmError:
         return {}
     return listings
 
 
-def array_limit() -> int | None:
+def array_limit(cluster: str | None = None) -> int | None:
     """The most jobs that this site takes in one array, if it will say."""
-    try:
-        config = _run("scontrol", "show", "config")
-    except SlurmError:
-        return None
-    limits = re.findall(r"(?:MaxArraySize\s*=\s*|max_array_tasks=)(\d+)", config)
+    limits = re.findall(r"(?:MaxArraySize\s*=\s*|max_array_tasks=)(\d+)", _config(cluster))
     return max(1, min(map(int, limits))) if limits else None
 
 
-def cancel(ids: Sequence[str]) -> None:
+def home_cluster() -> str | None:
+    """The one that commands on this host reach by default, if it will say."""
+    found = re.search(r"^ClusterName\s*=\s*(\S+)", _config(None), re.MULTILINE)
+    return found[1] if found else None
+
+
+def may_hide_jobs(cluster: str | None) -> bool:
+    """Whether one user might not see another's."""
+    found = re.search(r"^PrivateData\s*=(.*)", _config(cluster), re.MULTILINE)
+    return not found or "jobs" in found[1]
+
+
+@functools.cache
+def _config(cluster: str | None) -> str:
+    try:
+        return _run("scontrol", *_on(cluster), "show", "config")
+    except SlurmError:
+        return ""
+
+
+def cancel(ids: Sequence[str], cluster: str | None = None) -> None:
     for some in _batches(ids):
-        _run("scancel", "--quiet", *some)
+        _run("scancel", *_on(cluster), "--quiet", *some)
+
+
+def _on(cluster: str | None) -> list[str]:
+    return ["-M", cluster] if cluster else []
 
 
 def requeue(job_id: str) -> None:
@@ -121,17 +155,20 @@ def _run(*command: str) -> str:
     return done.stdout
 
 
-def _parse(output: str) -> Listings:
+def _parse(output: str, names: Sequence[str], cluster: str | None) -> Listings:
     listings = {}
-    for line in output.splitlines():
-        if not line.strip() or line.startswith("CLUSTER:"):
-            continue
+    for line in map(str.strip, output.splitlines()):
         row = re.fullmatch(r"(\d+)(?:_\[?([\d,-]+)(?:%\d+)?\]?)?\|(\w+)[^|]*\|(.*)\|(.*)", line)
-        if not row:
+        if row:
+            main, indices, state, reason, name = row.groups()
+            for index in _expand(indices or "0"):
+                job_id = f"{main}_{index}" if indices else main
+                listings[name, index] = Listing(job_id, state, reason, cluster)
+        elif line.startswith("CLUSTER:") and cluster:
+            cluster = line.split()[-1]
+        # Anything else is a wrapper's banner, unless it looks like a job in another format.
+        elif any(name in line for name in names) or re.match(r"\d+(_\S+)?\s+\S+\s+oml-", line):
             raise SlurmError(f"SLURM's answer can't be read: {line!r}")
-        main, indices, state, reason, name = row.groups()
-        for index in _expand(indices or "0"):
-            listings[name, index] = Listing(f"{main}_{index}" if indices else main, state, reason)
     return listings
 
 

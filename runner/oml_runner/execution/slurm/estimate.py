@@ -9,9 +9,10 @@ from pydantic import BaseModel
 from oml_runner.console.messages import say, say_waiting
 from oml_runner.errors import OmlError
 from oml_runner.execution.estimate import Estimate, MissingWork, estimate
-from oml_runner.execution.jobs.ledger import JobOrder, Ledger, new_name
+from oml_runner.execution.jobs.ledger import JobOrder, Ledger, new_name, this_user
 from oml_runner.execution.slurm import commands as slurm
 from oml_runner.execution.slurm import sbatch
+from oml_runner.execution.slurm.entry import release_signals
 from oml_runner.execution.slurm.job import job_slots
 from oml_runner.execution.slurm.script import Script
 from oml_runner.execution.slurm.snapshot import Snapshot
@@ -43,11 +44,11 @@ def estimate_in_job(work: MissingWork, site: Site, options: WorkerOptions) -> Es
     script = Script(profile.model_copy(update=short), folder, snapshot.folder, jobs=1)
     with ledger.locked(say_waiting) as lock:
         snapshot.save()
-        job_id = sbatch.send(script, store.root, lock, run_trials_job)
+        job_id, cluster = sbatch.send(script, store.root, lock, run_trials_job)
     log = ledger.job_log(folder.name, job_id)
     say(f"Waiting for job {job_id}. It goes on if you leave, and prints its table in {log}")
     pause = 1.0
-    while not (folder / _ANSWER).exists() and _may_still_run(folder.name):
+    while not (folder / _ANSWER).exists() and _may_still_run(folder.name, cluster):
         time.sleep(pause := min(1.2 * pause, _LONGEST_PAUSE_SECONDS))
     if not (folder / _ANSWER).exists():
         why = ledger.read_ending(folder.name, 0) or "it ended without an estimate"
@@ -55,12 +56,14 @@ def estimate_in_job(work: MissingWork, site: Site, options: WorkerOptions) -> Es
     return Estimate.model_validate_json((folder / _ANSWER).read_bytes())
 
 
-def _may_still_run(name: str) -> bool:
-    return any(job.state not in slurm.FINAL_STATES for job in slurm.queued([name]).values())
+def _may_still_run(name: str, cluster: str | None) -> bool:
+    jobs = slurm.queued([name], cluster, this_user()).values()
+    return any(job.state not in slurm.FINAL_STATES for job in jobs)
 
 
 def run_trials_job(results: str, name: str, index: int) -> None:
     """What submitit calls."""
+    release_signals()
     ledger = Ledger(Store(Path(results)))
     order = _Order.model_validate_json((ledger.folder(name) / _ORDER).read_bytes())
     try:

@@ -1,18 +1,24 @@
 """The inside of a SLURM job: run its tasks in a pool, and requeue it if time runs out."""
 
+import os
 import signal
 import sys
+import time
 from pathlib import Path
 
 from oml_runner.errors import InputError, OmlError
 from oml_runner.execution import hardware
 from oml_runner.execution.jobs.causes import TIME_LIMIT
-from oml_runner.execution.jobs.ledger import JobOrder, Ledger
+from oml_runner.execution.jobs.ledger import JobOrder, Ledger, this_user
 from oml_runner.execution.pool import Outcome, run_pool
 from oml_runner.execution.slurm import commands as slurm
+from oml_runner.execution.slurm.entry import STARTED_VARIABLE, release_signals
 from oml_runner.planning.task import STOP_SIGNALS, STOPPED_STATUS, Task
 from oml_runner.storage.status import is_done, read_status, slurm_job
 from oml_runner.storage.store import Store
+
+_EARLIEST_WARNING_SECONDS = 60
+"""SLURM may warn so much sooner than it was asked to."""
 
 
 def run_job(results: str, name: str, index: int) -> None:
@@ -36,6 +42,7 @@ class _Attempt:
         # submitit's own handlers ignore SIGTERM, and would requeue before the workers have saved.
         for number in STOP_SIGNALS:
             signal.signal(number, lambda n, _: self._signals.append(signal.Signals(n)))
+        release_signals()
         self._ledger, self._store = ledger, ledger.store
         self._name, self._index = name, index
         ledger.clear_ending(name, index)
@@ -43,16 +50,26 @@ class _Attempt:
         self._labels = {run.id: run.label for task in self._order.tasks for run in task.runs}
 
     def run(self) -> int:
+        self._stand_in_for_a_lost_warning()
         before = self._progress()
         outcome = self._work()
         failures = {run_id: cause for run_id in self._labels if (cause := self._failure(run_id))}
         for run_id, cause in (failures | outcome.failed).items():
             print(f"Failed: {self._labels[run_id]}: {cause}", file=sys.stderr)
         if outcome.stopped_by is None:
+            self._ledger.write_ending(self._name, self._index, "")
             return 1 if failures or outcome.failed else 0
         if self._should_requeue(outcome.stopped_by):
             self._requeue(advanced=self._progress() != before)
         return STOPPED_STATUS
+
+    def _stand_in_for_a_lost_warning(self) -> None:
+        """SLURM warns only what is running, so a job with a very slow setup may have missed it."""
+        order = self._order
+        left = float(os.environ.get(STARTED_VARIABLE, "inf")) + order.limit_seconds - time.time()
+        if left < order.warning_seconds + _EARLIEST_WARNING_SECONDS:
+            signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGUSR2))
+            signal.setitimer(signal.ITIMER_REAL, max(left - order.warning_seconds, 1e-3))
 
     def _work(self) -> Outcome:
         tasks = [rest for task in self._order.tasks if (rest := self._remainder(task))]
@@ -64,9 +81,8 @@ class _Attempt:
             # The signal also ends the process that counts the GPUs.
             if not self._signals:
                 raise
-        if self._signals:
-            return Outcome(stopped_by=self._signals[0])
-        return run_pool(tasks, self._order.settings, slots)
+            slots = []
+        return run_pool(tasks, self._order.settings, slots, earlier_signals=self._signals)
 
     def _remainder(self, task: Task) -> Task | None:
         """What is neither done nor has failed in an earlier attempt of this job."""
@@ -89,7 +105,7 @@ class _Attempt:
     def _should_requeue(self, stopped_by: signal.Signals) -> bool:
         """Not if the job was cancelled, which a requeue would undo, or is requeued already."""
         try:
-            listing = slurm.queued([self._name]).get((self._name, self._index))
+            listing = slurm.queued([self._name], user=this_user()).get((self._name, self._index))
         except slurm.SlurmError:
             listing = None
         if listing is None:

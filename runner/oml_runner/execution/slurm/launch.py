@@ -22,7 +22,8 @@ def _site(request: Request, cluster: str) -> Site:
 
 def preview(request: Request, cluster: str) -> int:
     site = _site(request, cluster)
-    plan = request.plan(prepare=False)
+    plan = request.plan(prepare=False, capacity=site.capacity)
+    request.announce_changes(plan)
     queued = find_queued(plan)
     coming = submit.preview(plan, site, queued)
     if request.as_json:
@@ -42,13 +43,16 @@ def preview(request: Request, cluster: str) -> int:
 def estimate(request: Request, cluster: str) -> int:
     site = _site(request, cluster)
     submit.require_slurm()
-    return show_estimate(request, lambda _, work, options: estimate_in_job(work, site, options))
+    return show_estimate(
+        request, lambda _, work, options: estimate_in_job(work, site, options), site.capacity
+    )
 
 
 def run(request: Request, cluster: str, *, wait: bool) -> int:
     site = _site(request, cluster)
     submit.require_slurm()
-    plan = request.plan(prepare=True)
+    plan = request.plan(prepare=True, capacity=site.capacity)
+    request.announce_changes(plan)
     plan.store.write_manifest(plan.manifest)
     receipt = submit.submit(plan, site, request.settings(plan), say_waiting)
     _show(receipt, plan, site, as_json=request.as_json)

@@ -9,6 +9,7 @@ import platformdirs
 from pydantic import AfterValidator, Field, ValidationError
 
 from oml_runner.errors import InputError, suggest
+from oml_runner.execution.slurm.commands import clusters_of_the_environment
 from oml_runner.kinds.mistakes import Mistake, refuse
 from oml_runner.kinds.section import Count, Natural, Positive, Section
 from oml_runner.spec import shipped
@@ -29,7 +30,7 @@ _HAS_A_KEY = {
 }
 _RESERVED = (
     *("job-name", "output", "error", "open-mode", "nodes", "ntasks", "ntasks-per-node"),
-    *("clusters", "parsable", "quiet", "test-only", "wait", "wrap"),
+    *("parsable", "quiet", "test-only", "wait", "wrap"),
 )
 
 
@@ -43,6 +44,8 @@ Line = Annotated[str, AfterValidator(_one_line)]
 
 
 class Profile(Section):
+    cluster: Line | None = None
+    """At a site with several, the one to submit to."""
     partition: Line | None = None
     """Left out: the site's default."""
     account: Line | None = None
@@ -59,6 +62,8 @@ class Profile(Section):
     """Cores for each job, shared among its tasks."""
     memory_gb: Positive | None = None
     """Memory for each job. Left out: the site's default."""
+    gpu_memory_gb: Positive | None = None
+    """Of each GPU. It asks for nothing, but runs that can't fit are then refused at once."""
     time_minutes: Count = 240
     """The time limit. A job that reaches it checkpoints and is requeued."""
     warning_seconds: Annotated[int, Field(ge=1, le=65_535)] = 120
@@ -83,6 +88,12 @@ class Profile(Section):
     def options(self) -> dict[str, str | int | bool]:
         """The further options as sbatch spells them."""
         return {_spelt(name): value for name, value in self.sbatch.items() if value is not False}
+
+    def clusters(self) -> str | None:
+        """Those to submit to, with commas between them. None for this host's own."""
+        options = self.options()
+        named = self.cluster or options.get("clusters") or options.get("cluster")
+        return str(named) if named else clusters_of_the_environment()
 
     def gpu_requests(self) -> dict[str, str]:
         """Each key that asks for GPUs, with its value."""

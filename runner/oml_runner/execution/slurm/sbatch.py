@@ -1,4 +1,4 @@
-"""Hand a script to SLURM through submitit. Nothing else imports submitit."""
+"""Hand a script to SLURM through submitit."""
 
 import os
 import pkgutil
@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import submitit
-from submitit.core.utils import FailedJobError, FailedSubmissionError
+from submitit.core.utils import FailedJobError
 
+from oml_runner.execution.jobs.ledger import this_user
 from oml_runner.execution.slurm import commands as slurm
 from oml_runner.execution.slurm.job import run_job
 from oml_runner.execution.slurm.script import Script
@@ -21,6 +22,7 @@ _FIXES = {
     r"(?i)submit ?job|job submit limit|temporarily una|queue full": (
         "The site limits how many jobs may wait. If the queue is empty, lower array_size"
     ),
+    r"(?i)(invalid|unknown|no) cluster|--cluster": "Check cluster: `sacctmgr show clusters`",
     r"(?i)invalid account": "Check account and partition: `sacctmgr show assoc user=$USER`",
     r"(?i)partition": "Check partition: `sinfo -s` lists them",
     r"(?i)time limit|wall": "Lower time_minutes",
@@ -34,36 +36,69 @@ _FIXES = {
 }
 
 
-class _Preview(submitit.SlurmExecutor):
+class Accepted(NamedTuple):
+    id: str
+    """Of the whole array."""
+    cluster: str | None
+
+
+# Not AutoExecutor, which runs locally without a word where SLURM is missing.
+class _Executor(submitit.SlurmExecutor):
+    def __init__(self, script: Script) -> None:
+        super().__init__(script.folder, python=script.python)
+        self.script = script
+        self.accepted = Accepted("", None)
+        self.update_parameters(**script.parameters())
+
     @classmethod
     def affinity(cls) -> int:
         return 2  # A script can be shown where there is no SLURM.
 
-    def text(self, jobs: int) -> str:
-        self.parameters["map_count"] = jobs if jobs > 1 else None
+    @property
+    def _submitit_command_str(self) -> str:
+        return self.script.command
+
+    def _get_job_id_from_submission_command(self, string: bytes | str) -> str:  # type: ignore[override]
+        said = string if isinstance(string, str) else string.decode(errors="replace")
+        self.accepted = _accepted(said, self.script)
+        return self.accepted.id
+
+    def text(self) -> str:
+        self.parameters["map_count"] = self.script.jobs if self.script.jobs > 1 else None
         return self._make_submission_file_text(self._submitit_command_str, "")
 
 
+def _accepted(said: str, script: Script) -> Accepted:
+    """Sites wrap sbatch, and a wrapper may add a banner, reword the answer, or refuse in it."""
+    clusters = script.profile.clusters()
+    if usual := re.findall(
+        r"^Submitted batch job (\d+)(?: on cluster (\S+))?\s*$", said, re.MULTILINE
+    ):
+        return Accepted(usual[-1][0], usual[-1][1] or clusters)
+    for listing in slurm.queued([script.folder.name], clusters, this_user()).values():
+        return Accepted(listing.id.partition("_")[0], listing.cluster)
+    if alone := re.fullmatch(r"(\d+)(?:;(\S+))?", said.strip()):
+        return Accepted(alone[1], alone[2] or clusters)
+    raise slurm.SlurmError(_explain(said))
+
+
 def text_of(script: Script) -> str:
-    preview = _Preview(script.folder, python=script.python)
-    preview.update_parameters(**script.parameters())
-    return preview.text(script.jobs)
+    return _Executor(script).text()
 
 
 def send(
     script: Script, results: Path, lock: int, job: Callable[[str, str, int], None] = run_job
-) -> str:
-    """Submit the jobs and return SLURM's id for them all. sbatch inherits the descriptor `lock`."""
-    # Not AutoExecutor, which runs locally without a word where SLURM is missing.
-    executor = submitit.SlurmExecutor(script.folder, python=script.python)
-    executor.update_parameters(**script.parameters())
+) -> Accepted:
+    """Submit the jobs. sbatch inherits the descriptor `lock`."""
+    executor = _Executor(script)
     arguments = ([str(results)] * script.jobs, [script.folder.name] * script.jobs)
     try:
         with _environment(slurm.clean_environment()), _standard_input(lock):
-            jobs = executor.map_array(job, *arguments, range(script.jobs))
-    except (FailedJobError, FailedSubmissionError) as error:
-        raise slurm.SlurmError(_explain(str(error))) from error
-    return jobs[0].job_id.partition("_")[0]
+            executor.map_array(job, *arguments, range(script.jobs))
+    except FailedJobError as error:
+        printed = getattr(error.__cause__, "output", None) or ""
+        raise slurm.SlurmError(_explain(f"{printed}\n{error}")) from error
+    return executor.accepted
 
 
 @dataclass(frozen=True)
@@ -79,11 +114,10 @@ class _ByName:
 def supply_call(folder: Path, results: Path, index: int, job_id: str, entry_point: str) -> None:
     """Write the file that tells a job what to call, which submitit does only after sbatch."""
     path = submitit.SlurmJob[None](folder, job_id).paths.submitted_pickle
-    if not path.exists():
-        function: Any = _ByName(entry_point)
-        call = submitit.helpers.DelayedSubmission(function, str(results), folder.name, index)
-        with replacing(path, durable=False) as temporary:
-            call.dump(temporary)
+    function: Any = _ByName(entry_point)
+    call = submitit.helpers.DelayedSubmission(function, str(results), folder.name, index)
+    with replacing(path, durable=False) as temporary:
+        call.dump(temporary)
 
 
 def _explain(refusal: str) -> str:

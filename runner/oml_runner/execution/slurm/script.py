@@ -12,6 +12,7 @@ from typing import Any
 
 from oml_runner.errors import InputError
 from oml_runner.execution.jobs.causes import ATTEMPT_MARK
+from oml_runner.execution.slurm.entry import STARTED_VARIABLE
 from oml_runner.execution.slurm.profile import Profile
 
 # Sites have their users set these. All other SBATCH_ variables are dropped.
@@ -40,6 +41,13 @@ class Script:
     @property
     def python(self) -> str:
         return self.profile.python or shlex.quote(sys.executable)
+
+    @property
+    def command(self) -> str:
+        # Until Python can note it, the warning before the time limit would kill the job.
+        shield = """sh -c 'trap "" USR2; exec "$@"' sh"""
+        entry = f"-u -m oml_runner.execution.slurm.entry {shlex.quote(str(self.folder))}"
+        return f"{shield} {self.python} {entry}"
 
     def parameters(self) -> dict[str, Any]:
         profile = self.profile
@@ -72,6 +80,9 @@ class Script:
             value = getattr(profile, name, None) or os.environ.get(f"SBATCH_{name.upper()}")
             if value and value.isprintable():
                 options.setdefault(name, value)
+        options.pop("cluster", None)
+        if clusters := profile.clusters():
+            options["clusters"] = clusters
         options["signal"] = f"USR2@{profile.warning_seconds}"
         if "no-requeue" not in options:
             options["requeue"] = True
@@ -84,6 +95,7 @@ class Script:
     def _setup(self) -> list[str]:
         return [
             f"echo {shlex.quote(ATTEMPT_MARK)}",
+            f"export {STARTED_VARIABLE}=$(date +%s)",
             """trap 'echo "setup failed: $BASH_COMMAND"; exit 1' ERR""",
             *self.profile.setup,
             f"cd {shlex.quote(str(self.code))}",

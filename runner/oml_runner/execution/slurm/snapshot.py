@@ -5,6 +5,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from oml_runner.storage.atomic import replacing
 from oml_runner.storage.provenance import PACKAGE
 from oml_runner.storage.store import Store
 
@@ -24,12 +25,12 @@ class Snapshot:
         return cls(store.code() / digest.hexdigest()[:16], files)
 
     def save(self) -> None:
-        """The caller holds the ledger's lock, so there is no other writer."""
-        if self.folder.exists():
-            return
-        partial = self.folder.with_suffix(".partial")
-        shutil.rmtree(partial, ignore_errors=True)
+        """Write each file that is missing or damaged. No job starts before this has returned."""
         for path, content in self.files.items():
-            (partial / path).parent.mkdir(parents=True, exist_ok=True)
-            (partial / path).write_bytes(content)
-        partial.rename(self.folder)
+            stored = self.folder / path
+            if not (stored.is_file() and stored.read_bytes() == content):
+                with replacing(stored, durable=False) as temporary:
+                    temporary.write_bytes(content)
+        # Python trusts what it has compiled, and compiles again what is gone.
+        for compiled in list(self.folder.rglob("__pycache__")):
+            shutil.rmtree(compiled, ignore_errors=True)

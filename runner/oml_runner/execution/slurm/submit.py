@@ -1,5 +1,6 @@
 """Submit what a study still lacks, and nothing that is queued already."""
 
+import math
 import shutil
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from oml_runner.execution.slurm.packing import JobArray, pack
 from oml_runner.execution.slurm.profile import Profile, find_profile, read_profile
 from oml_runner.execution.slurm.script import Script, check_results_path
 from oml_runner.execution.slurm.snapshot import Snapshot
+from oml_runner.planning.memory import LARGEST_GPU_BYTES, Capacity
 from oml_runner.planning.plan import Plan
 from oml_runner.planning.task import WorkerOptions
 from oml_runner.storage.status import is_done
@@ -30,6 +32,13 @@ class Site:
     path: Path
     profile: Profile
     device: str
+
+    @property
+    def capacity(self) -> Capacity:
+        profile = self.profile
+        host = profile.memory_gb * 2**30 if profile.memory_gb else math.inf
+        gpu = profile.gpu_memory_gb * 2**30 if profile.gpu_memory_gb else LARGEST_GPU_BYTES
+        return Capacity(host, None if self.device == "cpu" else gpu, f"a job of {self.path}")
 
     @classmethod
     def load(cls, name: str, device: str, results: Path) -> "Site":
@@ -122,9 +131,10 @@ def _recover(queue: Queue) -> None:
                     submission.entry_point,
                 )
                 submission.slurm_id = job.id.partition("_")[0]
+                submission.cluster = job.cluster
         if submission.slurm_id:
             ledger.save(submission)
-        else:
+        elif not any(job.alive for job in jobs):
             ledger.remove(name)
 
 
@@ -149,20 +159,24 @@ class _Sender:
         self, plan: Plan, site: Site, settings: WorkerOptions, queue: Queue, lock: int
     ) -> None:
         self._plan, self._queue, self._lock = plan, queue, lock
-        size = min(site.profile.array_size, slurm.array_limit() or site.profile.array_size)
+        clusters = site.profile.clusters()
+        limits = map(slurm.array_limit, clusters.split(",") if clusters else [None])
+        size = min([site.profile.array_size, *filter(None, limits)])
         self._profile = site.profile.model_copy(update={"array_size": size})
         report_seconds = min(_REPORT_SECONDS, settings.checkpoint_seconds)
         self._settings = settings.model_copy(
             update={"device": site.device, "report_seconds": report_seconds}
         )
         self._snapshot = Snapshot.take(plan.store)
-        self._makers: dict[str, str | None] = {}
-        """The first job that was given each run."""
+        self._makers: dict[str, tuple[str | None, str | None]] = {}
+        """The id and the cluster of the first job that was given each run."""
 
     def send_all(self, receipt: Receipt) -> None:
         plan, queued = self._plan, receipt.queued
         self._snapshot.save()
-        self._makers = {run_id: job.id for run_id in queued if (job := self._queue.maker(run_id))}
+        self._makers = {
+            run_id: (job.id, job.cluster) for run_id in queued if (job := self._queue.maker(run_id))
+        }
         arrays = pack(plan.missing(queued), self._profile, plan.done, queued)
         for position, array in enumerate(arrays):
             try:
@@ -181,22 +195,29 @@ class _Sender:
                 workers=profile.tasks_per_job,
                 cpus=profile.cpus,
                 stalled_requeues=profile.stalled_requeues,
+                limit_seconds=60 * profile.time_minutes,
+                warning_seconds=profile.warning_seconds,
             )
             for tasks in array.jobs
         ]
         # Recorded first, and kept if sbatch fails: it may have timed out after the job was taken.
-        submission = ledger.add(new_name(study), study, orders)
+        submission = ledger.add(
+            new_name(study), study, orders, cluster=profile.clusters(), home=slurm.home_cluster()
+        )
         folder, code = ledger.folder(submission.name), self._snapshot.folder
         script = Script(profile, folder, code, len(orders), self._dependencies(array))
-        submission.slurm_id = sbatch.send(script, ledger.store.root, self._lock)
+        submission.slurm_id, submission.cluster = sbatch.send(script, ledger.store.root, self._lock)
         ledger.save(submission)
+        # A job can wait only for jobs of its own cluster, so later arrays follow the first.
+        self._profile = profile.model_copy(update={"cluster": submission.cluster})
         for index, runs in enumerate(submission.jobs):
             for run_id in runs:
-                self._makers.setdefault(run_id, submission.job_id(index))
+                self._makers.setdefault(run_id, (submission.job_id(index), submission.cluster))
         return submission
 
     def _dependencies(self, array: JobArray) -> list[str]:
-        ids = {job_id for run_id in array.awaited if (job_id := self._makers.get(run_id))}
+        makers = (self._makers[run_id] for run_id in array.awaited & self._makers.keys())
+        ids = {job for job, cluster in makers if job and cluster == self._profile.clusters()}
         if len(ids) > _MOST_DEPENDENCIES:
             ids = {job_id.partition("_")[0] for job_id in ids}
         return sorted(ids)

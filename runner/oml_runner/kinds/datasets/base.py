@@ -33,6 +33,11 @@ class Dataset(Kind):
         """False for regression."""
 
     @property
+    def bytes_per_streamed_sample(self) -> int:
+        """What a drawn stream holds for each sample: by default a key and a label, twice over."""
+        return 48
+
+    @property
     def input_settings(self) -> dict[str, object]:
         """Those that turn a cached sample into the network's input."""
         return {}
@@ -58,6 +63,7 @@ class TrainingPool(NamedTuple):
     real_classes: int
     symmetries: int
     smallest_class: int
+    smallest_name: str = ""
 
 
 class FiniteDataset(Dataset):
@@ -77,6 +83,8 @@ class FiniteDataset(Dataset):
                 yield Mistake.at("dataset", "leaves no classes for pretraining")
             return
         pool = self.training_pool(survey.class_sizes["train"])
+        if pool.smallest_class == min(survey.class_sizes["train"]):
+            pool = pool._replace(smallest_name=survey.smallest_class("train"))
         classes = pool.real_classes * pool.symmetries
         if isinstance(run.model.outputs, int) and run.model.outputs < classes:
             yield Mistake.at("model.outputs", f"is too few for the {classes} training classes")
@@ -96,5 +104,7 @@ class FiniteDataset(Dataset):
                 yield Mistake.at(f"{table}.learned", f"asks for {tasks} {many}, but {found}")
             elif samples > min(sizes):
                 needs = f"needs {samples} {self.samples_noun} in all"
-                found = f"the smallest {split} {one} has {min(sizes)}"
+                found = (
+                    f"the smallest {split} {one} has {min(sizes)}: {survey.smallest_class(split)!r}"
+                )
                 yield Mistake.at(f"{table}.train_samples", f"{needs}, but {found}")

@@ -56,6 +56,10 @@ class Sine(Dataset):
     def has_classes(self) -> bool:
         return False
 
+    @property
+    def bytes_per_streamed_sample(self) -> int:
+        return 8 * self.input_spec.size + 32
+
     def check(self, run: RunConfig) -> Iterator[Mistake]:
         asked = {f"{d.table}.learned": (d.tasks, self.test_functions) for d in run.stream_demands()}
         asked["pretrain.tasks"] = (run.pretrain.distinct_tasks, self.train_functions)

@@ -37,6 +37,7 @@ class PlainLayer(PlainKind, Layer, extra="allow"):
         import torch
 
         from oml_runner.learning.encoders.blocks import ForeignBlock
+        from oml_runner.learning.independence import require_independent
         from oml_runner.learning.randomness import seeded_globals
 
         shape = [_TRIAL_SAMPLES, *inputs.shape]
@@ -59,4 +60,8 @@ class PlainLayer(PlainKind, Layer, extra="allow"):
                 f"{self.title} should return one tensor [{shape[0]}, ...] for inputs of shape "
                 f"{shape}, but returns {found}"
             )
+        if not inputs.integer:  # Which tokens are valid is known only once there is data.
+            with seeded_globals("trial"), calling_own_code(f"{self.title} fails"):
+                require_independent(self.title, block.eval(), torch.rand(shape))
+            block.train()
         return block, TensorSpec(tuple(outputs.shape[1:]), not outputs.is_floating_point())

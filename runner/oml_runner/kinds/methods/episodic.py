@@ -102,6 +102,7 @@ class EpisodicMethod(TrainedMethod):
         if (samples := self.shots + self.unseen_queries) > pool.smallest_class:
             needs = f"needs {samples} {samples_noun} with the queries"
             found = f"the smallest training class gives {pool.smallest_class}"
+            found += f": {pool.smallest_name!r}" if pool.smallest_name else ""
             yield Mistake.at("pretrain.shots", f"{needs}, but {found}")
         classes = pool.real_classes * pool.symmetries
         to_learn = pool.real_classes // 2 * pool.symmetries if self.halves else classes
@@ -111,7 +112,7 @@ class EpisodicMethod(TrainedMethod):
         elif self.remember > to_remember:
             yield Mistake.at("pretrain.remember", f"there are only {to_remember} other classes")
 
-    def _samples_by_key(self) -> dict[str, int]:
+    def samples_by_key(self) -> dict[str, int]:
         return {"shots": self.tasks * self.shots, "queries": self.tasks * self.queries}
 
     def rehearsal(self) -> Self:

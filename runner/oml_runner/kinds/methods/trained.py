@@ -135,14 +135,14 @@ class TrainedMethod(Method):
     def array_sizes(self, run: RunConfig) -> dict[Key, int]:
         widest = max(run.dataset.input_spec.size, *(s.output.size for s in run.encoder_layers))
         sizes: dict[Key, int] = {
-            ("pretrain", name): samples * widest for name, samples in self._samples_by_key().items()
+            ("pretrain", name): samples * widest for name, samples in self.samples_by_key().items()
         }
         for name in ("train_samples", "test_samples") if self.validation.every else ():
             samples = self.validation.learned * getattr(self.validation, name)
             sizes["pretrain", "validation", name] = samples * run.features
         return sizes
 
-    def _samples_by_key(self) -> dict[str, int]:
+    def samples_by_key(self) -> dict[str, int]:
         return {self.size_key: self.samples_per_step}
 
     def cost(self, run: RunConfig) -> float | None:

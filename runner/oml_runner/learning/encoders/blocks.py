@@ -81,7 +81,9 @@ class ForeignBlock(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         # A copy in the usual layout, so that the module may call `view` on it or work in place.
-        outputs: Tensor = self.module(inputs.clone(memory_format=torch.contiguous_format))
+        if isinstance(inputs, Tensor):  # Within a user's sequence it may be a tuple.
+            inputs = inputs.clone(memory_format=torch.contiguous_format)
+        outputs: Tensor = self.module(inputs)
         return outputs
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -21,6 +22,9 @@ from oml_runner.learning.randomness import Purpose, seeded_globals, torch_genera
 
 class Encoder(nn.Module):
     """The paper's RLN: inputs to flat features."""
+
+    inputs: Any = None
+    """If it was loaded, how its inputs are prepared."""
 
     def __init__(
         self, layers: Sequence[nn.Module], gate: nn.Module | None = None, unit_length: bool = False

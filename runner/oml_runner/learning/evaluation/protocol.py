@@ -23,6 +23,9 @@ from oml_runner.learning.evaluation.widening import further_candidates
 
 log = logging.getLogger("oml_runner")
 
+_STREAMED_VALUES = 2**27
+"""Of the streams that are drawn together, which bounds their memory."""
+
 
 class OnlineEvaluation:
     """One learner on one representation, one resumable step at a time."""
@@ -138,7 +141,10 @@ class OnlineEvaluation:
 
     def _split(self, batch: StreamBatch) -> list[StreamBatch]:
         copies = self._learner.copies_at_once(Room.of(self._representation, self.protocol, batch))
-        return list(in_batches(batch, min(copies, self._most_copies)))
+        samples = batch.length * (self.protocol.train_samples + self.protocol.test_samples)
+        values = samples * self._representation.problem.values_per_key
+        fitting = max(1, _STREAMED_VALUES // values) * len(batch.candidates)
+        return list(in_batches(batch, min(copies, fitting, self._most_copies)))
 
     def _widen(self) -> list[StreamBatch]:
         """The tuning of any candidates that should be tried past the edges of the lists."""

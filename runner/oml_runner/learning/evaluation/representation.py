@@ -10,6 +10,7 @@ from oml_runner.kinds.evaluation import Evaluation
 from oml_runner.learning.encoders.blocks import Block, ForeignBlock, draw
 from oml_runner.learning.encoders.network import Encoder, Network, build_head
 from oml_runner.learning.fast.conv_sgd import Window
+from oml_runner.learning.independence import PROBE_SAMPLES, require_independent
 from oml_runner.learning.online.heads import (
     ConvolutionalHead,
     DenseHead,
@@ -41,6 +42,12 @@ class Representation:
         self.problem = problem
         self._features: dict[tuple[int, int | None], Features] = {}
         self._statistics: dict[int, dict[str, NDArray[Any]]] = {}
+        has_foreign = any(isinstance(part, ForeignBlock) for part in network.encoder.modules())
+        if has_foreign or not is_dense(network.head):
+            inputs = problem.training_inputs(PROBE_SAMPLES)
+            require_independent("the encoder", network.encoder, inputs)
+            if not is_dense(network.head):
+                require_independent("the head", network, inputs)
 
     def features(self, protocol: Evaluation) -> Features:
         """The outputs of the layers that run before any that learns."""

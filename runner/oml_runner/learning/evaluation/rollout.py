@@ -15,6 +15,7 @@ from oml_runner.learning import devices
 from oml_runner.learning.evaluation.representation import Representation
 from oml_runner.learning.fast.head_sgd import CHUNK_ROWS
 from oml_runner.learning.graphs.learning import GraphedLearning
+from oml_runner.learning.independence import PROBE_SAMPLES, require_independent
 from oml_runner.learning.online.copies import Copies
 from oml_runner.learning.online.schedules import schedule
 from oml_runner.learning.problems.interface import Split, Stream
@@ -197,6 +198,8 @@ class Rollout:
             len(self.batch.streams),
             count // protocol.classes_per_task,
         )
+        if self._learner.definition and count == self.batch.counts[0]:
+            self._require_independent(samples[wanted[0]][0][:, : samples[wanted[0]][2]])
         scores = {name: self._sample_scores(*samples[name]).view(*shape, -1) for name in wanted}
         finite = torch.stack([score.isfinite().flatten(2).all(2) for score in scores.values()])
         diverged = self.scores["diverged"][count] = ~finite.all(0)
@@ -204,6 +207,15 @@ class Rollout:
             by_task = score.double().mean(3)
             self.scores[name][count] = by_task.masked_fill(
                 diverged[..., None], self._problem.criterion.worst
+            )
+
+    def _require_independent(self, keys: Tensor) -> None:
+        keys = keys[:, :: max(1, keys.shape[1] // PROBE_SAMPLES)][:, :PROBE_SAMPLES]
+        if keys.shape[1] > 1:
+            require_independent(
+                f"{self._learner.title}: predict",
+                lambda samples: self._predict(samples.transpose(0, 1).contiguous()).transpose(0, 1),
+                self._for_all_candidates(self._features(keys)).transpose(0, 1),
             )
 
     def _sample_scores(self, keys: Tensor, targets: Tensor, rows: int) -> Tensor:

@@ -4,7 +4,8 @@ Such a step is bound by memory and by the overhead of small operations. These lo
 at most once a step: they never store the gradient, and take the next step's logits on the way.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
@@ -16,6 +17,7 @@ from oml_runner.learning.adam import BETAS, EPSILON, FusedAdam
 from oml_runner.learning.fast.skipped_steps import MEAN_LEFT, SQUARE_LEFT, TERMS, TOP, tabulate
 
 Array = NDArray[Any]
+Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
 # Sums may be reordered, for vector instructions. Infinities and NaNs keep their meaning.
 _FAST_MATH = {"reassoc", "contract"}
@@ -23,6 +25,16 @@ _FAST_MATH = {"reassoc", "contract"}
 _PARTS = 16
 # Outputs that don't fill a vector register are updated one by one, which costs more than padding.
 _LANES = 8
+
+
+def _compiled(**options: Any) -> Callable[[Kernel], Kernel]:
+    def compiled(function: Kernel) -> Kernel:
+        try:
+            return cast(Kernel, numba.njit(cache=True, **options)(function))
+        except RuntimeError:  # There is no folder that it may write to, as in many containers.
+            return cast(Kernel, numba.njit(**options)(function))
+
+    return compiled
 
 
 def sgd(weights: list[Tensor], inputs: Tensor, labels: Tensor, lr: Tensor) -> None:
@@ -62,7 +74,7 @@ def _use_torch_threads() -> None:
     torch.set_num_threads(threads)
 
 
-@numba.njit(parallel=True, fastmath=_FAST_MATH, error_model="numpy", cache=True)
+@_compiled(parallel=True, fastmath=_FAST_MATH, error_model="numpy")
 def _sgd(weights: Array, biases: Array, features: Array, labels: Array, rates: Array) -> None:
     steps = labels.shape[1]
     for copy in numba.prange(len(weights)):
@@ -81,7 +93,7 @@ def _sgd(weights: Array, biases: Array, features: Array, labels: Array, rates: A
                 logits[output] = logit
 
 
-@numba.njit(cache=True)
+@_compiled()
 def _distinct_outputs(rows: Array, at_least: int) -> int:
     """How many columns come before those that only repeat the last of them.
 
@@ -95,7 +107,7 @@ def _distinct_outputs(rows: Array, at_least: int) -> int:
     return width
 
 
-@numba.njit(cache=True, forceinline=True)
+@_compiled(forceinline=True)
 def _all_alike(values: Array) -> bool:
     # Without an early exit, the loop compiles to vector instructions.
     alike, first = True, values[0]
@@ -104,7 +116,7 @@ def _all_alike(values: Array) -> bool:
     return alike
 
 
-@numba.njit(parallel=True, fastmath=_FAST_MATH, error_model="numpy", cache=True)
+@_compiled(parallel=True, fastmath=_FAST_MATH, error_model="numpy")
 def _adam(
     matrices: tuple[Array, ...],
     biases: tuple[Array, ...],
@@ -143,7 +155,7 @@ def _adam(
             slopes[:] = _bias_step(biases, logits, labels[step], schedule[step], decays)
 
 
-@numba.njit(fastmath=_FAST_MATH, error_model="numpy", cache=True)
+@_compiled(fastmath=_FAST_MATH, error_model="numpy")
 def _bias_step(
     biases: tuple[Array, ...], logits: Array, label: int, rates: Array, decays: Array
 ) -> Array:
@@ -155,7 +167,7 @@ def _bias_step(
     return slopes
 
 
-@numba.njit(fastmath=_FAST_MATH, error_model="numpy", cache=True, forceinline=True)
+@_compiled(fastmath=_FAST_MATH, error_model="numpy", forceinline=True)
 def _learn(
     w: Array, m: Array, v: Array, slopes: Array, seen: float, rates: Array, decays: Array
 ) -> None:
@@ -168,7 +180,7 @@ def _learn(
         w[o] -= rate * mean / (np.sqrt(square) + epsilon)
 
 
-@numba.njit(fastmath=_FAST_MATH, error_model="numpy", cache=True, forceinline=True)
+@_compiled(fastmath=_FAST_MATH, error_model="numpy", forceinline=True)
 def _catch_up(w: Array, m: Array, v: Array, skip: Array) -> None:
     """Take all the steps of one tabulated skip."""
     mean_left, square_left, top = skip[MEAN_LEFT], skip[SQUARE_LEFT], skip[TOP]
@@ -182,13 +194,13 @@ def _catch_up(w: Array, m: Array, v: Array, skip: Array) -> None:
         v[o] *= square_left
 
 
-@numba.njit(fastmath=_FAST_MATH, error_model="numpy", cache=True, forceinline=True)
+@_compiled(fastmath=_FAST_MATH, error_model="numpy", forceinline=True)
 def _add(total: Array, row: Array, factor: float) -> None:
     for o in range(len(total)):
         total[o] += factor * row[o]
 
 
-@numba.njit(fastmath=_FAST_MATH, error_model="numpy", cache=True)
+@_compiled(fastmath=_FAST_MATH, error_model="numpy")
 def _logits(weight: Array, bias: Array, features: Array) -> Array:
     logits = np.empty_like(bias)
     for output in range(len(bias)):
@@ -199,7 +211,7 @@ def _logits(weight: Array, bias: Array, features: Array) -> Array:
     return logits
 
 
-@numba.njit(fastmath=_FAST_MATH, error_model="numpy", cache=True)
+@_compiled(fastmath=_FAST_MATH, error_model="numpy")
 def _slopes(logits: Array, label: int, repeats: int = 0) -> Array:
     """Of the cross-entropy, where `repeats` further outputs have the last logit."""
     slopes: Array = np.exp(logits - logits.max())

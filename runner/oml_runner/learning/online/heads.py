@@ -71,8 +71,14 @@ def is_dense(module: nn.Module) -> bool:
     return (
         [type(layer) for layer in layers] == ([nn.Linear, nn.ReLU] * linear)[:-1]
         and names == ["weight", "bias"] * linear
-        and not any(part._forward_hooks or part._forward_pre_hooks for part in module.modules())
+        and not any(map(is_hooked, module.modules()))
     )
+
+
+def is_hooked(module: nn.Module) -> bool:
+    """Whether calling it may do anything but what its class says."""
+    forwards = module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module)
+    return bool(forwards or module._backward_hooks or module._backward_pre_hooks)
 
 
 def per_copy(values: Tensor, like: Tensor) -> Tensor:
@@ -168,11 +174,11 @@ class ModuleHead(Head):
 
     def gradients(self, weights: list[Tensor], inputs: Tensor, targets: Tensor) -> list[Tensor]:
         leaves = [weight.detach().requires_grad_() for weight in weights]
-        with torch.enable_grad():
+        with torch.enable_grad(), textbook.differentiable_kernels(self.module):
             outputs = self.predict(leaves, inputs)
         slope = self.criterion.slope(outputs.detach(), targets) / targets.shape[1]
         gradients = torch.autograd.grad(outputs, leaves, slope, materialize_grads=True)
-        return [gradient.contiguous() for gradient in gradients]
+        return [(g.to_dense() if g.is_sparse else g).contiguous() for g in gradients]
 
     def descend(
         self, weights: list[Tensor], inputs: Tensor, targets: Tensor, lr: Tensor

@@ -68,6 +68,8 @@ class Problem(ABC):
     device: torch.device
     criterion: Criterion
     input_spec: TensorSpec
+    values_per_key = 2
+    """The numbers by which a stream names each sample."""
 
     @property
     def has_classes(self) -> bool:

@@ -33,6 +33,7 @@ class SineProblem(Problem):
         self.device = device
         self.criterion = SquaredError()
         self.input_spec = dataset.input_spec
+        self.values_per_key = self.input_spec.size
         self.functions = {
             "train": _draw_functions(seed, "train", dataset.train_functions).to(device),
             "validation": _draw_functions(seed, "validation", dataset.test_functions),

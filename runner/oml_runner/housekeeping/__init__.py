@@ -1,0 +1,1 @@
+"""What `oml-results` does with a results folder: list, export, merge and clean."""

@@ -1,0 +1,73 @@
+"""Take a user's paths out of stored settings and code."""
+
+import json
+import re
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from oml_runner.errors import DamagedFileError
+from oml_runner.kinds.own.reference import SOURCE_KEY, names_code
+from oml_runner.kinds.own.source import ModuleText, SourceCode
+from oml_runner.planning.portable import OWN_CODE, RESULTS
+from oml_runner.storage.sources import Sources
+
+_PATH_KEYS = ("folder", "file", "start_from")
+_AXIS_KEYS = ("grid", "choice")
+_ROOTED = re.compile(r"(~[^/]*|\.\.|[A-Za-z]:)?[/\\].")
+_STORED_COPY = re.compile(rf"({OWN_CODE}/|{RESULTS}/sources/)[0-9a-f]{{16}}\b")
+
+
+class Anonymiser:
+    """A path keeps only its last part. Code keeps its text, and gets the id that goes with that."""
+
+    def __init__(self, sources: Sources, labels: set[str]) -> None:
+        self._stored, self._labels = sources, labels
+        self.sources: dict[str, SourceCode] = {}
+        """Those met so far, by their stored ids."""
+        self.shortened: set[str] = set()
+        """The keys of own code's settings that held a path. Unlike other paths, they are in ids."""
+
+    def source(self, source_id: str) -> SourceCode:
+        if source_id not in self.sources:
+            stored = self._stored.read(source_id)
+            modules = {
+                name: ModuleText(path=_relative_path(name, module), text=module.text)
+                for name, module in stored.modules.items()
+            }
+            anonymous = SourceCode(main=stored.main, modules=modules, installed=stored.installed)
+            self.sources[source_id] = anonymous
+        return self.sources[source_id]
+
+    def settings(self, value: Any, key: str = "") -> Any:
+        """`key` is the last word of the value's name."""
+        if isinstance(value, dict):
+            return {
+                name: self.settings(child, key if name in _AXIS_KEYS else name.rpartition(".")[2])
+                for name, child in value.items()
+            }
+        if isinstance(value, list):
+            return [self.settings(child, key) for child in value]
+        if not isinstance(value, str) or _STORED_COPY.match(value):
+            return value
+        if key == SOURCE_KEY:
+            return self.source(value).id
+        is_label = key in ("start_from", "on") and value in self._labels
+        is_known = key in _PATH_KEYS or (key == "kind" and names_code(value))
+        if is_label or not (is_known or _ROOTED.match(value)):
+            return value
+        if not is_known:
+            self.shortened.add(key)
+        name = PurePosixPath(value.replace("\\", "/")).name
+        return "home" if name == Path.home().name else name or value
+
+    def config(self, text: object, origin: Path) -> str:
+        try:
+            settings = json.loads(str(text))
+        except ValueError as error:
+            raise DamagedFileError(f"{origin} is damaged: its config can't be read.") from error
+        return json.dumps(self.settings(settings), separators=(",", ":"), ensure_ascii=False)
+
+
+def _relative_path(name: str, module: ModuleText) -> Path:
+    place = Path(*name.split("."))
+    return place / "__init__.py" if module.is_package else place.with_suffix(".py")

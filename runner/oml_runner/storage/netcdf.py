@@ -1,0 +1,111 @@
+"""Parse netCDF, also from a file that may be damaged.
+
+HDF5 can loop for ever or crash on such a file, and Python can't interrupt it. So a file without a
+checksum goes first to a helper process, which runs this module as a script and is killed if it
+takes too long.
+"""
+
+from __future__ import annotations
+
+import atexit
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+_LENGTH_BYTES = 8
+_CPU_SECONDS = 3.0
+_BYTES_PER_FURTHER_SECOND = 1e6
+_READY = b"."
+
+
+def parse(content: bytes) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+    """The attributes and the variables. Raises `ValueError` if the content isn't whole netCDF."""
+    # Imported here because planning needs this module, but not the time that netCDF4 takes to load.
+    import netCDF4
+    import numpy as np
+
+    try:
+        with netCDF4.Dataset("result.nc", memory=content) as file:
+            file.set_auto_mask(False)
+            stored = {name: file.getncattr(name) for name in file.ncattrs()}
+            arrays = {name: np.asarray(variable[...]) for name, variable in file.variables.items()}
+    except (OSError, RuntimeError, AttributeError, LookupError) as error:
+        raise ValueError("it can't be read as netCDF") from error
+    for name, array in arrays.items():
+        # HDF5 has no checksum on its index of chunks, and fills in a chunk that it can't find.
+        if (array == netCDF4.default_fillvals.get(array.dtype.str[1:])).any():
+            raise ValueError(f"part of {name} is lost")
+    return {k: v.item() if isinstance(v, np.generic) else v for k, v in stored.items()}, arrays
+
+
+class _Helper:
+    """One process serves all files, because it takes far longer to start than to parse one."""
+
+    def __init__(self) -> None:
+        self._process: subprocess.Popen[bytes] | None = None
+        self._lock = threading.Lock()
+        atexit.register(self._end)
+
+    def survives(self, content: bytes) -> bool:
+        with self._lock:
+            survived = False
+            try:
+                survived = self._ask(content)
+            finally:
+                if not survived:
+                    self._end()
+            return survived
+
+    def _ask(self, content: bytes) -> bool:
+        is_new = self._process is None
+        if self._process is None:
+            pipe, script = subprocess.PIPE, [sys.executable, "-P", __file__]
+            self._process = subprocess.Popen(
+                script, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL
+            )
+        questions, answers = self._process.stdin, self._process.stdout
+        assert questions
+        assert answers
+        if is_new and answers.read(1) != _READY:
+            raise ChildProcessError("The process that checks run files didn't start.")
+        questions.write(len(content).to_bytes(_LENGTH_BYTES) + content)
+        questions.flush()
+        return answers.read(1) == _READY
+
+    def _end(self) -> None:
+        process, self._process = self._process, None
+        if process:
+            process.kill()
+            with suppress(BrokenPipeError), process:
+                pass
+
+
+is_safe_to_parse = _Helper().survives
+
+
+def _serve() -> None:
+    # A signal for the whole job mustn't pass for a damaged file. This ends when its input does.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2):
+        signal.signal(number, signal.SIG_IGN)
+    content = b""
+    while True:
+        with suppress(Exception):
+            parse(content)
+        sys.stdout.buffer.write(_READY)
+        sys.stdout.buffer.flush()
+        if not (length := sys.stdin.buffer.read(_LENGTH_BYTES)):
+            return
+        content = sys.stdin.buffer.read(int.from_bytes(length))
+        # Processor time, so that a busy machine condemns no sound file.
+        limit = _CPU_SECONDS + len(content) / _BYTES_PER_FURTHER_SECOND
+        signal.setitimer(signal.ITIMER_PROF, limit)
+
+
+if __name__ == "__main__":
+    _serve()
