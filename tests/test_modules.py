@@ -100,8 +100,9 @@ LAYOUTS = {
     "long double": lambda array: array.astype(np.longdouble),
 }
 MODES = [torch.enable_grad, torch.no_grad, torch.inference_mode]
-INPUTS = np.random.default_rng(0).integers(8, size=(2, 5, WIDTH)) / 4
-TARGETS = np.random.default_rng(1).normal(size=(2, 5))
+# A task's three training samples are one and the same, so that their order doesn't matter.
+INPUTS = np.random.default_rng(0).integers(8, size=(2, 3, WIDTH))[:, [0, 0, 0, 1, 2]] / 4
+TARGETS = np.random.default_rng(1).normal(size=(2, 3))[:, [0, 0, 0, 1, 2]]
 
 
 def built(names):
@@ -156,11 +157,15 @@ def unrolled(encoder, head, inputs, labels):
 
 
 def assert_meta_trained_plainly(names, mode=torch.enable_grad):
-    inputs, labels = torch.tensor(INPUTS[0]), torch.tensor([0, 1, 2, 1, 0])
+    inputs, labels = (
+        torch.tensor(INPUTS[:, 2:].reshape(-1, WIDTH)[:5]),
+        torch.tensor([0, 1, 2, 1, 0]),
+    )
     encoder, pairs = built([]), ((inputs[:3], labels[:3]), (inputs[3:], labels[3:]))
     expected, head = unrolled(encoder, built(names), inputs, labels), built(names)
     with mode():
         found = oml_loss(encoder, head, *pairs, inner_lr=0.3)
+    torch.testing.assert_close(head.state_dict(), built(names).state_dict())
     torch.testing.assert_close(found, expected)
     if mode is torch.enable_grad:
         slopes = (torch.autograd.grad(loss, encoder[0].weight) for loss in (found, expected))
@@ -224,7 +229,11 @@ def test_settings_may_be_tuples_and_numpy_values():
         (tied(), {"frozen_layers": 1}, "shares its weights with one that learns"),
         (torch.relu, {}, "should be an nn.Module"),
         (linear(), {"inputs": [INPUTS[0], INPUTS[1, :4]]}, "cut them to the shortest"),
-        (linear(), {"inputs": np.where(INPUTS > 1.6, np.nan, INPUTS)}, "of task 0 is NaN"),
+        (
+            linear(),
+            {"inputs": np.where(INPUTS > 1.6, np.nan, INPUTS)},
+            r"sample \d of task \d is NaN",
+        ),
         (linear(), {"inputs": INPUTS.astype(str)}, "should hold numbers"),
         (linear(), {"inputs": INPUTS + 1j}, "complex"),
         (linear(), {"inputs": np.ma.masked_less(INPUTS, 1)}, "masked"),

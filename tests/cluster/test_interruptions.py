@@ -50,13 +50,31 @@ def time_limit(project, cluster, label):
 
 
 def missed_warning(project, cluster, label):
-    """The warning comes during a slow setup, so the job first hears of the limit at the limit."""
+    """The warning comes during a slow setup, when nothing is there to hear it."""
     slow_once = 'test -n "$SLURM_RESTART_COUNT" || sleep 35'
-    project.profile(time_minutes=2, warning_seconds=90, stalled_requeues=9, setup=[slow_once])
-    job, _ = paused(project, label)
-    resumes_by_itself(project, cluster, label, job)
-    (log,) = project.store.jobs().glob("*/*_log.out")
-    assert "DUE TO TIME LIMIT" in log.read_text()
+    project.profile(time_minutes=2, warning_seconds=90, stalled_requeues=20, setup=[slow_once])
+    fault = project.plant("pause", label, step=2)
+    (job,) = project.submitted()
+    wait_until(lambda: "Requeueing" in job_log(project), "the job requeues itself", PATIENCE)
+    assert "DUE TO TIME LIMIT" not in job_log(project)
+    cluster.run("scancel", job)
+    await_end(cluster, job)
+    fault.unlink()
+    project.profile()
+    project.submit("--wait")
+
+
+def job_log(project):
+    return "".join(log.read_text() for log in project.store.jobs().glob("*/*_log.out"))
+
+
+def signal_while_starting(project, cluster, label, name):
+    """It comes while Python is still importing submitit."""
+    project.environment["OML_TEST_SIGNAL"] = name
+    (job,) = project.submitted()
+    await_end(cluster, job)
+    assert job_log(project).count("Requeueing") == 1
+    assert project.states() == {"done"}
 
 
 def preemption(project, cluster, label):
@@ -134,9 +152,14 @@ def test_disturbed_jobs_end_with_the_numbers_of_an_undisturbed_run(
         return name, project, threads.submit(scenario, project, cluster, *label)
 
     undisturbed = Project(tmp_path / "undisturbed", **plain.variables)
-    with ThreadPoolExecutor(max_workers=16) as threads:
+    with ThreadPoolExecutor(max_workers=18) as threads:
         failing = [start(no_progress, plain), start(out_of_memory, accounted)]
-        resuming = [start(missed_warning, plain, PRETRAINING)] + [
+        resuming = [start(missed_warning, plain, PRETRAINING)]
+        resuming += [
+            start(signal_while_starting, plain, PRETRAINING, name)
+            for name in ("SIGTERM", "SIGUSR2")
+        ]
+        resuming += [
             start(scenario, cluster, label)
             for scenario in (time_limit, preemption, requeue, scancel, kill_9)
             for cluster, label in ((plain, PRETRAINING), (accounted, EVALUATION))

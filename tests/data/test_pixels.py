@@ -132,7 +132,10 @@ def test_every_mode_reads_in_grey_and_in_colour(mode, channels):
     [
         (tiff(16, (DEEP >> 8).tobytes()), "read as black or nearly"),
         (encode(Image.fromarray(DEEP >> 4)), "read as black or nearly"),
-        (encode(ORANGE.copy(), "TIFF", save_all=True, append_images=[NOISE.copy()]), "several frames"),
+        (
+            encode(ORANGE.copy(), "TIFF", save_all=True, append_images=[NOISE.copy()]),
+            "several frames",
+        ),
     ],
     ids=["8 in 16 bits", "12 in 16 bits", "frames"],
 )

@@ -17,6 +17,7 @@ from numpy.testing import assert_allclose
 from oml_runner import load_encoder
 from oml_runner.errors import InputError
 from oml_runner.learning.encoders import backbone
+from oml_runner.planning.task import STOPPED_STATUS
 from oml_runner.storage.results import read_result
 from support.images import prepared, write_image_folder
 
@@ -158,3 +159,13 @@ def test_a_branch_and_an_unknown_model_are_refused(images):
         InputError, match=r"config\.json of lab/tiny at cdcdcdcd can't be downloaded"
     ):
         images.plan(f"model.encoder=[{layer().replace(COMMIT, 'cd' * 20)}]")
+
+
+def test_a_stop_is_heeded_while_a_data_set_is_being_encoded(cached, tmp_path):
+    def encoded():
+        return len(list(tmp_path.glob("cache/decoded/*/*.npz")))
+
+    arms = (f"model.encoder=[{layer()}]", "pretrain.none.kind=scratch")
+    assert cached.work(*arms, only=["none"], stop_when=lambda: encoded() >= 2) == [STOPPED_STATUS]
+    assert encoded() == 2
+    assert cached.work(*arms, only=["none"]) == [0]

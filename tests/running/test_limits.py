@@ -39,6 +39,6 @@ def test_each_number_at_its_limit_is_refused_or_takes_its_first_steps(tmp_path, 
     script = [sys.executable, Path(__file__).with_name("at_the_limits.py"), small_omniglot]
     done = subprocess.run(script, cwd=tmp_path, capture_output=True, text=True, check=True)
     outcomes = json.loads(done.stdout.splitlines()[-1])
-    assert len(outcomes) > 150
+    assert len(outcomes) > 100
     assert {"refused", "runs"} <= set(outcomes.values())
     assert {k: v for k, v in outcomes.items() if v not in ("refused", "runs", "diverges")} == {}

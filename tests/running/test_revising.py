@@ -59,8 +59,8 @@ def test_arms_points_and_settings_that_leave_are_told_apart(project):
     plan = project.plan("pretrain.oml.lr={ grid = [0.1] }", "pretrain.oml.steps=6")
     assert departures(plan)[1:-1] == [
         "  Arms whose settings, code or data changed: oml/sgd.",
-        "  Arms that the spec no longer has: oml/adam.",
         "  Points that the search no longer has: oml/sgd lr=0.2.",
+        "  Arms that the spec no longer has: oml/adam.",
     ]
 
 

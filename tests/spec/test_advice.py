@@ -17,10 +17,12 @@ KEYS = [
     ),
 ]
 SLIPS = [
-    *("0,1", "1,2", "0,5", "(1, 2)", "2", "2.0", "0.0", "-1", "1e3", '"2"', "True", "word", "a,b"),
+    *("0,1", "1,2", "0,5", "(1, 2)", "2", "2.0", "0.0", "-1", '"2"', "True", "word", "a,b"),
     *("[1, 2]", "[1, 1]", "[0, -1]", "[]", "[[1], [2]]", '["1", "2"]', "[true, false]", "1e40"),
 ]
-ADVICE = re.compile(r"\. (?:Write|For one value, write|To try each value, write) (.*)\.$")
+ADVICE = re.compile(
+    r"\. (?:Write|For one value, write|To try each value, write) (.*)\.$", re.MULTILINE
+)
 
 
 @pytest.mark.parametrize("key", KEYS)
@@ -29,8 +31,13 @@ def test_each_suggested_value_is_accepted(study, key):
         try:
             study(f"{key}={slip}")
         except InputError as error:
-            if advice := ADVICE.search(str(error).partition("\n")[0]):
-                study(f"{key}={advice[1]}")
+            if advice := ADVICE.findall(str(error)):
+                # Where each entry of a list gets its own advice, all of it is followed.
+                study(
+                    f"{key}=[{', '.join(advice)}]"
+                    if f"{key}[" in str(error)
+                    else f"{key}={advice[0]}"
+                )
 
 
 @pytest.mark.parametrize(

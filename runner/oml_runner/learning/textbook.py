@@ -5,9 +5,9 @@ from contextlib import ExitStack, contextmanager
 
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from oml_runner.learning.calling import with_weights
 from oml_runner.learning.criteria import Criterion
 
 Pair = tuple[Tensor, Tensor]
@@ -23,7 +23,7 @@ def oml_loss(
     buffers = {name: buffer.clone() for name, buffer in head.named_buffers()}
     weights = inner_loop(head, weights, buffers, trajectory, lr, criterion)
     features, targets = query
-    return criterion.mean(functional_call(head, (weights, buffers), features.clone()), targets)
+    return criterion.mean(with_weights(head)(weights | buffers, features.clone()), targets)
 
 
 def inner_loop(
@@ -35,6 +35,7 @@ def inner_loop(
     criterion: Criterion,
 ) -> Weights:
     """The weights after one SGD step on each batch. The head itself isn't changed."""
+    call = with_weights(head)
     # Of the kernels of attention, only the plain one has a second gradient.
     with torch.enable_grad(), differentiable_kernels(head), sdpa_kernel(SDPBackend.MATH):
         weights = {
@@ -42,7 +43,7 @@ def inner_loop(
         }
         for features, targets in trajectory:
             # A copy, in case the head works in place.
-            outputs = functional_call(head, (weights, buffers), features.clone())
+            outputs = call(weights | buffers, features.clone())
             loss = criterion.mean(outputs, targets)
             # Keeping the gradients in the graph is what makes OML second order.
             gradients = torch.autograd.grad(

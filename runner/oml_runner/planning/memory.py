@@ -79,6 +79,11 @@ def _pretraining(run: RunConfig) -> dict[Key, int]:
     layers = run.encoder_layers + run.gate_layers
     each = _FLOAT * (run.dataset.input_spec.size + sum(layer.output.size for layer in layers))
     each += _FLOAT * sum(run.model.head_widths)
+    needs |= {
+        key: _FLOAT * count
+        for key, count in method.array_sizes(run).items()
+        if "validation" not in key
+    }
     for name, samples in method.samples_by_key().items():
         is_inner = name == "shots" and isinstance(method, TrajectoryMethod)
         needs["pretrain", name] = samples * (each + is_inner * _BYTES_PER_INNER_SAMPLE)

@@ -19,23 +19,28 @@ from oml_runner.kinds.datasets.base import Dataset
 from oml_runner.kinds.layers.base import Layer
 from oml_runner.planning.identity import ID_LENGTH, canonical
 from oml_runner.storage.atomic import replacing
+from oml_runner.worker.stopping import Stopped, StopRequest
 
 
 @dataclass(frozen=True)
 class FeatureCache:
     folder: Path
+    stop: StopRequest | None = None
+    """Heeded between two blocks, because a run's first step may encode a whole data set."""
 
     @classmethod
-    def of(cls, layer: Layer, dataset: Dataset, decoded: Path) -> Self:
+    def of(cls, layer: Layer, dataset: Dataset, decoded: Path, stop: StopRequest | None) -> Self:
         settings = json.dumps([canonical(layer), dataset.input_settings], sort_keys=True)
         digest = hashlib.sha256(settings.encode()).hexdigest()[:ID_LENGTH]
-        return cls(decoded.with_name(f"{decoded.stem}-features-{digest}"))
+        return cls(decoded.with_name(f"{decoded.stem}-features-{digest}"), stop)
 
     def recall(self, name: str, compute: Callable[[], Tensor]) -> Tensor:
         """The stored tensor of this name, which the first process to ask for it computes."""
         path = self.folder / f"{name}.npz"
         if (stored := _read(path)) is not None:
             return stored
+        if self.stop:
+            raise Stopped
         try:
             self.folder.mkdir(exist_ok=True)
             with filelock.FileLock(path.with_suffix(".lock")):

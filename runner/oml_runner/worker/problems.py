@@ -16,11 +16,12 @@ def build_problem(
     decoded: Path | None,
     device: torch.device,
     recall: Recall | None = None,
+    stop: StopRequest | None = None,
 ) -> Problem:
     """`recall` stands in for the cache of a fixed first layer's outputs."""
     model, seed = config.model, config.seed
     problem, first = dataset.build(decoded, seed, device), model.encoder[0]
     if first.is_fixed and decoded and not model.gate:
         layer = first.build(problem.input_spec, model.init, (seed, "weights", "fixed"))
-        problem.encode_once(layer, recall or FeatureCache.of(first, dataset, decoded).recall)
+        problem.encode_once(layer, recall or FeatureCache.of(first, dataset, decoded, stop).recall)
     return problem

@@ -91,7 +91,7 @@ class Worker:
         return self._build_problem(self._config.dataset, self._pretraining.decoded)
 
     def _build_problem(self, dataset: Dataset, decoded: Path | None) -> Problem:
-        return build_problem(self._config, dataset, decoded, self._device)
+        return build_problem(self._config, dataset, decoded, self._device, stop=self._stop)
 
     @functools.cached_property
     def _weights(self) -> dict[str, Any]:

@@ -46,3 +46,13 @@ def _install(faults):
 
 if "oml_runner.worker" in sys.orig_argv or "rerun" in sys.orig_argv:
     _install(Path(os.environ["OML_TEST_FAULTS"]))
+
+
+def _signal_on_import(event, arguments):
+    if event == "import" and arguments[0] == "submitit":
+        signal.raise_signal(signal.Signals[os.environ["OML_TEST_SIGNAL"]])
+
+
+_is_first_attempt = "SLURM_JOB_ID" in os.environ and "SLURM_RESTART_COUNT" not in os.environ
+if "OML_TEST_SIGNAL" in os.environ and _is_first_attempt:
+    sys.addaudithook(_signal_on_import)

@@ -24,8 +24,8 @@ class Anml(InnerLoopMethod, TrajectoryMethod):
     def loss(self, step: Step) -> Tensor:
         """The convolutions adapt, so no features can be shared between the inner steps."""
         import torch
-        from torch.func import functional_call
 
+        from oml_runner.learning.calling import with_weights
         from oml_runner.learning.encoders.network import Body
         from oml_runner.learning.fast.factored_layer import FactoredLayer
         from oml_runner.learning.fast.instance_norm import FastInstanceNorms
@@ -37,6 +37,7 @@ class Anml(InnerLoopMethod, TrajectoryMethod):
             *map(self.split, parts), strict=True
         )
         body = Body(network)
+        call_body = with_weights(body)
         steps = self.tasks * self.shots // self.inner_batch_size
         output_layer = FactoredLayer(network.output_layer, steps, self.inner_batch_size)
         fast: dict[str, Tensor] = {
@@ -46,7 +47,7 @@ class Anml(InnerLoopMethod, TrajectoryMethod):
         }
         for inputs, gates, targets in zip(*map(self.in_steps, support), strict=True):
             with FastInstanceNorms():
-                features = functional_call(body, fast, (inputs, gates))
+                features = call_body(fast, inputs, gates)
             with torch.set_grad_enabled(not self.first_order):
                 slopes = step.criterion.slope(output_layer.outputs(features), targets)
                 # With the rate already in it, each gradient below is its weight's whole change.
@@ -63,7 +64,7 @@ class Anml(InnerLoopMethod, TrajectoryMethod):
             )
             # One launch for all the weights, as in torch's own optimisers.
             fast = dict(zip(fast, torch._foreach_add(list(fast.values()), changes), strict=True))
-        outputs = output_layer.finish(functional_call(body, fast, (query_inputs, query_gates)))
+        outputs = output_layer.finish(call_body(fast, query_inputs, query_gates))
         return step.criterion.mean(outputs * self.logit_scale, query_targets)
 
     def check(self, run: RunConfig) -> Iterator[Mistake]:

@@ -10,6 +10,8 @@ from oml_runner.kinds.section import Count
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from oml_runner.kinds.configs import RunConfig
+    from oml_runner.kinds.mistakes import Key
     from oml_runner.learning.training.step import Step
 
 
@@ -21,6 +23,10 @@ class MamlRep(InnerLoopMethod):
     """Classes or functions in the support set."""
     inner_steps: Count = 5
     """Inner steps."""
+
+    def array_sizes(self, run: RunConfig) -> dict[Key, int]:
+        repeated = self.inner_steps * self.tasks * self.shots * run.features
+        return super().array_sizes(run) | {("pretrain", "inner_steps"): repeated}
 
     def loss(self, step: Step) -> Tensor:
         support, query = self.episode(step)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
 from pydantic import Field
 
-from oml_runner.kinds.evaluation import StreamDemand
+from oml_runner.kinds.evaluation import StreamCount, StreamDemand
 from oml_runner.kinds.methods.base import Method
 from oml_runner.kinds.mistakes import Key, Mistake
 from oml_runner.kinds.model import FORWARD_AND_BACK, total_products
@@ -44,7 +44,7 @@ class Validation(Section):
     """Keep the weights that validated best, instead of the last."""
     learned: Count = 10
     """Classes or functions in each validation stream."""
-    streams: Count = 4
+    streams: StreamCount = 4
     """Validation streams."""
     train_samples: Count = 15
     """Samples learned of each class or function."""

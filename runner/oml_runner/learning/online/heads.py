@@ -4,14 +4,15 @@ Weights, inputs and targets all lead with a dimension of independent copies, as 
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call
 
 from oml_runner.learning import textbook
+from oml_runner.learning.calling import with_weights
 from oml_runner.learning.criteria import Criterion, CrossEntropy
 from oml_runner.learning.encoders.blocks import ForeignBlock
 from oml_runner.learning.fast import conv_sgd, head_sgd
@@ -157,9 +158,8 @@ class ModuleHead(Head):
         return not any(isinstance(part, ForeignBlock) for part in self.module.modules())
 
     @cached_property
-    def _has_ties(self) -> bool:
-        every_use = list(self.module.named_parameters(remove_duplicate=False))
-        return len(every_use) > len(list(self.module.parameters()))
+    def _call(self) -> Callable[..., Tensor]:
+        return with_weights(self.module)
 
     def predict(self, weights: list[Tensor], inputs: Tensor) -> Tensor:
         if len(inputs) == 1:
@@ -168,9 +168,7 @@ class ModuleHead(Head):
         return outputs
 
     def _one_copy(self, weights: list[Tensor], inputs: Tensor) -> Tensor:
-        named = dict(zip(self.names, weights, strict=True))
-        outputs: Tensor = functional_call(self.module, named, inputs, tie_weights=self._has_ties)
-        return outputs
+        return self._call(dict(zip(self.names, weights, strict=True)), inputs)
 
     def gradients(self, weights: list[Tensor], inputs: Tensor, targets: Tensor) -> list[Tensor]:
         leaves = [weight.detach().requires_grad_() for weight in weights]

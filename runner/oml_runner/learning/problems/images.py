@@ -38,7 +38,9 @@ class ImageProblem(FiniteProblem):
             for values in (dataset.mean, dataset.std)
         )
         self._encoding: tuple[Encode, Recall] | None = None
-        self._encoded: dict[tuple[int, int], Tensor] = {}
+        self._encoded: dict[int, Tensor] = {}
+        """By symmetry, a row for each image. Many small tensors would fragment the memory."""
+        self._recalled_blocks: set[tuple[int, int]] = set()
 
     def encode_once(self, layer: Encode, recall: Recall) -> None:
         self._encoding = layer, recall
@@ -87,10 +89,15 @@ class ImageProblem(FiniteProblem):
             return layer(self._normalised(self._scaled(own, torch.full_like(own, symmetry))))
 
         symmetries = torch.zeros_like(rows) if variants is None else variants % SYMMETRIES
-        features = []
-        for row, symmetry in zip(rows.tolist(), symmetries.tolist(), strict=True):
-            if (key := (row // _BLOCK, symmetry)) not in self._encoded:
-                found = recall(f"{key[0]}-{symmetry}", functools.partial(encode, *key))
-                self._encoded[key] = found.to(self.device)
-            features.append(self._encoded[key][row % _BLOCK])
-        return torch.stack(features)
+        blocks = zip((rows // _BLOCK).tolist(), symmetries.tolist(), strict=True)
+        for block, symmetry in sorted(set(blocks) - self._recalled_blocks):
+            found = recall(f"{block}-{symmetry}", functools.partial(encode, block, symmetry))
+            if symmetry not in self._encoded:
+                shape = (len(self._images), *found.shape[1:])
+                self._encoded[symmetry] = found.new_empty(shape, device=self.device)
+            self._encoded[symmetry][block * _BLOCK : (block + 1) * _BLOCK] = found
+            self._recalled_blocks.add((block, symmetry))
+        features = next(iter(self._encoded.values())).index_select(0, rows)
+        for symmetry, table in list(self._encoded.items())[1:]:
+            features[symmetries == symmetry] = table[rows[symmetries == symmetry]]
+        return features
