@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo install quick test lint gpu-check
+.PHONY: demo install quick run-quick test lint gpu-check
 
 # The package alone. A torch that is already in the environment stays.
 $(VENV)/package: pyproject.toml
@@ -26,8 +26,13 @@ QUICK = tests/learning tests/spec tests/release tests/running/test_planning.py \
 	$(addprefix tests/own_code/test_,ids.py numbers.py)
 
 # Two processes with a thread for each core would get in each other's way.
-quick: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses 2 --dist loadscope --exitfirst $(QUICK)
+run-quick test: export OMP_NUM_THREADS = 1
+
+quick: install run-quick
+
+# In whichever environment BIN names.
+run-quick:
+	$(BIN)/pytest --quiet --numprocesses 2 --dist loadscope --maxfail 20 $(QUICK) $(MORE)
 
 test: install
 	$(BIN)/pytest --numprocesses 3 --dist loadscope --no-loadscope-reorder

@@ -8,6 +8,7 @@ from oml_runner.kinds.configs import PretrainingConfig
 from oml_runner.kinds.datasets.base import Dataset
 from oml_runner.learning.problems.interface import Problem, Recall
 from oml_runner.worker.feature_cache import FeatureCache
+from oml_runner.worker.stopping import StopRequest
 
 
 def build_problem(
