@@ -46,7 +46,13 @@ def _curves(
     figure, axes = layout.panel_grid(view, name, len(contents), 2 if len(metrics) > 1 else None)
     for panel, (heading, of_panel, metric) in zip(axes, contents, strict=True):
         for point in of_panel:
-            marks.draw_band(panel, point.learned, point.curves[metric], arranged.look(point))
+            marks.draw_band(
+                panel,
+                point.learned,
+                point.curves[metric],
+                arranged.look(point),
+                errors=point.is_regression,
+            )
         layout.set_title(panel, heading)
         panel.set_ylabel(METRIC_NAMES[metric])
         scales.count_axis(panel, of_panel)

@@ -58,7 +58,7 @@ def _rows(view: View, name: str, points: Sequence[PointResults]) -> Figure:
         )
         low, high = means.min() / 2, means.max() * 2
         panel.set(xlim=(low, high), xscale="log")
-        scales.plain_log_ticks(panel.xaxis, (high / low) ** 2)
+        scales.plain_log_ticks(panel.xaxis, high / low, width - layout.inches_of(labels, room))
     else:
         panel.set_xlim(0, 1)
         panel.xaxis.set_major_formatter(PercentFormatter(1.0, decimals=0))

@@ -97,7 +97,7 @@ def _draw(
         panel.vlines(x, low, high, color=look["color"], linewidth=0.5, alpha=0.6)
         marks.draw_scores(panel, x, band.mean, look, linestyle="")
     else:
-        marks.draw_band(panel, x, band, look)
+        marks.draw_band(panel, x, band, look, errors=points[0].is_regression)
     if is_tuned:
         tuning = np.array([point.tuning_score for point in points])
         marks.draw_scores(panel, x, tuning, look, **(_TUNING_DOTS if is_drawn else _TUNING_LINE))

@@ -104,6 +104,10 @@ def characters_in(inches: float) -> int:
     return max(4, int(inches / (_CHARACTER_EMS * em())))
 
 
+def inches_of(labels: Sequence[str], most_characters: int) -> float:
+    return min(max(map(len, labels)), most_characters) * _CHARACTER_EMS * em()
+
+
 def panel_inches(panel: Axes) -> float:
     """About the width that is left beside its tick labels."""
     return panel.figure.bbox.width / panel.figure.dpi / grid_shape(panel)[1] - 3 * em()

@@ -22,6 +22,7 @@ TEST_IMAGES_MARK = "†"
 
 LegendEntry = tuple[str, Line2D]
 
+_UPPER_HALF = "Upper half only, where a band reaches 0"
 _LEGEND_LINE_EMS = 1.3
 _HANDLE_CHARACTERS = 7
 _SMALL_FONT = 0.833
@@ -36,12 +37,15 @@ def draw_scores(panel: Axes, x: ArrayLike, scores: Floats, look: LineLook, **lin
     mark_off_scale(panel, x, scores, look["color"])
 
 
-def draw_band(panel: Axes, x: ArrayLike, band: Band, look: LineLook) -> None:
-    low, high = on_scale(band.low), on_scale(band.high)
+def draw_band(panel: Axes, x: ArrayLike, band: Band, look: LineLook, *, errors: bool) -> None:
+    # Errors have a logarithmic axis, on which a band down to 0 would cover all below it.
+    is_cut = errors & (band.low <= 0)
+    low, high = on_scale(np.where(is_cut, band.mean, band.low)), on_scale(band.high)
     if len(low) > 1:
         panel.fill_between(x, low, high, color=look["color"], alpha=0.16, linewidth=0)
+        panel.collections[-1].set_label(_UPPER_HALF if is_cut.any() else "")
     else:
-        panel.vlines(x, low, high, color=look["color"])
+        panel.vlines(x, on_scale(band.low), high, color=look["color"])
     draw_scores(panel, x, band.mean, look)
 
 
@@ -83,6 +87,8 @@ def add_legend(
     entries = list(entries)
     if any(line.get_label() == OFF_SCALE for panel in figure.axes for line in panel.lines):
         entries.append((OFF_SCALE, _off_scale_marker([], [], "black")))
+    if any(band.get_label() == _UPPER_HALF for panel in figure.axes for band in panel.collections):
+        entries.append((_UPPER_HALF, Line2D([], [], linestyle="")))
     if any(point.used_test_images for point in points):
         entries.append((f"{TEST_IMAGES_MARK} Tuned on test images", Line2D([], [], linestyle="")))
     if not entries:

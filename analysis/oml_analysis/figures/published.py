@@ -41,7 +41,9 @@ def _figure(
         for point in points:
             look = view.look("online", point.online)
             ours[marks.marked(f"This study, {view.arms(point)[1].shown}", [point])] = look
-            marks.draw_band(panel, point.learned, point.curves[metric], look)
+            marks.draw_band(
+                panel, point.learned, point.curves[metric], look, errors=point.is_regression
+            )
         for series in {s.source: s for point, s in of_method if point in points}.values():
             panel.plot(list(series.scores), list(series.scores.values()), **_look(series.source))
         arm, title = view.arms(points[0])[0], PROPER_NAMES["pretrain"][method]

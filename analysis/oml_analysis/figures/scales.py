@@ -36,12 +36,11 @@ def whole_ticks(axis: Axis) -> None:
     axis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5]))
 
 
-def plain_log_ticks(axis: Axis, span: float) -> None:
+def plain_log_ticks(axis: Axis, span: float, inches: float | None = None) -> None:
     """Label a logarithmic axis whose ends differ by the factor `span` with plain numbers."""
-    # Labels side by side need more room than labels above one another.
-    room = (
-        layout.characters_in(layout.panel_inches(axis.axes)) // 7 if isinstance(axis, XAxis) else 7
-    )
+    room = 7
+    if isinstance(axis, XAxis):  # Labels side by side need more room than labels above one another.
+        room = layout.characters_in(inches or layout.panel_inches(axis.axes)) // 7
     decades = math.log10(span)
     steps = next((s for s in [(1.0, 2.0, 5.0), (1.0, 3.0)] if decades * len(s) <= room), (1.0,))
     axis.set_major_locator(LogLocator(subs=steps, numticks=8 if steps[1:] else max(room, 3) + 1))
