@@ -165,8 +165,8 @@ def test_weights_that_have_rotted_are_trained_again(project):
 def test_real_omniglot_reaches_a_job_through_the_cache(project, real_omniglot):
     project.environment["OML_CACHE"] = str(project.folder / "cache")
     flags = ["--smoke", "--only", "scratch", "--cluster", "slurm", "--device", "cpu", "--wait"]
-    done = project.run("oml-run", "omniglot_grid", *flags, "--data", real_omniglot)
-    assert "omniglot_grid-smoke: done" in done.stderr
+    done = project.run("oml-run", "omniglot_laptop", *flags, "--data", real_omniglot)
+    assert "omniglot_laptop-smoke: done" in done.stderr
 
 
 def test_a_gpu_job_that_finds_no_gpu_fails_and_says_so(project):

@@ -28,8 +28,11 @@ if command == "sbatch":
     # Each cluster counts its own jobs, so ids collide.
     job_id = str(100 + sum(job["cluster"] == cluster for job in site["jobs"]))
     job = {"cluster": cluster, "id": job_id, "name": script["job-name"], "state": "PENDING"}
+    job["array"] = f"_[{script['array']}]" if "array" in script else ""
     site["jobs"].append(job | {"user": getpass.getuser(), "after": script.get("dependency")})
     print(f"Submitted batch job {job_id}" + f" on cluster {cluster}" * ("clusters" in script))
+elif command == "squeue" and "--noheader" not in rest:
+    print("JOBID|STATE|REASON|NAME")
 elif command == "scontrol":
     print(f"ClusterName = {options.clusters}\nPrivateData = {site['private']}")
 for job in site["jobs"]:
@@ -38,7 +41,7 @@ for job in site["jobs"]:
     is_hidden = site["private"] == "jobs" and job["user"] != getpass.getuser()
     is_asked = job["name"] in options.name.split(",") and options.user in (None, job["user"])
     if command == "squeue" and is_asked and not is_hidden:
-        print(f"{job['id']}|{job['state']}|Priority|{job['name']}")
+        print(f"{job['id']}{job['array']}|{job['state']}|Priority|{job['name']}")
     if command == "scancel" and job["id"] in rest:
         job["state"] = "CANCELLED"
 file.write_text(json.dumps(site))

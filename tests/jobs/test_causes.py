@@ -53,7 +53,8 @@ def test_a_job_counts_as_queued_unless_it_is_known_to_have_ended(project, answer
     assert project.states() == {"queued"}
 
 
-def test_a_damaged_record_stops_submitting(project):
+def test_a_damaged_record_of_a_live_job_stops_submitting(project):
+    project.wrap("squeue", f"echo '7|PENDING|None|{NAME}'")
     for command in ("sbatch", "srun"):
         project.wrap(command, "exit 1")
     (Ledger(project.store).folder(NAME) / "submission.json").write_text("{")

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from jobs.project import ADAM, PRETRAINING, Project
+from jobs.project import ADAM, PRETRAINING, Project, with_seeds
 from oml_runner.cli import jobs, results, run
 from oml_runner.execution.jobs.ledger import Ledger
 from oml_runner.execution.slurm import commands
@@ -113,13 +113,17 @@ def test_a_job_waits_only_for_jobs_of_its_own_cluster(site):
     ],
     ids=["banner", "id alone", "no id"],
 )
-def test_a_wrapper_of_sbatch_hides_no_job(site, wrapper):
+@pytest.mark.parametrize("ids", [["100"], ["100_0", "100_1"]], ids=["job", "array"])
+def test_a_wrapper_of_sbatch_hides_no_job(site, wrapper, ids):
+    site.spec(with_seeds(len(ids)))
     site.wrap("sbatch", wrapper)
     site.wrap(
         "squeue", 'echo "| Down | on | Monday | 3 |"; echo "12 nodes are drained"; $REAL "$@"'
     )
-    assert (site.submitted(), site.submitted(), site.states()) == (["100"], [], {"queued"})
-    assert list(site.store.jobs().glob("*/100_submitted.pkl"))
+    assert (site.submitted(), site.submitted(), site.states()) == (ids, [], {"queued"})
+    assert list(site.store.jobs().glob(f"*/{ids[-1]}_submitted.pkl"))
+    site.change(jobs=[])
+    assert site.states() == {"failed"}
 
 
 @pytest.mark.parametrize("status", [0, 1])

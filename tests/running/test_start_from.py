@@ -155,9 +155,10 @@ def test_streams_from_another_data_set_reuse_the_pretraining(images):
 
 
 def test_likely_slips_in_the_other_data_are_noted(images):
-    assert not images.plan(f"evaluation.dataset={other_data(images)}").notes
+    usual = images.plan().notes
+    assert images.plan(f"evaluation.dataset={other_data(images)}").notes == usual
     same = "evaluation.dataset={kind='omniglot', image_size=8, validation_alphabets=2}"
-    scaled, seen = images.plan(same, "dataset.pixel_scale=255").notes
+    scaled, seen = images.plan(same, "dataset.pixel_scale=255").notes[len(usual) :]
     assert "another pixel_scale" in scaled
     assert "may not be unseen" in seen
 

@@ -31,7 +31,7 @@ class MissingWork(BaseModel):
         )
 
 
-class ArmEstimate(BaseModel):
+class ArmForecast(BaseModel):
     pretrainings: int = 0
     evaluations: int = 0
     pretraining_seconds: float = 0.0
@@ -40,11 +40,11 @@ class ArmEstimate(BaseModel):
     failure: str | None = None
 
 
-class Estimate(BaseModel):
+class Forecast(BaseModel):
     study: str
     device: str = ""
     workers: int
-    arms: dict[str, ArmEstimate] = {}
+    arms: dict[str, ArmForecast] = {}
     worker_seconds: float = 0.0
     wall_seconds: float = 0.0
 
@@ -69,16 +69,16 @@ class Estimate(BaseModel):
         return "\n".join(lines)
 
 
-def estimate(work: MissingWork, options: WorkerOptions, slots: Sequence[Slot]) -> Estimate:
+def estimate(work: MissingWork, options: WorkerOptions, slots: Sequence[Slot]) -> Forecast:
     return add_up(work, run_trials(work.tasks, options, slots), len(slots))
 
 
-def add_up(work: MissingWork, trials: dict[str, Timings], workers: int) -> Estimate:
-    total = Estimate(study=work.study, device="this device", workers=workers)
+def add_up(work: MissingWork, trials: dict[str, Timings], workers: int) -> Forecast:
+    total = Forecast(study=work.study, device="this device", workers=workers)
     busy_until, encoded_for_all = [0.0] * workers, set[str]()
     for task in work.tasks:
         trial = trials[workload(task.pretraining)]
-        arm = total.arms.setdefault(work.arms[task.pretraining.id], ArmEstimate())
+        arm = total.arms.setdefault(work.arms[task.pretraining.id], ArmForecast())
         if trial.failure:
             arm.failure = trial.failure
             continue

@@ -14,7 +14,7 @@ from oml_runner.console.commands import INTERRUPTED_STATUS
 from oml_runner.console.messages import count_table, say
 from oml_runner.data import Places
 from oml_runner.execution import hardware
-from oml_runner.execution.estimate import Estimate, MissingWork, estimate
+from oml_runner.execution.estimate import Forecast, MissingWork, estimate
 from oml_runner.execution.jobs.cancel import outdated_jobs
 from oml_runner.execution.jobs.ledger import JobOrder, Ledger
 from oml_runner.execution.jobs.queue import Queue
@@ -139,7 +139,7 @@ def plan_table(plan: Plan, queued: Collection[str]) -> str:
 
 
 def estimate_here(request: Request) -> int:
-    def here(plan: Plan, work: MissingWork, options: WorkerOptions) -> Estimate:
+    def here(plan: Plan, work: MissingWork, options: WorkerOptions) -> Forecast:
         slots = hardware.share_out(request.device, request.jobs, len(plan.tasks))
         return estimate(work, options, slots)
 
@@ -148,12 +148,12 @@ def estimate_here(request: Request) -> int:
 
 def show_estimate(
     request: Request,
-    make: Callable[[Plan, MissingWork, WorkerOptions], Estimate],
+    make: Callable[[Plan, MissingWork, WorkerOptions], Forecast],
     capacity: Capacity | None = None,
 ) -> int:
     plan = request.plan(prepare=True, capacity=capacity)
     work = MissingWork.of(plan)
-    found = Estimate(study=work.study, workers=0)
+    found = Forecast(study=work.study, workers=0)
     if work.tasks:
         found = make(plan, work, request.settings(plan))
     else:

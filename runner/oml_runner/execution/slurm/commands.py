@@ -24,6 +24,7 @@ FINAL_STATES = frozenset(
 )
 """Any other state, also one that a later SLURM adds, means that the job may still run."""
 
+_HEADER = "JOBID|STATE|"
 _TIMEOUT_SECONDS = 120
 _IDS_PER_COMMAND = 500
 _STEERING = ("SLURM_", "SLURMD_", "SBATCH_", "SRUN_", "SQUEUE_", "SACCT_", "SCANCEL_", "SUBMITIT_")
@@ -65,14 +66,20 @@ def queued(
 ) -> Listings:
     """The jobs of these names that the controllers know, which includes those that just ended."""
     # By name, because an id is unknown after a kill, an error once purged, and reused in the end.
-    options = ["--noheader", "--all", "--array", "--states=all", "--format=%i|%T|%r|%j"]
+    options = ["--all", "--array", "--states=all", "--format=%i|%T|%r|%j"]
     # With a user, the controller sends that user's jobs instead of everyone's.
     options += [f"--user={user}"] if user else []
     listings: Listings = {}
     for cluster in clusters.split(",") if clusters else [None]:
         for some in _batches(sorted(names)):
             answer = _run("squeue", *_on(cluster), *options, f"--name={','.join(some)}")
-            listings |= _parse(answer, some, cluster)
+            found = _parse(answer, some, cluster)
+            # Only the header tells a banner above an empty list from something else altogether.
+            if answer.strip() and not found and _HEADER not in answer:
+                raise SlurmError(
+                    f"SLURM's answer can't be read: {answer.strip().splitlines()[-1]!r}"
+                )
+            listings |= found
     return listings
 
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from oml_runner.console.messages import say, say_waiting
 from oml_runner.errors import OmlError
-from oml_runner.execution.estimate import Estimate, MissingWork, estimate
+from oml_runner.execution.estimate import Forecast, MissingWork, estimate
 from oml_runner.execution.jobs.ledger import JobOrder, Ledger, new_name, this_user
 from oml_runner.execution.slurm import commands as slurm
 from oml_runner.execution.slurm import sbatch
@@ -31,7 +31,7 @@ class _Order(BaseModel):
     job: JobOrder
 
 
-def estimate_in_job(work: MissingWork, site: Site, options: WorkerOptions) -> Estimate:
+def estimate_in_job(work: MissingWork, site: Site, options: WorkerOptions) -> Forecast:
     """The job isn't in the ledger, because it makes no run."""
     store, profile = Store(options.results), site.profile
     ledger, snapshot = Ledger(store), Snapshot.take(store)
@@ -44,7 +44,9 @@ def estimate_in_job(work: MissingWork, site: Site, options: WorkerOptions) -> Es
     script = Script(profile.model_copy(update=short), folder, snapshot.folder, jobs=1)
     with ledger.locked(say_waiting) as lock:
         snapshot.save()
-        job_id, cluster = sbatch.send(script, store.root, lock, run_trials_job)
+        job_id, cluster = sbatch.send(
+            script, store.root, lock, f"{__name__}:{run_trials_job.__name__}"
+        )
     log = ledger.job_log(folder.name, job_id)
     say(f"Waiting for job {job_id}. It goes on if you leave, and prints its table in {log}")
     pause = 1.0
@@ -53,7 +55,7 @@ def estimate_in_job(work: MissingWork, site: Site, options: WorkerOptions) -> Es
     if not (folder / _ANSWER).exists():
         why = ledger.read_ending(folder.name, 0) or "it ended without an estimate"
         raise OmlError(f"Job {job_id}: {why}\nIts log is {log}")
-    return Estimate.model_validate_json((folder / _ANSWER).read_bytes())
+    return Forecast.model_validate_json((folder / _ANSWER).read_bytes())
 
 
 def _may_still_run(name: str, cluster: str | None) -> bool:

@@ -3,7 +3,7 @@
 import os
 import pkgutil
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +14,6 @@ from submitit.core.utils import FailedJobError
 
 from oml_runner.execution.jobs.ledger import this_user
 from oml_runner.execution.slurm import commands as slurm
-from oml_runner.execution.slurm.job import run_job
 from oml_runner.execution.slurm.script import Script
 from oml_runner.storage.atomic import replacing
 
@@ -49,14 +48,11 @@ class _Executor(submitit.SlurmExecutor):
         self.script = script
         self.accepted = Accepted("", None)
         self.update_parameters(**script.parameters())
+        self.parameters["map_count"] = script.jobs if script.jobs > 1 else None
 
     @classmethod
     def affinity(cls) -> int:
         return 2  # A script can be shown where there is no SLURM.
-
-    @property
-    def _submitit_command_str(self) -> str:
-        return self.script.command
 
     def _get_job_id_from_submission_command(self, string: bytes | str) -> str:  # type: ignore[override]
         said = string if isinstance(string, str) else string.decode(errors="replace")
@@ -64,8 +60,12 @@ class _Executor(submitit.SlurmExecutor):
         return self.accepted.id
 
     def text(self) -> str:
-        self.parameters["map_count"] = self.script.jobs if self.script.jobs > 1 else None
-        return self._make_submission_file_text(self._submitit_command_str, "")
+        return self._make_submission_file_text(self.script.command, "")
+
+    def send(self) -> Accepted:
+        # Not map_array, which hands an array to a new executor without the method above.
+        self._submit_command(self.script.command)
+        return self.accepted
 
 
 def _accepted(said: str, script: Script) -> Accepted:
@@ -86,19 +86,19 @@ def text_of(script: Script) -> str:
     return _Executor(script).text()
 
 
-def send(
-    script: Script, results: Path, lock: int, job: Callable[[str, str, int], None] = run_job
-) -> Accepted:
-    """Submit the jobs. sbatch inherits the descriptor `lock`."""
+def send(script: Script, results: Path, lock: int, entry_point: str) -> Accepted:
+    """Submit jobs that call `entry_point`. sbatch inherits the descriptor `lock`."""
     executor = _Executor(script)
-    arguments = ([str(results)] * script.jobs, [script.folder.name] * script.jobs)
     try:
         with _environment(slurm.clean_environment()), _standard_input(lock):
-            executor.map_array(job, *arguments, range(script.jobs))
+            accepted = executor.send()
     except FailedJobError as error:
         printed = getattr(error.__cause__, "output", None) or ""
         raise slurm.SlurmError(_explain(f"{printed}\n{error}")) from error
-    return executor.accepted
+    for index in range(script.jobs):
+        job_id = f"{accepted.id}_{index}" if script.jobs > 1 else accepted.id
+        supply_call(script.folder, results, index, job_id, entry_point)
+    return accepted
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ class _ByName:
 
 
 def supply_call(folder: Path, results: Path, index: int, job_id: str, entry_point: str) -> None:
-    """Write the file that tells a job what to call, which submitit does only after sbatch."""
+    """Write the file that tells a job what to call. Its name needs the id that sbatch gives."""
     path = submitit.SlurmJob[None](folder, job_id).paths.submitted_pickle
     function: Any = _ByName(entry_point)
     call = submitit.helpers.DelayedSubmission(function, str(results), folder.name, index)

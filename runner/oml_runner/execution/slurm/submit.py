@@ -206,7 +206,9 @@ class _Sender:
         )
         folder, code = ledger.folder(submission.name), self._snapshot.folder
         script = Script(profile, folder, code, len(orders), self._dependencies(array))
-        submission.slurm_id, submission.cluster = sbatch.send(script, ledger.store.root, self._lock)
+        submission.slurm_id, submission.cluster = sbatch.send(
+            script, ledger.store.root, self._lock, submission.entry_point
+        )
         ledger.save(submission)
         # A job can wait only for jobs of its own cluster, so later arrays follow the first.
         self._profile = profile.model_copy(update={"cluster": submission.cluster})
