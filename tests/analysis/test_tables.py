@@ -119,7 +119,7 @@ def test_sparsity_has_one_row_for_each_representation(viewed):
         ({"smoke": True}, "smoke run"),
         (
             {"arrays": {"chosen": [0, 2, 4]}, "evaluation": {"widen": {"lr": [1e-9, 0.1]}}},
-            "at 10 learned is 0.1, the largest tried. Move the bound",
+            "at 10 learned is 0.1, the largest tried. That is the bound",
         ),
     ],
 )

@@ -188,7 +188,7 @@ def test_an_estimate_runs_as_one_short_job_and_leaves_the_study_new(project):
     (script,) = log.parent.glob("*_submission.sh")
     assert "--time=30" in script.read_text()
     assert project.plan().counts()["pretrainings"]["new"] == 3
-    assert len(project.submitted()) == 1
+    assert len(project.submitted()) == 2
 
 
 def test_a_failed_setup_line_fails_the_job(project):

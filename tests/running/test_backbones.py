@@ -161,7 +161,7 @@ def test_a_branch_and_an_unknown_model_are_refused(images):
         images.plan(f"model.encoder=[{layer().replace(COMMIT, 'cd' * 20)}]")
 
 
-def test_a_stop_is_heeded_while_a_data_set_is_being_encoded(cached, tmp_path):
+def test_a_stop_is_heeded_while_a_data_set_is_being_encoded(published, cached, tmp_path):
     def encoded():
         return len(list(tmp_path.glob("cache/decoded/*/*.npz")))
 
@@ -169,3 +169,5 @@ def test_a_stop_is_heeded_while_a_data_set_is_being_encoded(cached, tmp_path):
     assert cached.work(*arms, only=["none"], stop_when=lambda: encoded() >= 2) == [STOPPED_STATUS]
     assert encoded() == 2
     assert cached.work(*arms, only=["none"]) == [0]
+    [result] = map(read_result, cached.store.root.glob("runs/*.nc"))
+    assert result.attributes["encoder_parameters"] == published[0].num_parameters()

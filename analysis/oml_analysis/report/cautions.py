@@ -60,7 +60,7 @@ def _edge_cautions(point: PointResults) -> Iterator[str]:
                 yield (
                     f"the best {name}{where} is {extreme(used[at_edge]):g}, the {edge} tried. "
                     + (
-                        f"Move the bound in evaluation.widen.{name}."
+                        f"That is the bound in evaluation.widen.{name}."
                         if bounds
                         else f"Widen {name}_candidates past this edge, or set evaluation.widen."
                     )

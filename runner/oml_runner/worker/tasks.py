@@ -254,6 +254,9 @@ class Worker:
         tuned_on = config.evaluation.tune_on
         start_seconds, start_samples = self._weights.get("start_cost", _NO_COST)
         encoder = self._representation(run, config).network.encoder
+        # A frozen backbone is no part of the network.
+        layers = zip(config.model.encoder, config.encoder_layers, strict=True)
+        fixed = sum(summary.weights for layer, summary in layers if layer.is_fixed)
         return {
             "metric": self._problem.criterion.metric,
             "tuned_on": tuned_on,
@@ -264,7 +267,7 @@ class Worker:
             "pretraining_seconds": self._weights["seconds"],
             "start_samples": start_samples,
             "start_seconds": start_seconds,
-            "encoder_parameters": sum(weight.numel() for weight in encoder.parameters()),
+            "encoder_parameters": fixed + sum(weight.numel() for weight in encoder.parameters()),
             "wall_seconds": seconds,
             "device": devices.name(self._device),
             "threads": torch.get_num_threads(),
