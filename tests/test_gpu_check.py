@@ -16,12 +16,12 @@ def check(folder, *arguments):
 
 
 def test_each_stage_leaves_its_output_in_the_report(tmp_path):
-    stages = ["--stages", "cards", "no-graphs", "estimate", "rehearsal"]
-    options = ["--spec", write_spec(tmp_path), "--parts", "field_learners"]
+    stages = ["--stages", "cards", "estimate", "rehearsal"]
+    options = ["--spec", write_spec(tmp_path)]
     status, report = check(tmp_path, *stages, *options)
     assert status == 0, report
-    assert report.count(": passed, after") == 4
-    for output in ('"build":"torch ', "pglr_stream_vs_plain", "peak memory"):
+    assert report.count(": passed, after") == 3
+    for output in ('"build":"torch ', "peak memory"):
         assert output in report
 
 

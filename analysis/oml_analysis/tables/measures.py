@@ -173,7 +173,7 @@ def compute(view: View) -> ReportTable:
         "Compute",
         "For one seed of the selected grid point: the encoder's parameters, and the samples and "
         "time of its pretraining, with those of any arm that it starts from. "
-        "Evaluation includes its tuning.",
+        "Evaluation includes its tuning, and an encoder's first also the features that all share.",
         ["Pretraining", "Online", *columns, "Device"],
         cells.by_condition(view, lambda points: (rows[point] for point in points)),
         list(records.values()),
