@@ -250,3 +250,9 @@ def test_a_label_without_an_output_is_named(head, stray):
     pair = torch.zeros(3, WIDTH), np.array([1, 2, stray])
     with pytest.raises(InputError, match=f"The label {stray} has no output"):
         oml_loss(linear(), head, pair, pair, inner_lr=0.1)
+
+
+def test_fractions_are_no_labels():
+    inputs = torch.zeros(2, WIDTH)
+    with pytest.raises(InputError, match="both as integers"):
+        oml_loss(linear(), linear(), (inputs, [0, 1]), (inputs, [0.9, 1.0]), inner_lr=0.1)

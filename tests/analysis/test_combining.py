@@ -1,8 +1,12 @@
 """Several studies or folders in one comparison."""
 
+import gzip
+from pathlib import Path
+
 import pytest
 
 from oml_analysis import comparisons_table, load_studies, scores_table
+from running.project import Project
 from support.studies import FakePoint, scoring, write_study
 
 
@@ -46,3 +50,14 @@ def test_studies_on_other_data_are_not_compared(tmp_path):
     conditions = scores_table(study)["Condition"].tolist()
     assert conditions == ["streams.kind=omniglot", "streams.kind=mini_imagenet"]
     assert comparisons_table(study).empty
+
+
+def test_a_seed_of_the_first_release_pools_with_todays(tmp_path):
+    stored = Path(__file__).parents[1] / "fixtures" / "format_1"
+    old, new = (Project(tmp_path / name, (stored / "study.toml").read_text()) for name in "ab")
+    old.store.write_manifest(old.plan(prepare=True).manifest)
+    old.store.result(old.ids()[1]).write_bytes(
+        gzip.decompress((stored / "result.nc.gz").read_bytes())
+    )
+    new.work("seeds=[7]")
+    assert scores_table(load_studies([old.store.root, new.store.root]))["Seeds"].tolist() == [2]

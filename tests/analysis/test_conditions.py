@@ -75,6 +75,20 @@ def test_even_the_shots_may_be_declared_a_hyperparameter(viewed):
     assert len(viewed([with_shots(n, manifest=stated) for n in (1, 15)]).selected) == 1
 
 
+def test_that_leaves_the_shots_a_condition_of_the_other_arms(viewed):
+    tuned = with_shots(5, manifest={"roles": {SHOTS: "hyperparameter"}})
+    one_shot = FakePoint("anml", evaluation={"train_samples": 1})
+    assert members(viewed([tuned, one_shot, FakePoint("srnn")])) == [
+        ({SHOTS: 1}, ["oml", "anml"]),
+        ({SHOTS: 15}, ["oml", "srnn"]),
+    ]
+
+
+def test_data_is_told_apart_by_its_content(viewed):
+    points = [FakePoint(arm, attributes={"data_fingerprint": arm}) for arm in ("oml", "srnn")]
+    assert len(viewed(points).selection.conditions) == 2
+
+
 def test_an_arm_without_the_axis_is_a_baseline_only_where_it_takes_the_same_test(viewed):
     stated = {"roles": {"tasks": "condition"}}
     grid = [FakePoint(axes={"tasks": n}, manifest=stated) for n in (3, 6)]

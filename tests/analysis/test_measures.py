@@ -86,6 +86,30 @@ def test_one_seed_is_compared_stream_by_stream_and_its_table_says_so(viewed):
         assert "leaves out the variation between pretrainings" in table(view).caption
 
 
+def test_an_arm_with_one_finished_seed_is_not_tested_against_one_with_more():
+    found = compare(in_memory({0: [0.6, 0.61], 1: [0.8, 0.8]}), in_memory({0: [0.65, 0.67]}))
+    assert (found.difference.mean, np.isnan(found.p_uncorrected)) == (pytest.approx(0.0425), True)
+
+
+def test_repeats_of_one_result_get_no_p_value():
+    points = [in_memory(dict.fromkeys(SEEDS, (score,))) for score in (0.7501, 0.75)]
+    assert np.isnan(compare(*points).p_uncorrected)
+    assert leaders(points) == {points[0]}
+
+
+def test_an_error_that_blew_up_is_not_bold(viewed):
+    errors = {"oml": [0.010, 0.011, 0.012], "srnn": [0.50, 0.51, 0.52], "scratch": [40, 900, 1e6]}
+    points = [
+        FakePoint(
+            arm,
+            dataset="sine",
+            arrays={"test_mse": np.multiply.outer(e, np.ones((3, 6))).__getitem__},
+        )
+        for arm, e in errors.items()
+    ]
+    assert [point.pretrain for point in leaders(viewed(points, SEEDS).selected)] == ["oml"]
+
+
 def test_seeds_without_partners_are_compared_unpaired():
     first, second = in_memory({0: [0.5], 1: [0.7]}), in_memory({2: [0.2], 3: [0.3], 4: [0.1]})
     expected = stats.ttest_ind([0.5, 0.7], [0.2, 0.3, 0.1], equal_var=False)

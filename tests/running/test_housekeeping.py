@@ -14,8 +14,11 @@ from oml_runner import InputError, load_encoder
 from oml_runner.cli.results import app
 from oml_runner.execution.jobs.ledger import JobOrder, Ledger
 from oml_runner.housekeeping import merge
+from oml_runner.housekeeping.anonymising import Anonymiser
 from oml_runner.planning.task import WorkerOptions
 from oml_runner.storage.results import Result, read_result, write_result
+from oml_runner.storage.sources import Sources
+from oml_runner.worker import checkpoints
 from running.project import Project
 
 SECRET = "alice-the-author"
@@ -107,6 +110,43 @@ def test_exported_weights_run_their_own_code_only_when_it_is_trusted(author, arc
     with pytest.raises(InputError, match="trust_code=True"):
         load_encoder(lone)
     assert load_encoder(lone, trust_code=True)(torch.zeros(2, 3, 4, 4)).shape == (2, 5)
+
+
+def test_paths_that_end_alike_stay_apart_and_other_text_stays_as_it_is(project):
+    anonymous = Anonymiser(Sources(project.store), set())
+    data = {"kind": "npz", "file": {"grid": ["clean/pets.npz", "/noisy/pets.npz"]}}
+    own = {"kind": "mine.py:Name", "file": "tables/w.csv", "pattern": r"\d+", "root": "/home/me/x"}
+    assert anonymous.settings({"dataset": data, "online": own, "description": "/ or a/b"}) == {
+        "dataset": data | {"file": {"grid": ["pets.npz", "2/pets.npz"]}},
+        "online": own | {"root": "x"},
+        "description": "/ or a/b",
+    }
+    assert anonymous.shortened == {"root"}
+
+
+def test_weights_that_name_code_without_holding_it_need_trust_too(project):
+    config = {"model": {"encoder": [{"kind": "mine.py:Layer"}]}}
+    stored = {"network": {}, "config": json.dumps(config), "inputs": ((3,), False)}
+    checkpoints.save(project.folder / "weights.pt", stored)
+    with pytest.raises(InputError, match="trust_code=True"):
+        load_encoder(project.folder / "weights.pt")
+
+
+def test_a_merge_in_the_middle_of_a_run_spoils_no_later_one(project, undisturbed):
+    theirs = Project(project.folder / "theirs")
+    theirs.stop_midway(theirs.store.pretraining_checkpoint(theirs.ids()[0]))
+    results(project, "merge", theirs.store.root)
+    theirs.work()
+    results(project, "merge", theirs.store.root)
+    assert project.numbers() == undisturbed
+
+
+def test_clean_keeps_the_weights_that_a_spec_names_as_a_file(project):
+    project.work()
+    weights = project.store.weights(project.ids()[0])
+    project.work(f"pretrain.oml.start_from='{weights}'")
+    results(project, "clean", "--yes")
+    assert weights.exists()
 
 
 def test_an_export_overwrites_nothing(author, archive):

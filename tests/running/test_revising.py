@@ -32,6 +32,7 @@ def test_validation_that_changes_no_weight_trains_and_evaluates_nothing(project,
     fresh.work(FOLLOWER, *after)
     for task in plan.tasks:
         assert all("taking the" in project.log(run.id) for run in task.runs)
+        assert project.store.read_history(task.pretraining.id)["validation_score"] == []
         ours, theirs = (
             read_result(p.store.result(task.evaluations[0].id)) for p in (project, fresh)
         )

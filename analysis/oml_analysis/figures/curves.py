@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from oml_analysis.figures import layout, marks, scales
+from oml_analysis.figures import finals, layout, marks, scales
 from oml_analysis.figures.render import Drawing
 from oml_analysis.scores.points import METRIC_NAMES, PointResults, grouped
 from oml_analysis.styling.view import View
@@ -35,7 +35,11 @@ def _curves(
 ) -> Iterator[Drawing]:
     # A learner that was scored at one count has no curve. The final scores show it.
     curved = {point.online for point in points if len(point.learned) > 1}
-    points = [point for point in points if point.online in curved or not curved]
+    if curved and len(view.selected) in finals.ROWS:
+        lone = dict.fromkeys(view.arms(p)[1].shown for p in points if p.online not in curved)
+        points = [point for point in points if point.online in curved]
+    else:
+        lone = {}
     arranged = layout.arrange(view, view.selection.by_condition(points))
     metrics = [m for m in METRIC_NAMES if only in (m, None) and all(m in p.curves for p in points)]
     if len(arranged.panels) > _MOST_PANELS_WITH_TRAIN:
@@ -59,4 +63,6 @@ def _curves(
     scales.score_axes(axes, [of_panel for _, of_panel, _ in contents])
     marks.add_legend(figure, [*marks.arm_entries(arranged), marks.interval_entry(points)], points)
     caption = f"Bands are {describe_intervals(view, points)}.{layout.abridged(len(contents))}"
+    if lone:
+        caption += f" Scored at one count, and so left to the final scores: {', '.join(lone)}."
     yield Drawing(name, title, caption, figure)

@@ -16,10 +16,12 @@ from oml_analysis.styling.lines import LineLook
 from oml_analysis.styling.view import View
 from oml_analysis.tables.cells import describe_intervals
 
+ROWS = range(7, 61)
+
 _ROW_EMS = 1.4
 
 
-def final_scores(view: View, rows: Container[int] = range(7, 61)) -> Iterator[Drawing]:
+def final_scores(view: View, rows: Container[int] = ROWS) -> Iterator[Drawing]:
     """Made only if the number of points is among `rows`."""
     for metric, points in grouped(view.selected, lambda point: point.metric).items():
         if len(points) in rows:

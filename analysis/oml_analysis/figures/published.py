@@ -32,11 +32,13 @@ def _figure(
     view: View, metric: str, matches: list[tuple[PointResults, published.Series]]
 ) -> Drawing:
     name = "published_error" if metric == "test_mse" else "published_accuracy"
-    methods = grouped(matches, lambda match: (match[1].method, match[1].train_samples))
+    methods = grouped(
+        matches, lambda m: (m[1].method, view.settings(view.selection.own_condition(m[0])))
+    )
     figure, axes = layout.panel_grid(view, name, len(methods))
     ours: dict[str, LineLook] = {}
     contents = []
-    for panel, ((method, _), of_method) in zip(axes, methods.items(), strict=True):
+    for panel, ((method, condition), of_method) in zip(axes, methods.items(), strict=True):
         points = _namesakes(method, list(dict.fromkeys(point for point, _ in of_method)))
         for point in points:
             look = view.look("online", point.online)
@@ -47,7 +49,8 @@ def _figure(
         for series in {s.source: s for point, s in of_method if point in points}.values():
             panel.plot(list(series.scores), list(series.scores.values()), **_look(series.source))
         arm, title = view.arms(points[0])[0], PROPER_NAMES["pretrain"][method]
-        layout.set_title(panel, title if arm == method else f"{title} ({arm.shown})")
+        title = title if arm == method else f"{title} ({arm.shown})"
+        layout.set_title(panel, ", ".join(filter(None, [title, condition.shown])))
         panel.set_ylabel(METRIC_NAMES[metric])
         scales.count_axis(panel, points)
         contents.append(points)

@@ -1,12 +1,19 @@
 """Several studies as one, so that their arms can be compared."""
 
+import functools
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from pydantic import TypeAdapter, ValidationError
+
 from oml_analysis.reading.study import GROUPS, FinishedRun, Group, StudyResults
+from oml_runner.kinds.configs import RunConfig
+from oml_runner.kinds.own.reference import SOURCE_KEY
+from oml_runner.planning.identity import canonical
 from oml_runner.storage.store import ManifestRun
 
 _AFTER_PRETRAINING = ("online.", "evaluation.")
@@ -60,7 +67,8 @@ def _ambiguous_labels(studies: Sequence[StudyResults], group: Group) -> set[str]
 
 def _claims(run: FinishedRun, group: Group) -> Iterator[tuple[str, str]]:
     """Questions about the run's label that every study must answer alike, with its answers."""
-    entry, config = run.entry, run.config
+    entry = run.entry
+    config = {name: _as_in_ids(name, _text(table)) for name, table in run.config.items()}
     if group == "pretrain":
         axes = {k: v for k, v in entry["axes"].items() if not k.startswith(_AFTER_PRETRAINING)}
         settings, run_id = (
@@ -76,6 +84,22 @@ def _claims(run: FinishedRun, group: Group) -> Iterator[tuple[str, str]]:
     yield "axes", _text(sorted(axes))
     yield _text(["settings", *point]), _text([settings, config.get("smoke")])
     yield _text(["id", *point, entry["seed"]]), run_id
+
+
+@functools.cache
+def _as_in_ids(name: str, stored: str) -> object:
+    """A table without its paths, or the defaults of keys that an earlier release lacked."""
+    table = json.loads(stored)
+    # Own code and backbones would have to be imported for that.
+    if SOURCE_KEY not in stored and '"backbone"' not in stored:
+        with suppress(ValidationError, KeyError):
+            return canonical(_adapter(name).validate_python(table))
+    return table
+
+
+@functools.cache
+def _adapter(name: str) -> TypeAdapter[Any]:
+    return TypeAdapter(RunConfig.model_fields[name].rebuild_annotation())
 
 
 def _relabelled(study: StudyResults, group: Group, labels: dict[str, str]) -> StudyResults:
@@ -97,4 +121,4 @@ def _place(entry: ManifestRun) -> str:
 
 
 def _text(value: object) -> str:
-    return json.dumps(value, sort_keys=True)
+    return json.dumps(value, sort_keys=True, default=str)

@@ -20,6 +20,7 @@ from oml_analysis.scores.intervals import (
 from oml_analysis.scores.points import PointResults, grouped
 
 BEST = "best"
+REPEATS = "equal repeats"
 
 Rivals = tuple[PointResults, PointResults]
 
@@ -34,7 +35,7 @@ class Comparison(NamedTuple):
     """The first's score less the second's."""
     p_uncorrected: float
     over: str
-    """`seeds` or `streams` if they are paired, or else `unpaired seeds`."""
+    """`seeds` or `streams` if they are paired, or else `unpaired seeds` or `REPEATS`."""
     observations: int
     p_value: float = math.nan
     """Corrected within its family."""
@@ -52,13 +53,21 @@ def compare(first: PointResults, second: PointResults) -> Comparison:
 
     if len(seeds) > 1:
         test, over, observed = paired_test, "seeds", (means(ours, seeds), means(theirs, seeds))
-    elif seeds and min(len(ours), len(theirs)) == 1:
+    elif seeds and len(ours) == len(theirs) == 1:
         a, b = ours[seeds[0]], theirs[seeds[0]]
         test, over, observed = paired_test, "streams", (a[: len(b)], b[: len(a)])
     else:
         test, over = welch_test, "unpaired seeds"
         observed = means(ours, list(ours)), means(theirs, list(theirs))
-    return Comparison(first, second, count, *test(*observed), over, min(map(len, observed)))
+    difference, p_value = test(*observed)
+    if all(len(values) > 1 and _is_constant(values) for values in observed):
+        # Repeats of one result are no evidence of how it would vary.
+        difference, p_value, over = Estimate(difference.mean, math.nan, math.nan), math.nan, REPEATS
+    return Comparison(first, second, count, difference, p_value, over, min(map(len, observed)))
+
+
+def _is_constant(values: Floats) -> bool:
+    return bool(np.isfinite(values).all() and np.allclose(values, values[0], rtol=1e-9, atol=0))
 
 
 def against_the_best(points: Sequence[PointResults]) -> list[Comparison]:
@@ -73,9 +82,20 @@ def against_the_best(points: Sequence[PointResults]) -> list[Comparison]:
 def leaders(points: Sequence[PointResults]) -> set[PointResults]:
     """The best, and whatever can't be told from it. A point without rivals leads nothing."""
     comparisons = against_the_best(points)
-    level_with_it = (c.second for c in comparisons if not c.p_value < 1 - LEVEL)
-    found = {*(comparison.first for comparison in comparisons), *level_with_it}
+    beaten = [c for c in comparisons if _tells_apart(c)]
+    found = {point for c in comparisons for point in c[:2]} - {c.second for c in beaten}
+    for c in comparisons:
+        # An error that blew up on one seed varies too much for any test to tell it apart.
+        ahead = (b.second for b in beaten if b.first is c.first and c.first.is_regression)
+        if any(_merit(c.second) < _merit(point) for point in ahead):
+            found.discard(c.second)
     return {point for point in found if math.isfinite(_merit(point))}
+
+
+def _tells_apart(comparison: Comparison) -> bool:
+    if comparison.over == REPEATS:
+        return abs(comparison.difference.mean) > 1e-9 * abs(_merit(comparison.first))
+    return comparison.p_value < 1 - LEVEL
 
 
 def all_comparisons(points: Sequence[PointResults]) -> list[Comparison]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from oml_analysis.reading.study import flattened
 from oml_analysis.scores.points import PointResults
+from oml_runner.kinds.own.reference import names_code
 from oml_runner.kinds.roles import settings_of_the_test
 
 Settings = dict[str, Any]
@@ -29,7 +30,6 @@ def condition_settings(points: Sequence[PointResults]) -> dict[PointResults, Set
         for axis in filter(point.is_condition, point.axes):
             if point.axes[axis] not in values.setdefault(axis, []):
                 values[axis].append(point.axes[axis])
-    tuned = {axis for point in points for axis in point.axes} - values.keys()
 
     def of(point: PointResults) -> Settings:
         test = settings_of_the_test(point.config)
@@ -47,8 +47,10 @@ def condition_settings(points: Sequence[PointResults]) -> dict[PointResults, Set
             if "dataset." in key
             else key: value
             for key, value in test.items()
-            if key not in tuned
+            if key in own or key not in point.axes
         }
+        if not names_code(point.dataset):
+            streams["streams.data"] = point.runs[0].attributes.get("data_fingerprint")
         return streams | fixed | own
 
     return {point: of(point) for point in points}

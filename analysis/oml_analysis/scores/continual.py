@@ -32,11 +32,13 @@ def along_the_stream(scores: Floats, sign: int) -> tuple[float, float, float]:
     A task is NaN until it is learned. `sign` is -1 if the scores are errors.
     """
     is_scored = ~np.isnan(scores)
-    if not is_scored.any(axis=1).all():
-        return math.nan, math.nan, math.nan  # A learner that shuffles has only a last row.
+    if len(scores) == 1 or not is_scored.any(axis=1).all():
+        return (
+            math.nan,
+            math.nan,
+            math.nan,
+        )  # There is only a last row, as after any shuffled stream.
     incremental = float(mean([mean(row[~np.isnan(row)], 0) for row in scores], 0))
-    if len(scores) == 1:
-        return incremental, math.nan, math.nan
     merit = sign * scores[:, is_scored[-2]].astype(np.float64)
     first = merit[(~np.isnan(merit)).argmax(axis=0), np.arange(merit.shape[1])]
     peak, last = np.nanmax(merit[:-1], axis=0), merit[-1]

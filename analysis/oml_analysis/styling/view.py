@@ -10,6 +10,7 @@ from oml_analysis.scores.selection import select
 from oml_analysis.styling.lines import LineLook, line_looks
 from oml_analysis.styling.names import PROPER_NAMES, Labelled
 from oml_analysis.styling.style import Style
+from oml_runner.errors import InputError
 from oml_runner.storage.store import ManifestRun
 
 
@@ -67,7 +68,14 @@ def _last_word(key: str, others: Mapping[str, Any]) -> str:
 def _shown_part(study: StudyResults, style: Style) -> StudyResults:
     """A list that names none of the study's arms is meant for another study."""
     order = {
-        group: [label for label in style.shown(group) if label in study.labels(group)]
+        # Combining studies may have added an origin to a label.
+        group: [
+            label
+            for shown in style.shown(group)
+            for label in study.labels(group)
+            if label == shown
+            or (shown not in study.labels(group) and label.startswith(f"{shown} ("))
+        ]
         for group in GROUPS
     }
     if not any(order.values()):
@@ -80,6 +88,8 @@ def _shown_part(study: StudyResults, style: Style) -> StudyResults:
     def rank(entry: ManifestRun) -> list[int]:
         return [order[group].index(entry[group]) for group in GROUPS]
 
+    if not any(map(is_shown, study.entries)):
+        raise InputError(f"The style's `show` leaves no pair of arms in {study.name}.")
     return replace(
         study,
         entries=sorted(filter(is_shown, study.entries), key=rank),

@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -13,6 +14,10 @@ Cell = str | bool | int | float | Estimate | None
 Row = Sequence[Cell]
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_GREEK = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau "
+    "upsilon phi chi psi omega"
+)
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
     | {
@@ -28,8 +33,14 @@ _LATEX = str.maketrans(
         "−": r"$-$",
         "×": r"$\times$",
         "∞": r"$\infty$",
-        "β": r"$\beta$",
-        "λ": r"$\lambda$",
+        "≤": r"$\leq$",
+        "≥": r"$\geq$",
+        "±": r"$\pm$",
+        "→": r"$\to$",
+    }
+    | {
+        unicodedata.lookup(f"greek small letter {n.replace('mbda', 'mda')}"): f"$\\{n}$"
+        for n in _GREEK.split()
     }
 )
 

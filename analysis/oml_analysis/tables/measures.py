@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
-from oml_analysis.scores.comparisons import BEST, Comparison, all_comparisons
+from oml_analysis.scores.comparisons import BEST, REPEATS, Comparison, all_comparisons
 from oml_analysis.scores.continual import measures
 from oml_analysis.scores.intervals import Estimate
 from oml_analysis.scores.points import PointResults
@@ -34,6 +34,8 @@ def comparisons(view: View) -> ReportTable:
         caption += f" A test over streams has one seed, {cells.ONE_PRETRAINING}."
     if any(point.starts_from_fixed_weights for point in view.selected):
         caption += f" Some seeds share pretrained weights, {cells.ONE_PRETRAINING}."
+    if any(comparison.over == REPEATS for comparison in every):
+        caption += " Arms that score the same every time get no test."
     if is_abridged:
         caption += " Only the best's rivals are shown. comparisons.csv has the others."
 
@@ -84,7 +86,7 @@ def continual(view: View) -> ReportTable:
     def rows(points: Sequence[PointResults]) -> Iterator[Row]:
         for point in filter(found.__contains__, points):
             scaled = (measure.times(cells.scale(point.metric)) for measure in found[point])
-            yield [*view.arms(point), int(point.learned[-1]), *scaled]
+            yield [*view.arms(point), int(point.learned[-1]), len(point.learned), *scaled]
 
     def record(point: PointResults) -> Record:
         average, incremental, forgetting, transfer = found[point]
@@ -129,7 +131,7 @@ def continual(view: View) -> ReportTable:
         "continual",
         "Forgetting and transfer",
         caption,
-        ["Pretraining", "Online", "Learned", *columns],
+        ["Pretraining", "Online", "Learned", "Times scored", *columns],
         cells.by_condition(view, rows),
         list(map(record, found)),
     )

@@ -40,7 +40,7 @@ def oml_loss(
         query_inputs, query_targets = _as_pair(query, "query")
         if not isinstance(batch_size, Integral) or batch_size < 1 or len(inputs) % batch_size:
             raise InputError(f"batch_size must divide the trajectory's {len(inputs)} samples.")
-        if targets.is_floating_point() and not query_targets.is_floating_point():
+        if not targets.is_floating_point() and (query_targets != query_targets.long()).any():
             raise InputError("Give both targets as floats for regression, or both as integers.")
         with blaming(f"the encoder fails on {inputs.dtype} inputs of shape {list(inputs.shape)}"):
             features = encoder(torch.cat([inputs, query_inputs])).flatten(1)

@@ -1,5 +1,6 @@
 """Take a user's paths out of stored settings and code."""
 
+import itertools
 import json
 import re
 from pathlib import Path, PurePosixPath
@@ -24,6 +25,7 @@ class Anonymiser:
         self._stored, self._labels = sources, labels
         self.sources: dict[str, SourceCode] = {}
         """Those met so far, by their stored ids."""
+        self._short_names: dict[str, str] = {}
         self.shortened: set[str] = set()
         """The keys of own code's settings that held a path. Unlike other paths, they are in ids."""
 
@@ -38,27 +40,43 @@ class Anonymiser:
             self.sources[source_id] = anonymous
         return self.sources[source_id]
 
-    def settings(self, value: Any, key: str = "") -> Any:
-        """`key` is the last word of the value's name."""
+    def settings(self, value: Any, key: str = "", *, is_own: bool = False) -> Any:
+        """`key` is the last word of the value's name. `is_own` says that own code takes it."""
         if isinstance(value, dict):
+            is_own = names_code(value["kind"]) if "kind" in value else is_own
             return {
-                name: self.settings(child, key if name in _AXIS_KEYS else name.rpartition(".")[2])
+                name: self.settings(
+                    child, key if name in _AXIS_KEYS else name.rpartition(".")[2], is_own=is_own
+                )
                 for name, child in value.items()
             }
         if isinstance(value, list):
-            return [self.settings(child, key) for child in value]
-        if not isinstance(value, str) or _STORED_COPY.match(value):
+            return [self.settings(child, key, is_own=is_own) for child in value]
+        if not isinstance(value, str) or _STORED_COPY.match(value) or key == "description":
             return value
         if key == SOURCE_KEY:
             return self.source(value).id
-        is_label = key in ("start_from", "on") and value in self._labels
-        is_known = key in _PATH_KEYS or (key == "kind" and names_code(value))
-        if is_label or not (is_known or _ROOTED.match(value)):
+        if key in ("start_from", "on") and value in self._labels:
             return value
-        if not is_known:
+        is_path = names_code(value) if key == "kind" else key in _PATH_KEYS
+        if is_path and (key in ("kind", "start_from") or not is_own):
+            return self._short(value)
+        if _ROOTED.match(value):
             self.shortened.add(key)
-        name = PurePosixPath(value.replace("\\", "/")).name
-        return "home" if name == Path.home().name else name or value
+            return self._short(value)
+        return value
+
+    def _short(self, path: str) -> str:
+        """Paths that end alike get numbered folders, so that they stay apart."""
+        if path not in self._short_names:
+            name = PurePosixPath(path.replace("\\", "/")).name or path
+            name = "home" if name == Path.home().name else name
+            numbered = (f"{number}/{name}" for number in itertools.count(2))
+            taken = set(self._short_names.values())
+            self._short_names[path] = next(
+                n for n in itertools.chain([name], numbered) if n not in taken
+            )
+        return self._short_names[path]
 
     def config(self, text: object, origin: Path) -> str:
         try:

@@ -11,6 +11,7 @@ from oml_runner.errors import DamagedFileError, NewerFormatError, OmlError
 from oml_runner.execution.jobs.ledger import Ledger
 from oml_runner.execution.jobs.locks import is_held
 from oml_runner.execution.jobs.queue import Queue
+from oml_runner.planning.starts import WeightsFile
 from oml_runner.storage.results import read_result
 from oml_runner.storage.status import is_done
 from oml_runner.storage.store import Store
@@ -33,6 +34,7 @@ def unneeded(store: Store) -> dict[str, list[Path]]:
     records = [file for folder in kept_jobs for file in _orders_and_scripts(folder)]
     needed = _ids_in([*map(store.manifest, store.studies()), *records])
     needed |= {lock.stem for lock in store.root.glob("state/*.lock") if is_held(lock)}
+    needed |= _started_from(store, needed)
     pointers = {path.stem for path in store.root.glob("state/*.same") if _ids_in([path]) & needed}
 
     def others(pattern: str, kept: Collection[str] = needed) -> list[Path]:
@@ -48,9 +50,7 @@ def unneeded(store: Store) -> dict[str, list[Path]]:
         ],
         "own code and starting weights": others("sources/*")
         and others("sources/*", needed | _sources_of(store, needed)),
-        "records of ended jobs": [
-            f for f in sorted(store.jobs().glob("oml-*")) if f not in kept_jobs
-        ],
+        "records of ended jobs": [f for f in _job_folders(store) if f not in kept_jobs],
         "snapshots of the runner": others("code/*"),
         "TensorBoard events": list(_unneeded_events(store, needed)),
         "unfinished writes": list(_abandoned_partials(store)),
@@ -78,11 +78,23 @@ def _kept_job_folders(queue: Queue, expected: set[str]) -> set[Path]:
         for job in queue.jobs
         if job.alive or not all(is_done(ledger.store, run) for run in expected & job.runs.keys())
     }
-    # An estimate's job has no record, and a local pool takes its lock before it writes one.
-    for folder in ledger.store.jobs().glob("oml-*"):
-        if not ledger.has_record(folder.name) and queue.may_be_alive(folder.name):
-            kept.add(folder)
-    return kept
+    # An estimate's job has no record, and a job that knows the folder by another path isn't listed.
+    listed = {job.submission.name for job in queue.jobs}
+    others = (folder for folder in _job_folders(ledger.store) if folder.name not in listed)
+    return kept | {folder for folder in others if queue.may_be_alive(folder.name)}
+
+
+def _job_folders(store: Store) -> list[Path]:
+    return sorted(path for path in store.jobs().glob("oml-*-" + "[0-9a-f]" * 8) if path.is_dir())
+
+
+def _started_from(store: Store, needed: set[str]) -> set[str]:
+    """The pretrainings whose weights a spec names as a file."""
+    sizes = {file.stat().st_size for file in store.root.glob("sources/*.pt") if file.stem in needed}
+    alike = (
+        file for file in store.root.glob("pretrain/*/weights.pt") if file.stat().st_size in sizes
+    )
+    return {file.parent.name for file in alike if WeightsFile.at(file).digest in needed}
 
 
 def _orders_and_scripts(folder: Path) -> list[Path]:
@@ -108,7 +120,7 @@ def _sources_of(store: Store, run_ids: set[str]) -> set[str]:
 
 def _unneeded_events(store: Store, needed: set[str]) -> Iterator[Path]:
     starts = {run_id[:6] for run_id in needed}
-    for folder in sorted(store.events("").glob("*/* " + "[0-9a-f]" * 6)):
+    for folder in sorted(store.events("").glob("*/* seed=* " + "[0-9a-f]" * 6)):
         if folder.name[-6:] not in starts:
             yield folder
 

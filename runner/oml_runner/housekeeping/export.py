@@ -124,7 +124,8 @@ class _Contents:
             config = read_checked_json(self._store.pretraining_config(run_id))
             content = json.dumps(self._anonymous.settings(config)).encode()
             yield self._inside.pretraining_config(run_id), content
-        if history := self._store.read_history(run_id):
+        is_unfinished = self._store.pretraining_checkpoint(run_id).exists()
+        if not is_unfinished and (history := self._store.read_history(run_id)):
             yield self._inside.history(run_id), checked_json(history)
 
     def _weights(self, run_id: str) -> Member:
@@ -182,7 +183,8 @@ class _Contents:
         if WeightsFile.at(path).digest != digest:
             raise DamagedFileError(f"{path} is damaged. Run its spec again.")
         self._outcome.notes.append(
-            f"{path.name} is your file of starting weights. It is in ids, so it goes in unchanged."
+            f"{path.name} is your file of starting weights. It is in ids, so it goes in unchanged, "
+            "with any paths that it holds."
         )
         return self._inside.starting_weights(digest), path.read_bytes()
 

@@ -175,7 +175,11 @@ def _opened(source: Path) -> Iterator[list[_Incoming]]:
                 p.relative_to(root).as_posix(), str(p), p.stat().st_size, partial(io.FileIO, p)
             )
             for p in paths
-            if p.suffix in (".json", ".pt", ".nc") and p.parent.name != "state" and p.is_file()
+            if p.suffix in (".json", ".pt", ".nc")
+            and p.parent.name != "state"
+            and p.is_file()
+            # The curve of an unfinished pretraining would later conflict with the whole one.
+            and not (p.name == "history.json" and p.with_name("checkpoint.pt").exists())
         ]
         return
     if not source.exists():

@@ -30,7 +30,7 @@ def find_done(plan: Plan, *, with_weights: bool) -> None:
         parent = task.pretraining.id
         is_needed = with_weights or any(run.id not in plan.done for run in task.evaluations)
         if is_needed or store.weights(parent).exists():
-            finished = partial(_has_weights, plan, task)
+            finished = partial(_has_weights, plan, task, always_read=with_weights)
             _inspect(plan, parent, finished, store.pretraining_checkpoint(parent))
         else:
             plan.done.add(parent)
@@ -57,12 +57,12 @@ def _inspect(plan: Plan, run_id: str, finished: Callable[[], bool], checkpoint: 
         plan.notes.append(f"{error} It is left as it is, so its run can't go on.")
 
 
-def _has_weights(plan: Plan, task: Task) -> bool:
+def _has_weights(plan: Plan, task: Task, *, always_read: bool) -> bool:
     weights = plan.store.weights(task.pretraining.id)
     try:
         changed = weights.stat().st_mtime_ns
         # Reading all of a big study's weights takes minutes. Results made since vouch for them.
-        vouched_for = all(
+        vouched_for = not always_read and all(
             run.id in plan.done and plan.store.result(run.id).stat().st_mtime_ns > changed
             for run in task.evaluations
         )

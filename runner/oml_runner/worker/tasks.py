@@ -161,9 +161,13 @@ class Worker:
             if run.copy_of:
                 stored = checkpoints.load(store.weights(run.copy_of), _KEYS_OF_WEIGHTS)
                 log.info("taking the weights of %s, which differs only in validation", run.copy_of)
+                stored["history"] = json.dumps(None)
                 with suppress(DamagedFileError):
                     if history := store.read_history(run.copy_of):
+                        # The other's validation had other settings.
+                        history["validation_step"], history["validation_score"] = [], []
                         write_checked_json(store.history(run.id), history)
+                        stored["history"] = json.dumps(history)
                 return stored
         return None
 

@@ -98,9 +98,6 @@ class Ledger:
     def job_log(self, name: str, job_id: str) -> Path:
         return self.folder(name) / f"{job_id}_0_log.out"
 
-    def has_record(self, name: str) -> bool:
-        return self._record(name).exists()
-
     def _record(self, name: str) -> Path:
         return self.folder(name) / "submission.json"
 
@@ -149,8 +146,10 @@ class Ledger:
             return True
         try:
             return results.samefile(self.store.root)
-        except OSError:
+        except (FileNotFoundError, NotADirectoryError):
             return False
+        except OSError:  # Such as a colleague's link to this folder, which only they may follow.
+            return True
 
     def is_colleagues(self, submission: Submission) -> bool:
         if submission.user:

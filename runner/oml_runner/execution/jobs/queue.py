@@ -102,7 +102,7 @@ class Queue:
             pause = min(1.5 * pause, _LONGEST_PAUSE_SECONDS)
 
     def may_be_alive(self, name: str) -> bool:
-        """Of a submission whose record is missing or can't be read."""
+        """Of a submission whose record is missing, damaged, or names another folder."""
         if (lock := self.ledger.pool_lock(name)).exists():
             return is_held(lock)
         # Its cluster can't be read from the record, but the script that was sent names it too.

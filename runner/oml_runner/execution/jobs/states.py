@@ -95,7 +95,9 @@ class Observer:
         self._unfinished(state.run.id for state in states if not state.active)
         # Weights that were deleted once their evaluations were done aren't missing.
         idle = (unneeded & unfinished) - {state.run.id for state in states if state.active}
-        done = self._done | {run_id for run_id in idle if not self._store.weights(run_id).exists()}
+        done = self._done | {
+            i for i in idle if not (self._store.weights(i).exists() or queue.status(i))
+        }
         return [RunState(s.run, "done") if s.run.id in done else s for s in states]
 
     def _unfinished(self, run_ids: Iterable[str]) -> set[str]:

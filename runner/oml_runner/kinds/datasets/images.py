@@ -188,7 +188,7 @@ class ImageFolder(NamedClasses):
     """Your own images, as a folder per class."""
 
     kind: Literal["image_folder"]
-    folder: Annotated[str, Unhashed, SetsTheTest]
+    folder: Annotated[str, Unhashed]
     """The folder of class folders: absolute, or relative to the spec or to `--data`."""
 
     def find(self, places: Places, *, download: bool) -> DataFiles:
@@ -200,7 +200,7 @@ class Npz(NamedClasses):
     """Your own images and their labels, as two arrays of a `.npz` file."""
 
     kind: Literal["npz"]
-    file: Annotated[str, Unhashed, SetsTheTest]
+    file: Annotated[str, Unhashed]
     """Absolute, or relative to the spec or to `--data`."""
     images: Annotated[str, Unhashed] = "images"
     """The name of the images' array."""
