@@ -14,7 +14,7 @@ from oml_runner.storage.sources import Sources
 
 _PATH_KEYS = ("folder", "file", "start_from")
 _AXIS_KEYS = ("grid", "choice")
-_ROOTED = re.compile(r"(~[^/]*|\.\.|[A-Za-z]:)?[/\\].")
+_ROOTED = re.compile(r"(file://|~[\w.-]*|\.\.)?/[^/]|[A-Za-z]:[/\\]|\\\\\w")
 _STORED_COPY = re.compile(rf"({OWN_CODE}/|{RESULTS}/sources/)[0-9a-f]{{16}}\b")
 
 
