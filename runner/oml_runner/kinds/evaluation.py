@@ -136,9 +136,6 @@ class Evaluation(Section):
             yield Mistake.at("evaluation.batch_size", message)
         if isinstance(self.outputs, int) and self.outputs < most:
             yield Mistake.at("evaluation.outputs", f"is too few for {most} classes")
-        if self.tune_on == "held_out_images" and self.draw_samples:
-            message = "would let one stream tune on samples that test another. Turn it off"
-            yield Mistake.at("evaluation.draw_samples", f"with held_out_images, it {message}")
         if self.for_tuning().train_samples < 1:
             message = "leaves nothing to learn once held_out_images has taken a batch"
             yield Mistake.at("evaluation.train_samples", message)

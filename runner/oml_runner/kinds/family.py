@@ -68,14 +68,14 @@ class Family:
 
     def __get_pydantic_core_schema__(self, _: object, handler: GetCoreSchemaHandler) -> CoreSchema:
         choices = functools.reduce(operator.or_, self.built_in.values())
-        return core_schema.no_info_plain_validator_function(
+        return core_schema.with_info_plain_validator_function(
             self._validate,
             json_schema_input_schema=handler.generate_schema(choices),
             # Pydantic alone would write only the fields of the base class.
             serialization=core_schema.plain_serializer_function_ser_schema(_as_json),
         )
 
-    def _validate(self, table: object) -> Kind:
+    def _validate(self, table: object, info: core_schema.ValidationInfo) -> Kind:
         if isinstance(table, self.base):
             return table
         if not isinstance(table, dict):
@@ -85,7 +85,7 @@ class Family:
             if (model := self.class_of(kind)) is None:
                 choices = {"choices": list(self.built_in)}
                 raise PydanticCustomError("unknown_kind", "unknown kind", choices)
-            return model.model_validate(table | {"kind": str(kind)})
+            return model.model_validate(table | {"kind": str(kind)}, context=info.context)
         except OwnCodeError as error:
             raise PydanticCustomError("own_code", "{cause}", {"cause": str(error)}) from error
 

@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Self, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, model_validator
 
 T = TypeVar("T")
+
+STORED = "stored"
+"""The context in which pydantic validates a config that a run has stored."""
 
 
 class Section(BaseModel):
@@ -23,6 +26,19 @@ class Section(BaseModel):
 
     smoke_limits: ClassVar[dict[str, int]] = {}
     """The most that `--smoke` leaves of each budget. A subclass lists only its further ones."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in_added_keys(cls, table: Any, info: ValidationInfo) -> Any:
+        """A stored run that lacks a key was made before that key, and not with today's default."""
+        if info.context != STORED or not isinstance(table, dict):
+            return table
+        return {
+            name: mark.earlier
+            for name, field in cls.model_fields.items()
+            for mark in field.metadata
+            if isinstance(mark, Added)
+        } | table
 
     @classmethod
     def known_keys(cls) -> list[str]:
@@ -45,6 +61,14 @@ class Added:
     """Marks a field added after a release. At its `earlier` value it stays out of ids."""
 
     earlier: object
+
+
+@dataclass(frozen=True)
+class Widened:
+    """Marks a list of candidates that tuning extends this far, unless the spec writes the list."""
+
+    low: float
+    high: float
 
 
 class Unhashed:

@@ -12,6 +12,7 @@ from oml_runner.errors import DamagedFileError, InputError
 from oml_runner.kinds.own.importing import Imports
 from oml_runner.kinds.own.reference import SOURCE_KEY, as_submitted
 from oml_runner.kinds.own.source import SourceCode
+from oml_runner.kinds.section import STORED
 from oml_runner.storage.atomic import write_json
 from oml_runner.storage.store import Store
 
@@ -42,7 +43,8 @@ class Sources:
     def parse(self, model: type[T], stored: dict[str, Any]) -> T:
         """Turn a stored table into its model. This imports any own code that it names."""
         try:
-            return model.model_validate(as_submitted(stored, self.read, self._imports))
+            submitted = as_submitted(stored, self.read, self._imports)
+            return model.model_validate(submitted, context=STORED)
         except ValidationError as error:
             raise InputError("; ".join(details["msg"] for details in error.errors())) from error
 

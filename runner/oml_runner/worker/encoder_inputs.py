@@ -18,6 +18,7 @@ from oml_runner.errors import InputError
 from oml_runner.kinds.datasets import DATASETS
 from oml_runner.kinds.datasets.images import Images
 from oml_runner.kinds.datasets.sine import Sine
+from oml_runner.kinds.section import STORED
 
 Picture = str | os.PathLike[str] | Image.Image | NDArray[np.uint8]
 
@@ -56,7 +57,7 @@ class EncoderInputs:
     def _kind(self) -> object:
         """None for a user's own data set, whose code isn't imported for this."""
         built_in = DATASETS.built_in.get(self.dataset["kind"])
-        return built_in and built_in.model_validate(self.dataset)
+        return built_in and built_in.model_validate(self.dataset, context=STORED)
 
     def _description(self) -> str:
         data = self._kind()

@@ -10,6 +10,7 @@ from oml_runner.kinds.layers.base import TensorSpec
 from oml_runner.kinds.model import Model
 from oml_runner.kinds.own.reference import names_code
 from oml_runner.kinds.own.source import SourceCode
+from oml_runner.kinds.section import STORED
 from oml_runner.learning.encoders.network import Encoder, build_encoder
 from oml_runner.learning.online.states import load_tensors
 from oml_runner.storage.sources import Sources
@@ -34,7 +35,7 @@ def read_encoder(weights: Path, *, trust_code: bool) -> Encoder:
     if "inputs" in stored:
         inputs = TensorSpec(*stored["inputs"])
     else:  # Weights of the first release, whose data sets all state their shape.
-        inputs = PretrainingConfig.model_validate(config).dataset.input_spec
+        inputs = PretrainingConfig.model_validate(config, context=STORED).dataset.input_spec
     encoder = build_encoder(sources.parse(Model, config["model"]), inputs, config["seed"])
     load_tensors(encoder, encoder_part(stored["network"]))
     encoder.inputs = EncoderInputs(tuple(inputs.shape), config["dataset"])

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
 
 from oml_runner.kinds.learners.gradient import EitherOptimizer
-from oml_runner.kinds.section import Choices, Positive
+from oml_runner.kinds.section import Choices, Positive, Widened
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -45,7 +45,9 @@ class Ewc(EitherOptimizer):
     """Elastic weight consolidation, with a diagonal Fisher penalty added at each task's end."""
 
     kind: Literal["ewc"]
-    strength_candidates: Choices[Positive] = Field(default=[0.1, 1.0, 10.0, 100.0])
+    strength_candidates: Annotated[Choices[Positive], Widened(1e-4, 1e8)] = Field(
+        default=[0.1, 1.0, 10.0, 100.0]
+    )
     """Weights of the penalty (λ) to choose from."""
 
     @property

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 from pydantic import Field
 
 from oml_runner.kinds.learners.statistics import StatisticsLearner, add_by_class
-from oml_runner.kinds.section import Choices, Positive
+from oml_runner.kinds.section import Choices, Positive, Widened
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -24,9 +24,13 @@ class Gemcl(StatisticsLearner):
     needs_classes: ClassVar = True
 
     kind: Literal["gemcl"]
-    alpha_candidates: Choices[Positive] = Field(default=[100.0, 10.0, 1.0])
+    alpha_candidates: Annotated[Choices[Positive], Widened(0.1, 1e4)] = Field(
+        default=[100.0, 10.0, 1.0]
+    )
     """The prior's shape, a₀: half the samples that it counts for."""
-    beta_candidates: Choices[Positive] = Field(default=[1000.0, 100.0, 10.0, 1.0, 0.1, 0.01, 0.001])
+    beta_candidates: Annotated[Choices[Positive], Widened(1e-24, 1e24)] = Field(
+        default=[1000.0, 100.0, 10.0, 1.0, 0.1, 0.01, 0.001]
+    )
     """The prior's rate, b₀. It expects a variance of about b₀ / a₀."""
     predictive: Literal["gaussian", "student"] = "gaussian"
     """The exact Student-t, or a Gaussian in its place, which is far faster."""

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
 from oml_runner.kinds.learners.base import Learner, State
 from oml_runner.kinds.model import FORWARD_AND_BACK, total_products
-from oml_runner.kinds.section import Choices, Positive
+from oml_runner.kinds.section import Choices, Positive, Widened
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -31,7 +31,7 @@ class GradientLearner(Learner):
     may_rule_out: ClassVar = False
     differentiable: ClassVar = False
 
-    lr_candidates: Choices[Positive] = Field(
+    lr_candidates: Annotated[Choices[Positive], Widened(1e-24, 1e6)] = Field(
         default=[0.3, 0.1, 0.03, 0.01, 0.003, 0.001, 3e-4, 1e-4, 3e-5, 1e-5]
     )
     """Rates to choose from."""

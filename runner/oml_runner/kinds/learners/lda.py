@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 from pydantic import Field
 
 from oml_runner.kinds.learners.statistics import StatisticsLearner, add_by_class, solve_positive
 from oml_runner.kinds.mistakes import Key
-from oml_runner.kinds.section import Choices, Fraction
+from oml_runner.kinds.section import Choices, Fraction, Widened
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -23,7 +23,9 @@ class Lda(StatisticsLearner):
     needs_classes: ClassVar = True
 
     kind: Literal["lda"]
-    shrinkage_candidates: Choices[Fraction] = Field(default=[1e-4, 0.01, 0.1, 0.3, 0.6, 0.9, 1.0])
+    shrinkage_candidates: Annotated[Choices[Fraction], Widened(1e-12, 1.0)] = Field(
+        default=[1e-4, 0.01, 0.1, 0.3, 0.6, 0.9, 1.0]
+    )
     """How far the covariance moves towards the identity times its mean variance."""
 
     def shapes(self, features: int, outputs: int) -> list[tuple[int, ...]]:

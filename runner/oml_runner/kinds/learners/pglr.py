@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 from pydantic import Field
 
 from oml_runner.kinds.learners.base import Learner, State
-from oml_runner.kinds.section import Choices, Positive
+from oml_runner.kinds.section import Choices, Positive, Widened
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -21,7 +21,9 @@ class Pglr(Learner):
     needs_classes: ClassVar = True
 
     kind: Literal["pglr"]
-    lr_candidates: Choices[Positive] = Field(default=[1e3, 300.0, 100.0, 30.0, 5.0, 1.0, 0.2])
+    lr_candidates: Annotated[Choices[Positive], Widened(1e-12, 1e18)] = Field(
+        default=[1e3, 300.0, 100.0, 30.0, 5.0, 1.0, 0.2]
+    )
     """Rates to choose from."""
 
     def start(self, copies: Copies) -> State:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import Field
 
 from oml_runner.kinds.learners.statistics import StatisticsLearner, solve_positive
 from oml_runner.kinds.mistakes import Key, Mistake
-from oml_runner.kinds.section import Choices, Natural, Positive
+from oml_runner.kinds.section import Choices, Natural, Positive, Widened
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -22,7 +22,7 @@ class Ridge(StatisticsLearner):
     """Ridge regression on all samples so far, to one-hot or real targets."""
 
     kind: Literal["ridge"]
-    penalty_candidates: Choices[Positive] = Field(
+    penalty_candidates: Annotated[Choices[Positive], Widened(1e-24, 1e24)] = Field(
         default=[1e-6, 1e-5, 1e-4, 1e-3, 0.01, 0.1, 1.0, 10.0, 100.0, 1e3, 1e4, 1e5]
     )
     """Weights of the penalty (λ) to choose from."""

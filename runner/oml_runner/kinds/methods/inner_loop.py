@@ -77,6 +77,10 @@ class InnerLoopMethod(EpisodicMethod):
         state.weights = [e + (s - s.detach()) for s, e in zip(start, state.weights, strict=True)]
         return state
 
+    def advice_on_divergence(self, *, at_once: bool) -> str:
+        inner = f"Lower the arm's inner_lr, which is {self.inner_lr:g}"
+        return f"{inner}." if at_once else f"{inner}, or its lr, which is {self.lr:g}."
+
     def check(self, run: RunConfig) -> Iterator[Mistake]:
         yield from super().check(run)
         if self.reset == "rows" and not run.dataset.has_classes:

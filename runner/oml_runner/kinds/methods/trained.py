@@ -113,6 +113,11 @@ class TrainedMethod(Method):
 
         return Training(network, problem, self, seed)
 
+    def advice_on_divergence(self, *, at_once: bool) -> str:
+        """Name the keys to change. `at_once` means that no finite loss had been recorded."""
+        clip = "" if self.clip_norm else ", or set its clip_norm"
+        return f"Lower the arm's lr, which is {self.lr:g}{clip}."
+
     def without_validation(self) -> Self:
         return self.model_copy(update={"validation": Validation()})
 

@@ -174,9 +174,8 @@ class Training:
     def _record_loss(self) -> None:
         loss = self._window_loss()
         if not math.isfinite(loss):
-            raise DivergedError(
-                f"diverged: the loss is {loss} by step {self.completed}. Try lower rates."
-            )
+            advice = self.method.advice_on_divergence(at_once=not self.history["loss"])
+            raise DivergedError(f"diverged: the loss is {loss} by step {self.completed}. {advice}")
         self.history["step"].append(self.completed)
         self.history["loss"].append(loss)
         self._loss_sum.zero_()
