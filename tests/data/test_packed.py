@@ -10,6 +10,7 @@ from oml_runner.data import Places, cifar100
 from oml_runner.errors import InputError
 from oml_runner.kinds.datasets.images import Cifar100, ImageFolder, MiniImageNet, Npz
 from support.images import encode, prepared, write_files, write_image_folder
+from support.problems import make_config
 
 CIFAR = Cifar100(kind="cifar100", train_classes=2, validation_classes=1)
 NAMES = ["apple", "bear", "cloud", "fox"]
@@ -43,6 +44,24 @@ def test_every_form_of_cifar_has_each_class_with_its_training_images_first(form,
     order = np.argsort(LABELS["train"] + LABELS["test"], kind="stable")
     assert (found.images == np.concatenate(list(PIXELS.values()))[order]).all()
     assert survey.class_sizes == {"train": [3, 3], "validation": [3], "test": [3]}
+    assert found.training_sizes.tolist() == [2] * 4
+
+
+def test_planning_holds_streams_to_each_official_part_unless_they_are_pooled(tmp_path):
+    write_files(tmp_path, cifar_files("binary"))
+
+    def mistakes(dataset, train, test):
+        protocol = {"learned": [1], "train_samples": train, "test_samples": test}
+        run = make_config("images", pretrain={"kind": "scratch"}, evaluation=protocol)
+        survey, found = prepared(dataset, tmp_path)
+        assert (found.training_sizes is not None) == dataset.official_split
+        return [f"{m.key[-1]} {m.message}" for m in dataset.check_data(run, survey)]
+
+    assert not mistakes(CIFAR, 2, 1)
+    assert mistakes(CIFAR, 1, 2)[0] == (
+        "test_samples asks for 2, but the test class '03' has 1 official test images"
+    )
+    assert not mistakes(CIFAR.model_copy(update={"official_split": False}), 1, 2)
 
 
 class Harmful:
@@ -79,7 +98,7 @@ def test_reading_a_pickle_runs_no_code(tmp_path):
 def test_folders_of_cifar_that_are_named_by_label_keep_its_order(tmp_path):
     for part in ("train", "test"):
         write_image_folder(tmp_path / part, ["8", "9", "10"], images=1)
-    classes = cifar100.find(Places(tmp_path), required=True).list_classes()
+    classes = cifar100.find(Places(tmp_path), required=True).listing().classes
     assert ["/10/" in str(images[0]) for images in classes.values()] == [False, False, True]
 
 

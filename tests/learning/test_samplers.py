@@ -9,7 +9,9 @@ import torch
 from torch.testing import assert_close
 
 from oml_runner.kinds.datasets.images import Jitter
+from oml_runner.kinds.evaluation import Evaluation
 from oml_runner.learning.problems import transforms
+from oml_runner.learning.problems.arrays import ArrayProblem
 from support.problems import CLASS_SIZES, SPLITS, image_set, make_config, make_problem, seeded
 
 
@@ -93,7 +95,7 @@ def test_images_per_class_binds_episodes_and_batches_alike():
 
 
 def image_stream(split, length, seed=0, **protocol):
-    config = make_config("images", evaluation=protocol)
+    config = make_config("images", evaluation={"draw_samples": False} | protocol)
     problem = make_problem(config)
     stream = problem.stream(split, length, config.evaluation, np.random.default_rng(seed))
     features = problem.features(lambda images: images, None if protocol.get("draw_samples") else 7)
@@ -257,3 +259,79 @@ def test_sine_splits_are_disjoint_and_cover_their_ranges():
     own = batch.functions == 17
     assert function_number(problem, "train", batch.inputs[own], batch.targets[own]) == 17
     assert batch.inputs[own, 1:].argmax(1).unique().tolist() == [7]
+
+
+def numbered_problem(sizes, **options):
+    """Two validation classes and then test classes. Each input is its own row number."""
+    splits = dict(zip(SPLITS, np.split(np.arange(len(sizes)), [0, 2]), strict=True))
+    inputs = torch.arange(float(sum(sizes)))[:, None]
+    return ArrayProblem(inputs, None, np.array(sizes), splits, **options)
+
+
+def positions(*keys):
+    return {tuple(key) for part in keys for key in part.reshape(-1, 2).tolist()}
+
+
+def protocol_of(**keys):
+    return Evaluation(**{"train_samples": 5, "test_samples": 2, "draw_samples": True} | keys)
+
+
+@pytest.mark.parametrize("tune_on", ["held_out_images", "train_images"])
+@pytest.mark.parametrize("official", [None, np.array([5, 5, 5, 20, 30])])
+def test_no_sample_that_tunes_is_tested_in_any_stream_or_seed(tune_on, official):
+    sizes, protocol = [7, 7, 7, 30, 41], protocol_of(tune_on=tune_on)
+    tuned, learned, tested = set(), set(), set()
+    for seed in range(80):
+        problem, rng = numbered_problem(sizes, training_sizes=official), np.random.default_rng(seed)
+        tuning = problem.tuning_stream(3, protocol, rng)
+        scored = tuning.test_keys if tune_on == "held_out_images" else tuning.train_keys
+        assert len(positions(tuning.train_keys, scored)) == 15
+        tuned |= positions(tuning.train_keys, scored)
+        reported = problem.stream("test", 3, protocol, rng)
+        learned |= positions(reported.train_keys)
+        tested |= positions(reported.test_keys)
+    assert tuned == learned
+    assert not tuned & tested
+    assert len(tuned | tested) == 78
+    at_the_end = {(4, position) for position in range(30, 41)}
+    assert (at_the_end <= tested) == (official is not None)
+
+
+@pytest.mark.parametrize("draw", [False, True])
+@pytest.mark.parametrize("split", ["validation", "test"])
+def test_an_official_split_stays_whole(draw, split):
+    problem = numbered_problem([100] * 4, training_sizes=np.array([70] * 4))
+    features = problem.features(lambda inputs: inputs, None if draw else 7)
+    learned, tested = set(), set()
+    for seed in range(100):
+        rng = np.random.default_rng(seed)
+        stream = problem.stream(split, 2, protocol_of(draw_samples=draw), rng)
+        features.prepare(stream.test_keys)
+        learned.update((features(stream.train_keys) % 100).flatten().tolist())
+        tested.update((features(stream.test_keys) % 100).flatten().tolist())
+    assert learned == set(range(70 if draw else 5))
+    assert tested == set(range(70, 100 if draw else 72))
+
+
+def test_a_huge_class_is_encoded_only_in_part_and_always_in_the_same_batches():
+    problem, encoded = numbered_problem([7, 7, 7, 20_000]), []
+
+    def encode(inputs):
+        encoded.append(len(inputs))
+        return torch.cat([inputs, inputs.mean().expand_as(inputs)], 1)
+
+    def features_of(*seeds):
+        features = problem.features(encode, None)
+        assert features.table_bytes < 1.01 * 20_021 * encode(torch.zeros(1, 1)).nbytes
+        for seed in seeds:
+            stream = problem.stream("test", 2, protocol_of(), np.random.default_rng(seed))
+            features.prepare(stream.test_keys)
+            found = features(stream.train_keys)
+            assert_close(
+                found[..., :1], problem.inputs(*stream.train_keys.view(-1, 2).T).view(2, 5, 1)
+            )
+        return found
+
+    alone = features_of(0)
+    assert sum(encoded) < 300
+    assert torch.equal(alone, features_of(*range(50, -1, -1)))

@@ -114,21 +114,19 @@ def _evaluate(
 
 
 def _as_problem(tasks: Mapping[str, _Arrays], protocol: Evaluation) -> ArrayProblem:
-    samples = protocol.train_samples + protocol.test_samples
-    if protocol.draw_samples:
-        samples = min(split.inputs.shape[1] for split in tasks.values())
+    samples = None if protocol.draw_samples else protocol.train_samples + protocol.test_samples
 
     def joined(parts: list[Tensor]) -> Tensor:
-        return torch.cat([part[:, :samples] for part in parts]).flatten(0, 1)
+        return torch.cat([part[:, :samples].flatten(0, 1) for part in parts])
 
     inputs = joined([split.inputs for split in tasks.values()])
     targets = [split.targets for split in tasks.values() if split.targets is not None]
-    test, validation = np.split(np.arange(len(inputs) // samples), [len(tasks["test"].inputs)])
+    sizes = np.array([len(task[:samples]) for split in tasks.values() for task in split.inputs])
+    test, validation = np.split(np.arange(len(sizes)), [len(tasks["test"].inputs)])
     splits = {"train": test[:0], "validation": validation, "test": test}
-    sizes = np.full(len(test) + len(validation), samples)
     if not targets:
         repeats = repeated_rows(inputs.cpu().numpy())
-        if shared := sum(first < len(test) * samples <= second for first, second in repeats):
+        if shared := sum(first < sizes[test].sum() <= second for first, second in repeats):
             say(f"Note: {shared:,} validation sample(s) are test samples too, and choose the rate.")
     return ArrayProblem(inputs, joined(targets) if targets else None, sizes, splits)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from oml_runner.console.messages import say_once
-from oml_runner.data.catalog import DataFiles, catalog_of
+from oml_runner.data.catalog import Catalog, DataFiles, catalog_of
 from oml_runner.data.folders import cache_folder, check_data_folder, unreadable_cache
 from oml_runner.data.model import ImageSet, Places, Survey
 from oml_runner.data.repeats import describe_repeats
@@ -30,12 +30,14 @@ def survey(dataset: Images, places: Places, *, download: bool) -> Survey | None:
             f"Note: {data_files.paths[0].parent} isn't the complete {published.name}: {found}."
         )
     splits = dataset.split(catalog.names)
+    training = catalog.training_sizes if dataset.keeps_official_split else None
     return Survey(
-        catalog.fingerprint,
+        catalog.parted_fingerprint if training else catalog.fingerprint,
         {split: [catalog.sizes[n] for n in numbers] for split, numbers in splits.items()},
-        _decoded_path(dataset, catalog.fingerprint),
+        _decoded_path(dataset, catalog),
         {split: [catalog.names[n] for n in numbers] for split, numbers in splits.items()},
         describe_repeats(catalog.repeats, splits),
+        {split: [training[n] for n in numbers] for split, numbers in splits.items() if training},
     )
 
 
@@ -46,7 +48,7 @@ def decode(dataset: Images, places: Places) -> None:
 
     data_files = _find(dataset, places, download=True)
     assert data_files is not None
-    path = _decoded_path(dataset, catalog_of(data_files).fingerprint)
+    path = _decoded_path(dataset, catalog_of(data_files))
     ensure_decoded(path, data_files, dataset)
     for note in read_decoded(path)[1].notes:
         say_once(f"Note: {note}")
@@ -67,13 +69,15 @@ def load(dataset: Images, decoded: Path) -> ImageSet:
         split: np.array(numbers, dtype=np.int64)
         for split, numbers in dataset.split(index.names).items()
     }
-    return ImageSet(images, starts=sizes.cumsum() - sizes, sizes=sizes, splits=splits)
+    official = index.training_sizes and dataset.keeps_official_split
+    training = np.array(index.training_sizes, dtype=np.int64) if official else None
+    return ImageSet(images, sizes.cumsum() - sizes, sizes, splits, training)
 
 
-def _decoded_path(dataset: Images, fingerprint: str) -> Path:
+def _decoded_path(dataset: Images, catalog: Catalog) -> Path:
     shape = "x".join(map(str, dataset.input_spec.shape))
     fit = "-squashed" if dataset.fit == "squash" else ""
-    name = f"{dataset.kind}-{fingerprint}-{shape}{fit}-v{_DECODING_REVISION}.npy"
+    name = f"{dataset.kind}-{catalog.parted_fingerprint}-{shape}{fit}-v{_DECODING_REVISION}.npy"
     return cache_folder() / "decoded" / name
 
 

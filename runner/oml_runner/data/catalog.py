@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import NamedTuple, Self
 
 from oml_runner.data.files import ImageFile, PackedImage, read_all, unreadable, walk
 from oml_runner.data.folders import cache_folder
@@ -14,11 +15,23 @@ from oml_runner.errors import DamagedFileError
 from oml_runner.storage.checksums import read_checked_json, write_checked_json
 
 # Raise this when the same files come to be listed differently.
-_REVISION = 2
+_REVISION = 3
 _TIFF_MARKS = (b"II", b"MM")
 
 Classes = dict[str, list[ImageFile | PackedImage]]
 """Each class's images by its name. The order gives the class numbers."""
+
+
+class Listing(NamedTuple):
+    classes: Classes
+    training_sizes: list[int] | None = None
+    """Under an official split, how many of each class's first images are training images."""
+
+    @classmethod
+    def of_parts(cls, train: Classes, test: Classes) -> Self:
+        """An official split, whose two parts have the same classes."""
+        classes = {name: images + test[name] for name, images in train.items()}
+        return cls(classes, list(map(len, train.values())))
 
 
 @dataclass(frozen=True)
@@ -37,8 +50,12 @@ class DataFiles:
     """With whatever else decides how its files are listed."""
     paths: list[Path]
     """The files and folders that it consists of."""
-    list_classes: Callable[[], Classes]
+    list_classes: Callable[[], Classes | Listing]
     published: Published | None = None
+
+    def listing(self) -> Listing:
+        listed = self.list_classes()
+        return listed if isinstance(listed, Listing) else Listing(listed)
 
 
 @dataclass(frozen=True)
@@ -47,14 +64,21 @@ class Catalog:
     names: list[str]
     sizes: list[int]
     repeats: list[Repeat]
+    training_sizes: list[int] | None
+
+    @property
+    def parted_fingerprint(self) -> str:
+        """The fingerprint together with the official split, if there is one."""
+        if not self.training_sizes:
+            return self.fingerprint
+        return hashlib.sha256(f"{self.fingerprint} {self.training_sizes}".encode()).hexdigest()[:16]
 
 
 def catalog_of(data_files: DataFiles) -> Catalog:
     saved = cache_folder() / "catalogs" / f"{_signature(data_files)}.json"
     with suppress(OSError, DamagedFileError, TypeError):
         return Catalog(**read_checked_json(saved))
-    classes = data_files.list_classes()
-    catalog = _catalogue(classes)
+    catalog = _catalogue(*data_files.listing())
     with suppress(OSError):
         write_checked_json(saved, asdict(catalog), durable=False)
     return catalog
@@ -64,7 +88,7 @@ def contents(classes: Classes) -> Iterator[tuple[ImageFile | PackedImage, bytes]
     return read_all(file for files in classes.values() for file in files)
 
 
-def _catalogue(classes: Classes) -> Catalog:
+def _catalogue(classes: Classes, training_sizes: list[int] | None) -> Catalog:
     sizes = list(map(len, classes.values()))
     fingerprint = hashlib.sha256(json.dumps(list(zip(classes, sizes, strict=True))).encode())
     digests = []
@@ -78,7 +102,7 @@ def _catalogue(classes: Classes) -> Catalog:
             fingerprint.update(b"rescaled" if has_unusual_scale(content) else b"")
     numbers = [number for number, size in enumerate(sizes) for _ in range(size)]
     repeats = find_repeats(digests, numbers, [file for files in classes.values() for file in files])
-    return Catalog(fingerprint.hexdigest()[:16], list(classes), sizes, repeats)
+    return Catalog(fingerprint.hexdigest()[:16], list(classes), sizes, repeats, training_sizes)
 
 
 def _signature(data_files: DataFiles) -> str:

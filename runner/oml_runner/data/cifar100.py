@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from oml_runner.data import packed
-from oml_runner.data.catalog import Classes, DataFiles, Published
+from oml_runner.data.catalog import Classes, DataFiles, Listing, Published
 from oml_runner.data.files import child
 from oml_runner.data.folders import data_folder
 from oml_runner.data.image_folder import list_class_folders
@@ -51,13 +51,15 @@ def _search(folder: Path, depth: int) -> DataFiles | None:
 
 
 def _files(parts: list[Path], read: Callable[[Path], Classes] | None) -> DataFiles:
-    def list_classes() -> Classes:
+    def list_classes() -> Listing:
         train, test = map(read or list_class_folders, parts)
         if stray := sorted(train.keys() ^ test.keys()):
             raise InputError(f"{parts[0].parent}: only one of train and test has {stray[0]!r}.")
         # The labels follow the alphabetical order of the names, which most folders have instead.
         names = sorted(train, key=lambda name: name.zfill(2) if name.isdigit() else name)
-        return {f"{n:02}": train[name] + test[name] for n, name in enumerate(names)}
+        return Listing.of_parts(
+            *({f"{n:02}": part[name] for n, name in enumerate(names)} for part in (train, test))
+        )
 
     return DataFiles("cifar100", parts, list_classes, _PUBLISHED)
 

@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 
 from oml_runner.console.bars import progress
 from oml_runner.console.messages import say
-from oml_runner.data.catalog import Classes, DataFiles, contents
+from oml_runner.data.catalog import DataFiles, Listing, contents
 from oml_runner.data.folders import unwritable_cache
 from oml_runner.data.pixels import to_pixels
 from oml_runner.errors import DamagedFileError
@@ -44,6 +44,7 @@ class Index:
     """CRC-32 of the array's header and pixels, the names and the sizes."""
     notes: list[str] = field(default_factory=list)
     """On images that were read in a way that their owner may not expect."""
+    training_sizes: list[int] | None = None
 
 
 def ensure_decoded(path: Path, data_files: DataFiles, dataset: Images) -> None:
@@ -59,7 +60,7 @@ def ensure_decoded(path: Path, data_files: DataFiles, dataset: Images) -> None:
                 say(f"{path} is damaged, so it is decoded again.")
                 path.unlink()
             discard_partials(path)
-            _write(path, data_files.list_classes(), dataset)
+            _write(path, data_files.listing(), dataset)
     except OSError as error:
         raise unwritable_cache(path, "decoded images", error) from error
 
@@ -86,7 +87,7 @@ def _read(path: Path) -> tuple[NDArray[np.uint8], Index, int]:
 def _is_sound(path: Path) -> bool:
     try:
         _, index, end = _read(path)
-        checksum = _checksum_of(index.names, index.sizes)
+        checksum = _checksum_of(index.names, index.sizes, index.training_sizes)
         with path.open("rb") as file:
             while chunk := file.read(min(_CHUNK_BYTES, end - file.tell())):
                 checksum = zlib.crc32(chunk, checksum)
@@ -95,11 +96,12 @@ def _is_sound(path: Path) -> bool:
     return checksum == index.checksum
 
 
-def _checksum_of(names: list[str], sizes: list[int]) -> int:
-    return zlib.crc32(json.dumps([names, sizes]).encode())
+def _checksum_of(*lists: list[str] | list[int] | None) -> int:
+    return zlib.crc32(json.dumps([part for part in lists if part]).encode())
 
 
-def _write(path: Path, classes: Classes, dataset: Images) -> None:
+def _write(path: Path, listing: Listing, dataset: Images) -> None:
+    classes = listing.classes
     names, sizes = list(classes), [len(files) for files in classes.values()]
     count, side = sum(sizes), dataset.image_size
     shape = (count, *dataset.input_spec.shape)
@@ -113,7 +115,7 @@ def _write(path: Path, classes: Classes, dataset: Images) -> None:
         header = {"descr": "|u1", "fortran_order": False, "shape": shape}
         np.lib.format.write_array_header_1_0(file, header)
         file.seek(0)
-        checksum = zlib.crc32(file.read(), _checksum_of(names, sizes))
+        checksum = zlib.crc32(file.read(), _checksum_of(names, sizes, listing.training_sizes))
         oddities: dict[str, list[object]] = {}
         squash = dataset.fit == "squash"
         for image, content in contents(classes):
@@ -125,4 +127,5 @@ def _write(path: Path, classes: Classes, dataset: Images) -> None:
             checksum = zlib.crc32(row, checksum)
             advance(1)
         notes = [f"{len(of):,} image(s), such as {of[0]}, {what}." for what, of in oddities.items()]
-        file.write(json.dumps(asdict(Index(names, sizes, checksum, notes))).encode())
+        index = Index(names, sizes, checksum, notes, listing.training_sizes)
+        file.write(json.dumps(asdict(index)).encode())

@@ -36,6 +36,8 @@ class Survey:
     """In the order of `class_sizes`."""
     notes: list[str] = field(default_factory=list)
     """What may spoil a result."""
+    training_sizes: dict[str, list[int]] = field(default_factory=dict)
+    """Like `class_sizes`, for the training part of an official split. Empty without one."""
 
     def smallest_class(self, split: str) -> str:
         sizes = self.class_sizes[split]
@@ -52,3 +54,5 @@ class ImageSet:
     """[class]: its number of images."""
     splits: dict[str, NDArray[np.int64]]
     """The class numbers of each split, ascending."""
+    training_sizes: NDArray[np.int64] | None = None
+    """[class]: under an official split, how many of its first images are training images."""

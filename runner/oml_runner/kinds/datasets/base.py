@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -108,3 +109,17 @@ class FiniteDataset(Dataset):
                     f"the smallest {split} {one} has {min(sizes)}: {survey.smallest_class(split)!r}"
                 )
                 yield Mistake.at(f"{table}.train_samples", f"{needs}, but {found}")
+            elif survey.training_sizes:
+                yield from self._check_official_parts(run, survey, table, split)
+
+    def _check_official_parts(
+        self, run: RunConfig, survey: Survey, table: str, split: str
+    ) -> Iterator[Mistake]:
+        training = survey.training_sizes[split]
+        test = map(operator.sub, survey.class_sizes[split], training)
+        for key, part, sizes in (("train", "training", training), ("test", "test", test)):
+            needed = operator.attrgetter(f"{table}.{key}_samples")(run)
+            size, name = min(zip(sizes, survey.class_names[split], strict=True))
+            if needed > size:
+                found = f"the {split} class {name!r} has {size} official {part} {self.samples_noun}"
+                yield Mistake.at(f"{table}.{key}_samples", f"asks for {needed}, but {found}")

@@ -112,6 +112,11 @@ class Images(FiniteDataset):
         return True
 
     @property
+    def keeps_official_split(self) -> bool:
+        """Whether streams heed the files' own split into training and test images, if any."""
+        return True
+
+    @property
     def input_settings(self) -> dict[str, object]:
         return self.model_dump(include={"pixel_scale", "invert", "mean", "std"})
 
@@ -221,10 +226,16 @@ class Cifar100(Images):
     """The first classes, for pretraining."""
     validation_classes: Annotated[Natural, SetsTheTest] = 10
     """The next ones, for choosing rates and grid points. The rest are for the reported streams."""
+    official_split: Annotated[bool, Added(False), SetsTheTest] = True
+    """Streams learn a class's 500 training images and test on its 100 others, not on any of 600."""
 
     @property
     def channels(self) -> int:
         return 3
+
+    @property
+    def keeps_official_split(self) -> bool:
+        return self.official_split
 
     def find(self, places: Places, *, download: bool) -> DataFiles | None:
         return cifar100.find(places, required=download)

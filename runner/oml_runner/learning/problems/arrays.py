@@ -13,9 +13,17 @@ from oml_runner.learning.problems.finite import FiniteProblem, Numbers
 
 class ArrayProblem(FiniteProblem):
     def __init__(
-        self, inputs: Tensor, targets: Tensor | None, sizes: Numbers, splits: Mapping[str, Numbers]
+        self,
+        inputs: Tensor,
+        targets: Tensor | None,
+        sizes: Numbers,
+        splits: Mapping[str, Numbers],
+        *,
+        training_sizes: Numbers | None = None,
     ) -> None:
-        super().__init__(sizes, splits, inputs.device, targets=targets)
+        super().__init__(
+            sizes, splits, inputs.device, targets=targets, training_sizes=training_sizes
+        )
         self.input_spec = TensorSpec(tuple(inputs.shape[1:]), not inputs.is_floating_point())
         self._samples = inputs
 

@@ -17,10 +17,10 @@ from oml_runner.data.model import SPLITS
 from oml_runner.kinds.evaluation import Evaluation
 from oml_runner.kinds.methods.episodic import EpisodicMethod
 from oml_runner.kinds.model import Model
-from oml_runner.learning import devices
 from oml_runner.learning.criteria import CrossEntropy, SquaredError
+from oml_runner.learning.problems.feature_table import FeatureTable
 from oml_runner.learning.problems.interface import Batch, Encode, Features, Problem, Split, Stream
-from oml_runner.learning.randomness import seed_globals
+from oml_runner.learning.randomness import numpy_generator
 
 Numbers = NDArray[np.int64]
 
@@ -41,8 +41,13 @@ class FiniteProblem(Problem):
         targets: Tensor | None = None,
         training_symmetries: int = 1,
         most_per_class: int | None = None,
+        training_sizes: Numbers | None = None,
     ) -> None:
-        """The samples lie class after class. With `targets` for them, each class is a function."""
+        """The samples lie class after class. With `targets` for them, each class is a function.
+
+        Under an official split, each class's first `training_sizes` samples are for learning.
+        """
+        self._training_sizes = training_sizes
         self.device, self.splits, self.sizes = device, splits, sizes
         self.criterion = CrossEntropy() if targets is None else SquaredError()
         self._host_starts = sizes.cumsum() - sizes
@@ -108,17 +113,30 @@ class FiniteProblem(Problem):
     def stream(
         self, split: Split, length: int, protocol: Evaluation, rng: np.random.Generator
     ) -> Stream:
-        """Unless they are drawn, a class's first samples are learned and the next ones test it."""
+        return self._stream(split, length, protocol, rng, held_out=False)
+
+    def tuning_stream(self, length: int, protocol: Evaluation, rng: np.random.Generator) -> Stream:
+        if protocol.tune_on == "held_out_images":
+            return self._stream("test", length, protocol, rng, held_out=True)
+        return super().tuning_stream(length, protocol, rng)
+
+    def _stream(
+        self,
+        split: Split,
+        length: int,
+        protocol: Evaluation,
+        rng: np.random.Generator,
+        *,
+        held_out: bool,
+    ) -> Stream:
         # Turned and mirrored classes only make up for a shortage of real ones.
         needed = np.arange(math.ceil(length / len(self.splits[split])))
         pool = (self.splits[split] * self.symmetries + needed[:, None]).ravel()
         chosen = rng.choice(len(pool), length, replace=protocol.replacement)
         variants = pool[np.sort(chosen) if protocol.class_order == "index" else chosen]
-        positions = np.tile(np.arange(protocol.train_samples + protocol.test_samples), (length, 1))
-        if protocol.draw_samples:
-            sizes, count = self.sizes[variants // self.symmetries], positions.shape[1]
-            positions = np.stack([rng.choice(size, count, replace=False) for size in sizes])
-        train, test = np.split(positions, [protocol.train_samples], axis=1)
+        taken = [self._samples_of(n, protocol, rng, held_out) for n in variants // self.symmetries]
+        learned = (protocol.for_tuning() if held_out else protocol).train_samples
+        train, test = np.split(np.stack(taken), [learned], axis=1)
 
         def keyed(positions: Numbers) -> tuple[Tensor, Tensor]:
             keys = torch.tensor(np.stack(np.broadcast_arrays(variants[:, None], positions), -1))
@@ -129,9 +147,38 @@ class FiniteProblem(Problem):
 
         return Stream(*keyed(rng.permuted(train, axis=1)), *keyed(test))
 
+    def _samples_of(
+        self, number: int, protocol: Evaluation, rng: np.random.Generator, held_out: bool
+    ) -> Numbers:
+        """The positions that a stream learns of a class, and then those that test it."""
+
+        def take(pool: Numbers, count: int) -> Numbers:
+            return rng.choice(pool, count, replace=False) if protocol.draw_samples else pool[:count]
+
+        train, test = protocol.train_samples, protocol.test_samples
+        pools = self._pools(number, protocol)
+        if held_out:
+            return take(pools[0], train)
+        if len(pools) == 1:
+            return take(pools[0], train + test)
+        return np.concatenate([take(pools[0], train), take(pools[1], test)])
+
+    def _pools(self, number: int, protocol: Evaluation) -> list[Numbers]:
+        """A class's positions: as one pool, or as one for learning and one for testing."""
+        positions = np.arange(self.sizes[number])
+        if self._training_sizes is not None:
+            return np.split(positions, [self._training_sizes[number]])
+        if protocol.draw_samples and protocol.tune_on in ("held_out_images", "train_images"):
+            # Whatever one stream learns may tune, so no stream of any seed may be tested on it.
+            shuffled = numpy_generator("pools", int(number)).permutation(positions)
+            used = protocol.train_samples + protocol.test_samples
+            return np.split(shuffled, [-(len(positions) * protocol.test_samples // used)])
+        return [positions]
+
     def features(self, encode: Encode, samples: int | None) -> Features:
-        streamed = np.concatenate([self.splits["validation"], self.splits["test"]])
-        return _CachedFeatures(self, encode, samples or int(self.sizes[streamed].max()))
+        skipped = 0 if self._training_sizes is None else self._training_sizes
+        reach = self.sizes if samples is None else self.sizes.clip(max=skipped + samples)
+        return FeatureTable(self, encode, reach, _CACHE_BYTES)
 
     def streamed_classes(self, protocol: Evaluation) -> int:
         longest, test = protocol.learned[-1], len(self.splits["test"])
@@ -150,7 +197,10 @@ class FiniteProblem(Problem):
 
     def class_keys(self) -> list[Tensor]:
         classes = np.unique(self.splits["test"])
-        return [torch.tensor([[number * self.symmetries, 0]]) for number in classes]
+        return [
+            torch.tensor([[n * self.symmetries, position] for position in range(self.sizes[n])])
+            for n in classes
+        ]
 
     def training_inputs(self, count: int) -> Tensor:
         classes = next(self.splits[name] for name in SPLITS if len(self.splits[name]))
@@ -204,49 +254,3 @@ class FiniteProblem(Problem):
 
 def _repeated(labels: Tensor, times: int) -> Tensor:
     return labels[:, None].expand(-1, times).flatten()
-
-
-class _CachedFeatures:
-    """Encodes each variant once, when a stream first needs it, as far as memory allows.
-
-    A variant's samples always form one batch, so its features don't depend on what ran before.
-    """
-
-    def __init__(self, problem: FiniteProblem, encode: Encode, samples: int) -> None:
-        self._problem, self._encode = problem, encode
-        self._positions = torch.arange(samples, device=problem.device)
-        self._known: dict[int, int] = {}
-        self._slots = self._positions.new_zeros(len(problem.sizes) * problem.symmetries)
-        self._cached = False
-        one = encode(problem.training_inputs(1))[0]
-        free = devices.free_memory(one.device)
-        budget = _CACHE_BYTES if free is None else free // 4
-        splits = problem.splits
-        variants = len(splits["test"]) + problem.symmetries * len(splits["validation"])
-        capacity = min(variants, budget // (samples * one.numel() * one.element_size()))
-        self._table = one.new_empty(capacity, samples, *one.shape)
-        self.table_bytes = self._table.nbytes
-
-    def prepare(self, keys: Tensor) -> None:
-        wanted = set(np.unique(keys[..., 0].numpy()).tolist())
-        self._cached = len(wanted) <= len(self._table)
-        if not self._cached:
-            return
-        if len(wanted.union(self._known)) > len(self._table):
-            self._known.clear()
-        for variant in wanted.difference(self._known):
-            slot = self._known[variant] = len(self._known)
-            positions = self._positions[: self._problem.sizes[variant // self._problem.symmetries]]
-            inputs = self._problem.inputs(torch.full_like(positions, variant), positions)
-            seed_globals("features", variant)
-            self._table[slot, : len(positions)] = self._encode(inputs)
-            self._slots[variant].fill_(slot)
-
-    def __call__(self, keys: Tensor) -> Tensor:
-        variants, positions = keys.reshape(-1, 2).unbind(1)
-        if self._cached:
-            rows = self._slots[variants] * len(self._positions) + positions
-            features = self._table.flatten(0, 1).index_select(0, rows)
-        else:
-            features = self._encode(self._problem.inputs(variants, positions))
-        return features.reshape(*keys.shape[:-1], *features.shape[1:])

@@ -27,6 +27,7 @@ class ImageProblem(FiniteProblem):
             device,
             training_symmetries=dataset.symmetries,
             most_per_class=most,
+            training_sizes=data.training_sizes,
         )
         self.dataset = dataset
         self.input_spec = TensorSpec(tuple(data.images.shape[1:]))

@@ -90,9 +90,14 @@ class Problem(ABC):
         self, split: Split, length: int, protocol: Evaluation, rng: np.random.Generator
     ) -> Stream: ...
 
+    def tuning_stream(self, length: int, protocol: Evaluation, rng: np.random.Generator) -> Stream:
+        """A stream to choose candidates on. `protocol` is that of the reported streams."""
+        split: Split = "validation" if protocol.tune_on == "validation" else "test"
+        return self.stream(split, length, protocol.for_tuning(), rng)
+
     @abstractmethod
     def features(self, encode: Encode, samples: int | None) -> Features:
-        """`samples` is how many of each class's first samples a stream holds. None means any."""
+        """`samples` is how many samples a stream takes of each class. None if it draws them."""
 
     @abstractmethod
     def training_inputs(self, count: int) -> Tensor:
@@ -106,7 +111,7 @@ class Problem(ABC):
         """For a forecast: from now on, streams of any length repeat a few classes."""
 
     def class_keys(self) -> list[Tensor]:
-        """A key of each test class, if classes are encoded ahead."""
+        """The keys of each test class, if classes are encoded ahead."""
         return []
 
     def encode_once(self, layer: Encode, recall: Recall) -> None:  # noqa: B027 (it is optional)
