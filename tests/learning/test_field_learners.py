@@ -1,4 +1,4 @@
-"""LDA, ridge, GeMCL and PGLR against their batch formulas or a plain loop, with gradients."""
+"""The learners that take no SGD steps on a head, against their formulas and with gradients."""
 
 import itertools
 
@@ -15,6 +15,13 @@ from support.problems import make_config, seeded
 pytestmark = pytest.mark.usefixtures("float64")
 
 STREAMS, CLASSES, SHOTS = 2, 3, 4
+
+
+def prototypes(learner, prior, x, y, queries):
+    means = torch.stack([x[y == label].mean(0) for label in range(CLASSES)])
+    if learner.distance == "cosine":
+        return queries @ F.normalize(means).T
+    return -(queries[:, None] - means).square().sum(2) / 2
 
 
 def lda(learner, prior, x, y, queries, shrinkage):
@@ -62,6 +69,8 @@ def pglr(learner, prior, x, y, queries, lr):
 PENALTIES = {"kind": "ridge", "penalty_candidates": [0.1, 3.0]}
 PRIORS = {"kind": "gemcl", "alpha_candidates": [0.7, 100.0], "beta_candidates": [0.3]}
 CASES = {
+    "euclidean": ({"kind": "prototypes"}, prototypes),
+    "cosine": ({"kind": "prototypes", "distance": "cosine"}, prototypes),
     "lda": ({"kind": "lda", "shrinkage_candidates": [0.01, 0.7]}, lda),
     "ridge": (PENALTIES, ridge),
     "regression": (PENALTIES, ridge),
@@ -93,6 +102,11 @@ def copies_of(learner, features, outputs, streams=STREAMS, candidates=None):
     )
 
 
+def comparable(name, outputs):
+    """These learners may add any one number to all the logits of a sample."""
+    return outputs.log_softmax(-1) if name in ("euclidean", "lda") else outputs
+
+
 def data(name, features):
     generator, shape = seeded(), (STREAMS, CLASSES, SHOTS // 2, 2)
     inputs = 1 + torch.randn(*shape, features, generator=generator)
@@ -109,15 +123,17 @@ def test_a_stream_in_pieces_gives_the_reference_for_each_copy(name, features):
     learner = make_config("images", online=table).online
     copies = copies_of(learner, features, 1 if "regression" in name else CLASSES)
     inputs, targets, queries = data(name, features)
+    repeats = len(copies.candidates)
     with torch.no_grad():
         state = learner.start(copies)
         for piece in (slice(1), slice(1, None)):
-            tasks = (torch.cat([part[:, piece]] * 2) for part in (inputs, targets))
+            tasks = (torch.cat([part[:, piece]] * repeats) for part in (inputs, targets))
             state = learner.learn(copies, state, *tasks)
-            found = learner.predict(copies, state, torch.cat([queries] * 2))
+            found = learner.predict(copies, state, torch.cat([queries] * repeats))
     for copy, (settings, s) in enumerate(itertools.product(copies.candidates, range(STREAMS))):
         stream = inputs[s].flatten(0, 2), targets[s].flatten(), queries[s]
-        assert_close(found[copy], reference(learner, copies.prior, *stream, **settings))
+        expected = reference(learner, copies.prior, *stream, **settings)
+        assert_close(comparable(name, found[copy]), comparable(name, expected))
 
 
 @pytest.mark.parametrize("features", [5, 20], ids=["few features", "singular"])
@@ -133,6 +149,7 @@ def test_an_episode_has_the_gradients_of_the_reference(name, features):
     found = learner.predict_after(copies, inputs, targets, queries)[0]
     episode = inputs.flatten(0, 3), targets.flatten(), queries[0]
     expected = reference(learner, copies.prior, *episode, **settings)
+    found, expected = comparable(name, found), comparable(name, expected)
     assert_close(*((o, torch.autograd.grad(o.sin().sum(), leaves)) for o in (found, expected)))
 
 

@@ -61,7 +61,7 @@ class SquaredError:
     def mean(self, outputs: Tensor, targets: Tensor) -> Tensor:
         if outputs.shape != targets.shape:
             self.require_one_output(outputs.shape[-1])
-        return F.mse_loss(outputs.view_as(targets), targets)
+        return F.mse_loss(outputs.view_as(targets), targets.to(outputs.dtype))
 
     def slope(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return 2 * (outputs - targets[..., None])

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from oml_runner.kinds.learners.statistics import StatisticsLearner, add_by_class
+from oml_runner.kinds.learners.statistics import StatisticsLearner, add_and_centre, weighted_centre
 from oml_runner.kinds.section import Choices, Positive, Widened
 
 if TYPE_CHECKING:
@@ -21,6 +21,7 @@ _VALUES_AT_ONCE = 2**21
 class Gemcl(StatisticsLearner):
     """GeMCL: a normal distribution for each class and feature, with a prior on its precision."""
 
+    revision: ClassVar = 2
     needs_classes: ClassVar = True
 
     kind: Literal["gemcl"]
@@ -46,18 +47,18 @@ class Gemcl(StatisticsLearner):
         return [(outputs, 1), (outputs, features), (outputs, features)]
 
     def add(self, copies: Copies, sums: list[Tensor], rows: Tensor, targets: Tensor) -> None:
-        terms = (rows.new_ones(*targets.shape, 1), rows, rows.square())
-        for total, term in zip(sums, terms, strict=True):
-            add_by_class(total, term, targets)
+        counts, totals, squares = sums
+        centred = add_and_centre(counts, totals, rows, targets)
+        squares.scatter_add_(1, targets[..., None].expand_as(rows), centred.square())
 
     def solve(self, copies: Copies, sums: list[Tensor], **settings: float) -> list[Tensor]:
         """With d = (f - mean)² / width, a feature's log density is `constant - d`, or for the
         Student-t `constant - power * log(1 + d)`."""
-        counts, by_class, squares = sums
+        counts, totals, squares = sums
         n = counts.clamp(min=1)
-        mean = by_class / n
+        mean = totals / n
         a, b = (settings[k] * copies.of_prior(f"log_{k}").double().exp() for k in ("alpha", "beta"))
-        a, b = a + n / 2, b + (squares - n * mean.square()).clamp(min=0) / 2
+        a, b = a + n / 2, b + squares / 2
         if self.predictive == "gaussian":
             width = 2 * b / (a - 1 / 2)
             constant = -(math.pi * width).log() / 2
@@ -65,12 +66,15 @@ class Gemcl(StatisticsLearner):
             width = 2 * b * (n + 1) / n
             constant = (a + 1 / 2).lgamma() - a.lgamma() - (math.pi * width).log() / 2
         total = constant.sum(2)[:, None].masked_fill(counts.mT == 0, -math.inf)
-        return [total, a + 1 / 2, mean, width]
+        # The narrowest distributions suffer most from rounding, so they weigh most.
+        centre = weighted_centre(mean, counts / width)
+        return [total, a + 1 / 2, centre, mean - centre, width]
 
     def read_out(self, copies: Copies, solution: list[Tensor], rows: Tensor) -> Tensor:
         import torch
 
-        constant, power, mean, width = solution
+        constant, power, centre, mean, width = solution
+        rows = rows - centre
         if self.predictive == "gaussian":
             distances = rows.square() @ (1 / width).mT - 2 * rows @ (mean / width).mT
             return constant - distances - (mean.square() / width).sum(2)[:, None]

@@ -6,7 +6,12 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from oml_runner.kinds.learners.statistics import StatisticsLearner, add_by_class, solve_positive
+from oml_runner.kinds.learners.statistics import (
+    StatisticsLearner,
+    add_and_centre,
+    solve_positive,
+    weighted_centre,
+)
 from oml_runner.kinds.mistakes import Key
 from oml_runner.kinds.section import Choices, Fraction, Widened
 
@@ -20,6 +25,7 @@ if TYPE_CHECKING:
 class Lda(StatisticsLearner):
     """Streaming LDA: class means, and one covariance that all classes share."""
 
+    revision: ClassVar = 2
     needs_classes: ClassVar = True
 
     kind: Literal["lda"]
@@ -32,26 +38,26 @@ class Lda(StatisticsLearner):
         return [(outputs, 1), (outputs, features), (features, features)]
 
     def add(self, copies: Copies, sums: list[Tensor], rows: Tensor, targets: Tensor) -> None:
-        counts, by_class, gram = sums
-        add_by_class(counts, rows.new_ones(*targets.shape, 1), targets)
-        add_by_class(by_class, rows, targets)
-        gram.baddbmm_(rows.mT, rows)
+        counts, totals, scatter = sums
+        centred = add_and_centre(counts, totals, rows, targets)
+        scatter.baddbmm_(centred.mT, centred)
 
     def solve(self, copies: Copies, sums: list[Tensor], **settings: float) -> list[Tensor]:
-        counts, by_class, gram = sums
-        means, shrinkage = by_class / counts.clamp(min=1), settings["shrinkage"]
-        samples = counts.sum(1, keepdim=True)
-        covariance = (gram - means.mT @ by_class) / samples
-        variance, square = (m.diagonal(dim1=1, dim2=2).mean(1, True) for m in (covariance, gram))
-        # With one sample a class there is no variance but rounding error. The nearest mean wins.
-        variance = variance.where(variance > 1e-12 * square / samples[:, 0], 1)
+        counts, totals, scatter = sums
+        means, shrinkage = totals / counts.clamp(min=1), settings["shrinkage"]
+        centre = weighted_centre(means, counts)
+        means = means - centre
+        covariance = scatter / counts.sum(1, keepdim=True)
+        variance = covariance.diagonal(dim1=1, dim2=2).mean(1, keepdim=True)
+        # With one sample a class there is no variance, and the nearest mean wins.
+        variance = variance.where(variance > 0, 1)
         weights = solve_positive((1 - shrinkage) * covariance, means.mT, shrinkage * variance)
         bias = -(means.mT * weights).sum(1, keepdim=True) / 2
-        return [weights, bias.masked_fill(counts.mT == 0, -float("inf"))]
+        return [centre, weights, bias.masked_fill(counts.mT == 0, -float("inf"))]
 
     def read_out(self, copies: Copies, solution: list[Tensor], rows: Tensor) -> Tensor:
-        weights, bias = solution
-        return rows @ weights + bias
+        centre, weights, bias = solution
+        return bias.baddbmm(rows - centre, weights)
 
     def array_sizes(self, run: RunConfig) -> dict[Key, int]:
         return {("online", "kind"): run.features**2}

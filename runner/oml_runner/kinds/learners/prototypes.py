@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 from oml_runner.kinds.learners.base import Learner, State
+from oml_runner.kinds.learners.statistics import weighted_centre
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 class Prototypes(Learner):
     """Running class means of the encoder's features; the nearest mean wins."""
 
+    revision: ClassVar = 2
     needs_classes: ClassVar = True
 
     kind: Literal["prototypes"]
@@ -22,23 +24,27 @@ class Prototypes(Learner):
     """What nearest means."""
 
     def start(self, copies: Copies) -> State:
-        """Each class's sum of features, and its count."""
-        return [copies.zeros(copies.outputs, copies.features), copies.zeros(copies.outputs)]
+        """Each class's sum of features, in double precision, and its count."""
+        sums = copies.zeros(copies.outputs, copies.features)
+        return [sums.double(), copies.zeros(copies.outputs)]
 
     def learn(self, copies: Copies, state: State, inputs: Tensor, targets: Tensor) -> State:
         sums, counts = state
-        features, labels = inputs.flatten(1, 3), targets.flatten(1)
+        features, labels = inputs.flatten(1, 3).to(sums), targets.flatten(1)
         sums.scatter_add_(1, labels[..., None].expand_as(features), features)
-        counts.scatter_add_(1, labels, features.new_ones(labels.shape))
+        counts.scatter_add_(1, labels, counts.new_ones(labels.shape))
         return state
 
     def predict(self, copies: Copies, state: State, inputs: Tensor) -> Tensor:
         import torch
 
         sums, counts = state
-        means: Tensor = sums / counts.clamp(min=1)[..., None]
+        means: Tensor = sums.double() / counts.clamp(min=1)[..., None]
         if self.distance == "cosine":
-            nearness = inputs @ torch.nn.functional.normalize(means, dim=2).mT
+            nearness = inputs.double() @ torch.nn.functional.normalize(means, dim=2).mT
         else:
-            nearness = inputs @ means.mT - means.square().sum(2)[:, None] / 2
-        return nearness.masked_fill(counts[:, None] == 0, torch.finfo(means.dtype).min)
+            # Far from zero, these products would round away the differences between classes.
+            centre = weighted_centre(means, counts[..., None])
+            means = means - centre
+            nearness = (inputs - centre) @ means.mT - means.square().sum(2)[:, None] / 2
+        return nearness.masked_fill(counts[:, None] == 0, torch.finfo(inputs.dtype).min)

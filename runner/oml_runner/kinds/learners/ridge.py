@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
 from pydantic import Field
 
-from oml_runner.kinds.learners.statistics import StatisticsLearner, solve_positive
+from oml_runner.kinds.learners.statistics import StatisticsLearner, add_and_centre, solve_positive
 from oml_runner.kinds.mistakes import Key, Mistake
 from oml_runner.kinds.section import Choices, Natural, Positive, Widened
 
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 class Ridge(StatisticsLearner):
     """Ridge regression on all samples so far, to one-hot or real targets."""
+
+    revision: ClassVar = 2
 
     kind: Literal["ridge"]
     penalty_candidates: Annotated[Choices[Positive], Widened(1e-24, 1e24)] = Field(
@@ -57,28 +59,41 @@ class Ridge(StatisticsLearner):
             return rows, 0.0
         return rows @ copies.of_prior("root").double(), rows @ copies.of_prior("mean").double()
 
-    def _residuals(self, copies: Copies, rows: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    def _table(self, copies: Copies, rows: Tensor, targets: Tensor) -> Tensor:
+        """Each sample's row of the design, followed by what the weights should make of it."""
+        import torch
+
         design, expected = self._design(copies, rows)
         wanted = targets[..., None]
         if not targets.is_floating_point():
             wanted = rows.new_zeros(*targets.shape, copies.outputs).scatter_(2, wanted, 1.0)
-        return design, wanted.double() - expected
+        return torch.cat([design, wanted.double() - expected], 2)
 
     def _penalty(self, copies: Copies, candidate: float) -> Tensor:
         return candidate * copies.of_prior("log_penalty").double().exp()
 
     def shapes(self, features: int, outputs: int) -> list[tuple[int, ...]]:
-        return [(self._width(features),) * 2, (self._width(features), outputs)]
+        width = self._width(features)
+        return [(1, 1), (1, width + outputs), (width, width + outputs)]
 
     def add(self, copies: Copies, sums: list[Tensor], rows: Tensor, targets: Tensor) -> None:
-        gram, correlation = sums
-        design, wanted = self._residuals(copies, rows, targets)
-        gram.baddbmm_(design.mT, design)
-        correlation.baddbmm_(design.mT, wanted)
+        count, total, scatter = sums
+        one_class = targets.new_zeros(targets.shape).long()
+        centred = add_and_centre(count, total, self._table(copies, rows, targets), one_class)
+        scatter.baddbmm_(centred[..., : -copies.outputs].mT, centred)
 
     def solve(self, copies: Copies, sums: list[Tensor], **settings: float) -> list[Tensor]:
-        gram, correlation = sums
-        return [solve_positive(gram, correlation, self._penalty(copies, settings["penalty"]))]
+        """Solve for the centred samples, then put their mean back by Sherman and Morrison."""
+        import torch
+
+        count, total, scatter = sums
+        width, penalty = self._width(copies.features), self._penalty(copies, settings["penalty"])
+        mean, mean_wanted = (total / count).tensor_split([width], 2)
+        right = torch.cat([mean.mT, scatter[..., width:]], 2)
+        solved = solve_positive(scatter[..., :width], right, penalty)
+        direction, weights = solved[..., :1], solved[..., 1:]
+        step = (mean_wanted - mean @ weights) / (1 / count + mean @ direction)
+        return [weights + direction * step]
 
     def read_out(self, copies: Copies, solution: list[Tensor], rows: Tensor) -> Tensor:
         design, expected = self._design(copies, rows)
@@ -90,10 +105,11 @@ class Ridge(StatisticsLearner):
         """With fewer samples than features, the system of the samples is the smaller one."""
         if targets[0].numel() >= self._width(copies.features) or len(copies.candidates) > 1:
             return super().predict_after(copies, inputs, targets, queries)
-        design, wanted = self._residuals(copies, inputs.flatten(1, 3).double(), targets.flatten(1))
+        table = self._table(copies, inputs.flatten(1, 3).double(), targets.flatten(1))
+        design, wanted = _with_mean_in_one_row(table).tensor_split([-copies.outputs], 2)
         penalty = self._penalty(copies, copies.candidates[0]["penalty"])
         weights = design.mT @ solve_positive(design @ design.mT, wanted, penalty)
-        return self.read_out(copies, [weights], queries.double()).to(queries.dtype)
+        return self.read_out(copies, [weights], queries.double())
 
     def check_prior(self, run: RunConfig, trained: Self, outputs: int) -> Iterator[Mistake]:
         for name in ("random_features", "prior"):
@@ -104,3 +120,12 @@ class Ridge(StatisticsLearner):
     def array_sizes(self, run: RunConfig) -> dict[Key, int]:
         key = "random_features" if self.random_features else "kind"
         return {("online", key): self._width(run.features) ** 2}
+
+
+def _with_mean_in_one_row(table: Tensor) -> Tensor:
+    """Reflect the samples so that only the first is far from zero. The regression is the same."""
+    import torch
+
+    root = table.shape[1] ** 0.5
+    first = root * table.mean(1, keepdim=True)
+    return torch.cat([first, table[:, 1:] - (first + table[:, :1]) / (root + 1)], 1)

@@ -16,8 +16,11 @@ if TYPE_CHECKING:
 
 
 class StatisticsLearner(Learner):
-    """The sums don't depend on the candidate, so a stream's candidates share them. They are in
-    double precision, because a variance is a small difference of large sums."""
+    """The sums don't depend on the candidate, so a stream's candidates share them.
+
+    Sums and outputs are in double precision, and products are summed around the mean. Otherwise
+    rounding would hide what sets the classes apart in features that are far from zero.
+    """
 
     learns_step_by_step: ClassVar = False
 
@@ -56,25 +59,47 @@ class StatisticsLearner(Learner):
         if "solution" not in state:  # Scoring asks in several parts.
             solved = [self.solve(copies, state["sums"], **c) for c in copies.candidates]
             state["solution"] = [torch.cat(parts) for parts in zip(*solved, strict=True)]
-        outputs = self.read_out(copies, state["solution"], inputs.double())
-        return outputs.to(inputs.dtype)
+        return self.read_out(copies, state["solution"], inputs.double())
 
     def copies_at_once(self, room: Room) -> int:
         numbers = sum(map(math.prod, self.shapes(room.features, room.outputs)))
         return room.candidates * room.copies_of(2 * numbers, factored=True)
 
 
-def add_by_class(sums: Tensor, rows: Tensor, labels: Tensor) -> None:
-    """Add each of the `rows` [stream, sample, ...] to its class's entry of `sums`."""
-    sums.scatter_add_(1, labels[..., None].expand_as(rows), rows)
+def add_and_centre(counts: Tensor, totals: Tensor, rows: Tensor, labels: Tensor) -> Tensor:
+    """Add `rows` [stream, sample, feature] to their classes' `counts` and `totals`, in place.
+
+    Return the rows, shifted so that the sum of their products is what they add to the sum of
+    products around the class means. The shift lies between a class's old mean and its new one.
+    """
+    import torch
+
+    own = torch.arange(len(labels), device=labels.device)[:, None], labels
+    old_count, old_total = counts[own], totals[own]
+    counts.scatter_add_(1, labels[..., None], torch.ones_like(old_count))
+    totals.scatter_add_(1, labels[..., None].expand_as(rows), rows)
+    count = counts[own]
+    root = (old_count / count).sqrt()
+    shift = (totals[own] / count).lerp(old_total / old_count.clamp(min=1), root / (1 + root))
+    return rows - shift
+
+
+def weighted_centre(means: Tensor, weights: Tensor) -> Tensor:
+    """Average `means` [stream, class, feature] over the classes, as a point to measure from.
+
+    No prediction depends on that point, so no gradient passes through it.
+    """
+    return ((means * weights).sum(1, keepdim=True) / weights.sum(1, keepdim=True)).detach()
 
 
 def solve_positive(matrix: Tensor, right: Tensor, added: Tensor | float) -> Tensor:
     """`(matrix + added * I)⁻¹ right`, for a batch of matrices that may be singular."""
     import torch
 
-    # Less than this would be lost to rounding, and leave the matrix singular.
-    least = 1e-13 * matrix.diagonal(dim1=1, dim2=2).sum(1, keepdim=True).detach()
+    # Less than this would be lost to rounding, and leave the matrix singular. The second limit
+    # keeps one large entry from swamping the small ones.
+    diagonal = matrix.diagonal(dim1=1, dim2=2).detach()
+    least = torch.minimum(1e-14 * diagonal.sum(1, keepdim=True), 1e-8 * diagonal)
     shifted = matrix.clone()
     shifted.diagonal(dim1=1, dim2=2).add_(least.clamp(min=added))
     # Unlike cholesky, this neither raises on a diverged stream nor waits for a GPU.
