@@ -12,6 +12,7 @@ from oml_runner.errors import OwnCodeError
 from oml_runner.kinds.evaluation import Evaluation
 from oml_runner.kinds.learners.base import Learner, State
 from oml_runner.learning import devices
+from oml_runner.learning.evaluation.allocations import bytes_per_sample
 from oml_runner.learning.evaluation.representation import Representation
 from oml_runner.learning.fast.head_sgd import CHUNK_ROWS
 from oml_runner.learning.graphs.learning import GraphedLearning
@@ -28,7 +29,9 @@ from oml_runner.learning.randomness import (
 )
 
 _SCORED_VALUES = 2**22
-"""Feature values that are scored at once, which bounds memory."""
+"""Features or outputs that are scored at once."""
+_SCORING_BYTES = 2**26
+"""The most that all the tensors of one prediction may add up to."""
 _SCORED_IMAGES = 256
 _PIECES_FOR_A_GRAPH = 24
 """Fewer wouldn't win back the time that a graph's checks take."""
@@ -200,7 +203,10 @@ class Rollout:
         )
         if self._learner.definition and count == self.batch.counts[0]:
             self._require_independent(samples[wanted[0]][0][:, : samples[wanted[0]][2]])
-        scores = {name: self._sample_scores(*samples[name]).view(*shape, -1) for name in wanted}
+        at_once = self._samples_at_once(samples[wanted[0]][0])
+        scores = {
+            name: self._sample_scores(*samples[name], at_once).view(*shape, -1) for name in wanted
+        }
         finite = torch.stack([score.isfinite().flatten(2).all(2) for score in scores.values()])
         diverged = self.scores["diverged"][count] = ~finite.all(0)
         for name, score in scores.items():
@@ -218,12 +224,18 @@ class Rollout:
                 self._for_all_candidates(self._features(keys)).transpose(0, 1),
             )
 
-    def _sample_scores(self, keys: Tensor, targets: Tensor, rows: int) -> Tensor:
+    def _samples_at_once(self, keys: Tensor) -> int:
+        """How many samples of each stream one prediction gets, which bounds its memory."""
+        one = self._for_all_candidates(self._features(keys[:, :1]))
+        widest = max(one.shape[2], self._copies.outputs)
+        fitting = _SCORED_VALUES // widest if one.ndim == 3 else _SCORED_IMAGES
+        # A learner may hold far more for a sample, such as its distance to every stored one.
+        with seeded_globals("memory"):
+            needed = bytes_per_sample(self._predict, one)
+        return max(1, min(fitting // len(one), _SCORING_BYTES // needed))
+
+    def _sample_scores(self, keys: Tensor, targets: Tensor, rows: int, at_once: int) -> Tensor:
         """[copy, sample] for the first `rows` samples, with NaN where an output isn't finite."""
-        copies = len(keys) * len(self.batch.candidates)
-        one = self._features(keys[:1, :1])[0, 0]
-        fitting = _SCORED_VALUES // one.numel() if one.ndim == 1 else _SCORED_IMAGES
-        at_once = max(1, fitting // copies)
         scores = []
         for start in range(0, rows, at_once):
             piece = slice(start, min(start + at_once, rows))
