@@ -17,6 +17,7 @@ from numpy.testing import assert_allclose
 from oml_runner import load_encoder
 from oml_runner.errors import InputError
 from oml_runner.learning.encoders import backbone
+from oml_runner.learning.encoders.preprocessing import Preprocessing
 from oml_runner.planning.task import STOPPED_STATUS
 from oml_runner.storage.results import read_result
 from support.images import prepared, write_image_folder
@@ -133,8 +134,11 @@ def test_the_features_repeat_and_depend_on_every_patch(name, sizes, tmp_path):
     torch.manual_seed(0)
     config = getattr(transformers, f"{name}Config")(image_size=16, patch_size=4, **sizes)
     transformers.AutoModel.from_config(config).save_pretrained(tmp_path)
-    encoder, image = backbone.FrozenBackbone(tmp_path, 0, "first"), torch.rand(1, 3, 16, 16)
-    assert backbone.measure(tmp_path, (16, 16))[0] == 8
+    encoder, image = (
+        backbone.FrozenBackbone(tmp_path, Preprocessing(), "pooled"),
+        torch.rand(1, 3, 16, 16),
+    )
+    assert backbone.measure(tmp_path, (16, 16), "pooled")[0] == 8
     assert torch.equal(encoder(image), encoder(image))
     for row, column in itertools.product(range(0, 16, 4), repeat=2):
         changed = image.clone()
@@ -149,7 +153,7 @@ def test_weights_under_other_names_are_refused(published, tmp_path):
     renamed = {f"net.{key}": value for key, value in published[0].state_dict().items()}
     save_file(renamed, tmp_path / "model.safetensors", {"format": "pt"})
     with pytest.raises(InputError, match=f"lacks {len(renamed)} weights"):
-        backbone.TrainedBackbone(tmp_path, 0, "first")
+        backbone.TrainedBackbone(tmp_path, Preprocessing(), "pooled")
 
 
 def test_a_branch_and_an_unknown_model_are_refused(images):

@@ -1,14 +1,19 @@
 """Pretrained models' files in the cache. The host that submits downloads them, and jobs don't."""
 
 import importlib.util
+import json
 from pathlib import Path
 
 from oml_runner.data.folders import cache_folder
 from oml_runner.errors import InputError, OmlError
 
 CONFIG = "config.json"
-WEIGHTS = "model.safetensors"
-"""Unlike a pickle of weights, this format can't hold code."""
+PREPROCESSOR = "preprocessor_config.json"
+_INDEX = ".index.json"
+_WEIGHTS = [
+    file + end for file in ("model.safetensors", "pytorch_model.bin") for end in ("", _INDEX)
+]
+"""The forms that weights are published in, best first. An index lists the files that hold them."""
 
 
 def _folder(commit: str) -> Path:
@@ -34,8 +39,52 @@ def download(name: str, commit: str, file: str) -> Path:
     return folder
 
 
+def download_preprocessor(name: str, commit: str) -> Path | None:
+    """Return the model's folder, or None if the model doesn't say how its images are prepared."""
+    folder = download(name, commit, CONFIG)
+    file = folder / PREPROCESSOR
+    # The hub's client leaves this trace. A folder that was filled by hand is taken as it is.
+    if (folder / ".cache").exists():
+        try:
+            download(name, commit, PREPROCESSOR)
+        except InputError as error:
+            if getattr(getattr(error.__cause__, "response", None), "status_code", None) != 404:
+                raise
+            file.touch()  # An empty file spares the jobs from asking again.
+    return folder if file.exists() and file.stat().st_size else None
+
+
+def download_weights(name: str, commit: str) -> None:
+    folder, errors = _folder(commit), []
+    for form in [form for form in _WEIGHTS if (folder / form).exists()] or _WEIGHTS:
+        try:
+            download(name, commit, form)
+        except InputError as error:
+            errors.append(error)
+            continue
+        for file in _weight_files(folder):
+            download(name, commit, file)
+        return
+    raise errors[0]
+
+
+def _weight_files(folder: Path) -> list[str]:
+    """List the files of the best form that the folder has. Some of them may be missing."""
+    form = next((form for form in _WEIGHTS if (folder / form).exists()), _WEIGHTS[0])
+    if not form.endswith(_INDEX):
+        return [form]
+    try:
+        files = set(json.loads((folder / form).read_bytes())["weight_map"].values())
+        if all(Path(file).name == file for file in files):
+            return sorted(files)
+    except (ValueError, LookupError, TypeError, AttributeError):
+        pass
+    raise InputError(f"{folder / form} should list the files of weights that lie beside it.")
+
+
 def downloaded(name: str, commit: str) -> Path:
-    if not ((folder := _folder(commit)) / WEIGHTS).exists():
+    folder = _folder(commit)
+    if not all((folder / file).exists() for file in _weight_files(folder)):
         raise OmlError(
             f"{folder}: the weights of {name} aren't there on this host. "
             "Set OML_CACHE to a folder that all hosts share, and run the study again."

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field
 
@@ -10,10 +10,13 @@ from oml_runner.data import backbones
 from oml_runner.errors import InputError
 from oml_runner.kinds.layers.base import Init, Layer, LayerSummary, TensorSpec
 from oml_runner.kinds.layers.conv import image_sides
+from oml_runner.kinds.section import Added
 
 if TYPE_CHECKING:
     from torch import nn
 
+    from oml_runner.kinds.datasets.base import Dataset
+    from oml_runner.learning.encoders.preprocessing import Preprocessing
     from oml_runner.learning.randomness import Purpose
 
 
@@ -29,15 +32,20 @@ def _whole_commit(text: str) -> str:
 class Backbone(Layer):
     """A pretrained vision model from Hugging Face. It needs the package's extra `backbones`."""
 
+    revision: ClassVar = 2
+
     kind: Literal["backbone"]
     name: str
     """The model's name on the hub, such as `"facebook/dinov2-small"`."""
     commit: Annotated[str, AfterValidator(_whole_commit)]
     """The revision that it is pinned to."""
-    resize: Annotated[int, Field(ge=0, le=1024)] = 0
-    """Side in pixels that images are first scaled to. 0 leaves them."""
-    tokens: Literal["first", "mean"] = "first"
-    """A transformer's features: its class token, or the mean of all. Without one, the mean."""
+    resize: Annotated[int, Field(ge=0, le=1024)] | Literal["model"] = "model"
+    """Side in pixels that images are first scaled to: by default the model's own. 0 leaves them."""
+    normalize: Annotated[bool | Literal["auto"], Added(False)] = "auto"
+    """Apply the model's own mean and std to pixels from 0 to 1. `"auto"` does so in a first layer,
+    unless the data set changes `mean`, `std` or `pixel_scale`."""
+    tokens: Literal["pooled", "first", "mean"] = "pooled"
+    """The features: the model's own for a whole image, its class token, or its tokens' mean."""
     frozen: bool = True
     """Never train it. As the first layer, it then encodes each image only once."""
 
@@ -45,8 +53,27 @@ class Backbone(Layer):
     def is_fixed(self) -> bool:
         return self.frozen
 
+    def reading(self, dataset: Dataset) -> Self:
+        """Return the layer with `normalize` settled, for the place right after this data set."""
+        if self.normalize != "auto":
+            return self
+        given = dataset.input_settings
+        plain = given.get("pixel_scale") == 1 and not (given["mean"] or given["std"])
+        return self.model_copy(update={"normalize": plain})
+
     def fetch(self) -> None:
-        backbones.download(self.name, self.commit, backbones.WEIGHTS)
+        backbones.download_weights(self.name, self.commit)
+        self._preprocessing()
+
+    def _preprocessing(self) -> Preprocessing:
+        from oml_runner.learning.encoders.preprocessing import Preprocessing, published
+
+        own = Preprocessing()
+        needed = self.normalize is True or self.resize == "model"
+        if needed and (folder := backbones.download_preprocessor(self.name, self.commit)):
+            own = published(folder)
+        size = own.size if self.resize == "model" else (self.resize,) * 2 if self.resize else None
+        return Preprocessing(size, own.colours if self.normalize is True else None)
 
     def summary(self, inputs: TensorSpec) -> LayerSummary:
         sides = image_sides(inputs)
@@ -56,7 +83,7 @@ class Backbone(Layer):
 
         from oml_runner.learning.encoders.backbone import measure
 
-        features, weights, norm = measure(folder, (self.resize,) * 2 if self.resize else sides)
+        features, weights, norm = measure(folder, self._preprocessing().size or sides, self.tokens)
         return LayerSummary(TensorSpec((features,)), weights, None, norm and not self.frozen)
 
     def build(self, inputs: TensorSpec, init: Init, purpose: Purpose) -> nn.Module:
@@ -64,5 +91,5 @@ class Backbone(Layer):
 
         folder = backbones.downloaded(self.name, self.commit)
         return (FrozenBackbone if self.frozen else TrainedBackbone)(
-            folder, self.resize, self.tokens
+            folder, self._preprocessing(), self.tokens
         )

@@ -3,52 +3,53 @@
 import functools
 import inspect
 import math
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from oml_runner.errors import InputError
 from oml_runner.learning.encoders.blocks import ForeignBlock
+from oml_runner.learning.encoders.preprocessing import Preprocessing
 from oml_runner.learning.randomness import seeded_globals
 
 
 class TrainedBackbone(ForeignBlock):
-    def __init__(self, folder: Path, resize: int, tokens: str) -> None:
+    def __init__(self, folder: Path, prepare: Preprocessing, tokens: str) -> None:
         super().__init__(_load(folder).train())
-        self._resize, self._tokens = resize, tokens
+        self._prepare, self._tokens = prepare, tokens
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return _features(self.module, inputs, self._resize, self._tokens)
+        return _features(self.module, self._prepare(inputs), self._tokens)
 
 
 class FrozenBackbone(nn.Module):
     """The model is no child of it, so it stays in evaluation mode and out of the checkpoints."""
 
-    def __init__(self, folder: Path, resize: int, tokens: str) -> None:
+    def __init__(self, folder: Path, prepare: Preprocessing, tokens: str) -> None:
         super().__init__()
-        self._resize, self._tokens = resize, tokens
+        self._prepare, self._tokens = prepare, tokens
         self._model = functools.cache(lambda: _load(folder).requires_grad_(False))
 
     def forward(self, inputs: Tensor) -> Tensor:
         # The problem has already put the cached features in the images' place.
         if inputs.ndim == 2:
             return inputs
-        return _features(self._model().to(inputs), inputs, self._resize, self._tokens)
+        return _features(self._model().to(inputs), self._prepare(inputs), self._tokens)
 
 
 @functools.cache
-def measure(folder: Path, sides: tuple[int, int]) -> tuple[int, int, bool]:
+def measure(folder: Path, sides: tuple[int, int], tokens: str) -> tuple[int, int, bool]:
     """Its features, its weights, and whether it has batch normalisation. No weights are read."""
     from transformers import AutoConfig, AutoModel
 
     try:
         with torch.device("meta"):
             config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-            model = AutoModel.from_config(config).eval()
-            features = _features(model, torch.zeros(1, 3, *sides), 0, "first").shape[1]
+            model = _for_images(AutoModel.from_config(config).eval(), missing=[])
+            features = _features(model, torch.zeros(1, 3, *sides), tokens).shape[1]
     except Exception as error:
         cause = str(error).strip().partition("\n")[0]
         raise InputError(f"it can't encode images of {sides[0]}×{sides[1]}: {cause}") from error
@@ -59,29 +60,70 @@ def measure(folder: Path, sides: tuple[int, int]) -> tuple[int, int, bool]:
 def _load(folder: Path) -> nn.Module:
     from transformers import AutoModel
 
-    # Many files lack the pooler. It isn't used, but it is drawn at random.
-    with seeded_globals("backbone"):
-        model, report = AutoModel.from_pretrained(
-            folder,
-            local_files_only=True,
-            use_safetensors=True,
-            trust_remote_code=False,
-            output_loading_info=True,
-        )
-    if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
-        raise InputError(f"the backbone's file lacks {len(missing)} weights, such as {missing[0]}.")
-    loaded: nn.Module = model.float().eval()
-    return loaded
+    try:
+        # Many files lack the pooler. It isn't used then, but it is drawn at random.
+        with seeded_globals("backbone"):
+            model, report = AutoModel.from_pretrained(
+                folder,
+                local_files_only=True,
+                weights_only=True,
+                trust_remote_code=False,
+                output_loading_info=True,
+            )
+    except Exception as error:  # The library's errors share no base class.
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(f"{folder}: the backbone's weights can't be read: {cause}") from error
+    return _for_images(model.float().eval(), list(report["missing_keys"]))
 
 
-def _features(model: Any, images: Tensor, resize: int, tokens: str) -> Tensor:
-    if resize:
-        images = F.interpolate(images, (resize, resize), mode="bicubic", antialias=True)
-    options = _options(model, images)
-    hidden: Tensor = model(pixel_values=images.expand(-1, 3, -1, -1), **options).last_hidden_state
+def _for_images(model: Any, missing: list[str]) -> nn.Module:
+    """Drop any text tower, and note in `untrained` the parts that no feature may pass through."""
+    for name, _ in [*model.named_children(), *model.named_parameters(recurse=False)]:
+        if name.startswith(("text_", "logit_")):
+            setattr(model, name, None)
+    needed = {key for key in model.state_dict() if "pooler" not in key}
+    if lacking := sorted(needed.intersection(missing)):
+        raise InputError(f"the backbone's file lacks {len(lacking)} weights, such as {lacking[0]}.")
+    pooler = list(model.pooler.modules()) if getattr(model, "pooler", None) else []
+    # A dense pooler, such as ViT's, is no part of most models' training, even if the file has it.
+    dense = any(isinstance(part, nn.Linear) for part in pooler)
+    model.untrained = pooler if dense or any(key.startswith("pooler") for key in missing) else []
+    prepared: nn.Module = model
+    return prepared
+
+
+def _features(model: Any, images: Tensor, tokens: str) -> Tensor:
+    """Return the model's own features of whole images, or else pool its last layer."""
+    if tokens == "pooled" and hasattr(model, "get_image_features"):
+        outputs = model.get_image_features(images, **_options(model.vision_model, images))
+        return outputs if isinstance(outputs, Tensor) else outputs.pooler_output
+    outputs, final_norms = _run(getattr(model, "vision_model", model), images)
+    pooled: Tensor = outputs.get("pooler_output")
+    if tokens == "pooled" and pooled is not None and not model.untrained:
+        return pooled.flatten(1)
+    hidden: Tensor = outputs.last_hidden_state
     if hidden.ndim == 4:
-        return hidden.mean((2, 3))
-    return hidden[:, 0] if tokens == "first" and _has_class_token(model) else hidden.mean(1)
+        pooled = hidden.mean((2, 3))
+    else:
+        pooled = hidden[:, 0] if tokens != "mean" and _has_class_token(model) else hidden.mean(1)
+    for norm in final_norms:
+        pooled = pooled if norm in model.untrained else norm(pooled)
+    return pooled
+
+
+def _run(model: Any, images: Tensor) -> tuple[Any, list[nn.Module]]:
+    """Return the model's outputs, and the normalisations that it applied after pooling."""
+    final_norms = []
+
+    def note(norm: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        if inputs[0].ndim == 2:
+            final_norms.append(norm)
+
+    with ExitStack() as hooks:
+        for part in model.modules():
+            if isinstance(part, nn.LayerNorm):
+                hooks.enter_context(part.register_forward_pre_hook(note))
+        return model(pixel_values=images, **_options(model, images)), final_norms
 
 
 def _options(model: Any, images: Tensor) -> dict[str, Any]:
