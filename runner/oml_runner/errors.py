@@ -1,7 +1,11 @@
 """Errors that reach the user as one message instead of a traceback."""
 
 import difflib
+import errno
 from collections.abc import Iterable
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+NO_ROOM_TO_WRITE = "no room to write"
 
 
 class OmlError(Exception):
@@ -30,6 +34,15 @@ class DamagedFileError(OmlError):
 
 class NewerFormatError(InputError):
     """A stored file comes from a later release. It is never overwritten."""
+
+
+def explain_os_error(error: OSError) -> str:
+    if error.errno in NO_ROOM:
+        file = error.filename or "the output"
+        return f"{NO_ROOM_TO_WRITE} {file}: {error.strerror}. Free some space, and run it again."
+    if error.errno == errno.EROFS:
+        return f"can't write {error.filename}: {error.strerror}. Use a folder that is writable."
+    return f"{error.strerror or error}" + (f": {error.filename}" if error.filename else "")
 
 
 def suggest(word: str, valid: Iterable[str]) -> str:

@@ -89,7 +89,7 @@ class Project:
         return next(r.id for task in self.plan().tasks for r in task.runs if r.label == label)
 
     def plant(self, fault, label, step=2):
-        """Make a run `pause`, `raise` or `kill` itself after `step` steps. Unlink to undo."""
+        """Plant `pause`, `hang`, `raise` or `kill` after a run's `step` steps. Unlink to undo."""
         path = self.folder / "faults" / f"{self.id(label)}@{step}"
         path.write_text(fault)
         return path

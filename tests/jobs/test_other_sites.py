@@ -3,53 +3,16 @@
 import getpass
 import json
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
-from jobs.project import ADAM, PRETRAINING, Project, with_seeds
-from oml_runner.cli import jobs, results, run
+from jobs.project import ADAM, PRETRAINING, with_seeds
+from jobs.site import Site
 from oml_runner.execution.jobs.ledger import Ledger
 from oml_runner.execution.slurm import commands
 from support.commands import TINY_SINE
 from support.faults import full_disk
-
-STAND_IN = f"{sys.executable} -S {Path(__file__).with_name('stand_in_slurm.py')}"
-
-
-class Site(Project):
-    """Its commands run in this process."""
-
-    def __init__(self, folder, monkeypatch):
-        super().__init__(folder)
-        self.file, self.monkeypatch = self.folder / "site.json", monkeypatch
-        self.file.write_text(json.dumps({"home": "a", "private": "none", "jobs": [], "calls": []}))
-        for command in ("sbatch", "squeue", "scancel", "sacct", "scontrol", "srun"):
-            self.wrap(command, '$REAL "$@"')
-        monkeypatch.setenv("PATH", self.environment["PATH"])
-        monkeypatch.setenv("STAND_IN_SITE", str(self.file))
-        monkeypatch.chdir(folder)
-
-    def wrap(self, command, script):
-        super().wrap(command, f"REAL='{STAND_IN} {command}'\n{script}")
-
-    def run(self, name, *arguments, expect=0):
-        commands._config.cache_clear()
-        app = {"oml-run": run, "oml-jobs": jobs, "oml-results": results}[name].app
-        done = CliRunner().invoke(app, arguments, catch_exceptions=False)
-        assert expect in (None, done.exit_code), done.output
-        return done
-
-    def __getitem__(self, key):
-        return json.loads(self.file.read_text())[key]
-
-    def change(self, **keys):
-        self.file.write_text(json.dumps(json.loads(self.file.read_text()) | keys))
-
-    def live(self):
-        return [(job["cluster"], job["id"]) for job in self["jobs"] if job["state"] == "PENDING"]
 
 
 @pytest.fixture
@@ -181,7 +144,7 @@ def test_clean_keeps_a_queued_jobs_files_until_it_has_ended(site):
 
     assert unneeded() == []
     site.change(jobs=[])
-    assert [name.partition("/")[0] for name in unneeded()] == ["jobs", "code"]
+    assert [name.partition("/")[0] for name in unneeded()] == ["code", "jobs"]
 
 
 def test_a_damaged_record_blocks_only_while_its_job_lives(site):

@@ -1,6 +1,8 @@
 """Damage to files, and a disk that fills."""
 
+import builtins
 import errno
+import io
 import os
 from contextlib import contextmanager
 from pathlib import Path
@@ -43,4 +45,57 @@ def full_disk(folder, room):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Path, "open", opening)
+        yield disk
+
+
+HALF = b"half of a file"
+FULL_DEVICE = Path("/dev/full")
+
+
+@contextmanager
+def failing_disk(folder, code, room=0):
+    """Under `folder`, every write after `room` fails with this errno, whoever makes it.
+
+    A full disk leaves `HALF` in the file. A read-only one also refuses to make and remove files.
+    """
+    disk, real_open = SimpleNamespace(room=room, failed=False), io.open
+
+    def is_on_disk(path):
+        return not isinstance(path, int) and Path(os.fsdecode(path)).absolute().is_relative_to(
+            folder
+        )
+
+    def fail(path):
+        disk.failed = True
+        raise OSError(code, os.strerror(code), os.fspath(path))
+
+    def opening(path, mode="r", *arguments, **options):
+        if not (is_on_disk(path) and set(mode) & set("wxa")):
+            return real_open(path, mode, *arguments, **options)
+        if code == errno.EROFS:
+            fail(path)
+        file = real_open(path, mode, *arguments, **options)
+        disk.room -= "a" not in mode
+        if disk.room < 0 and "a" not in mode:
+            os.write(file.fileno(), HALF)
+            disk.failed = True
+            with real_open(FULL_DEVICE, "wb") as full:
+                os.dup2(full.fileno(), file.fileno())
+        return file
+
+    def refusing(real):
+        def change(path, *arguments, **options):
+            is_made = real is make_folder and os.path.isdir(path)  # noqa: PTH112
+            if is_on_disk(path) and not is_made:
+                fail(path)
+            return real(path, *arguments, **options)
+
+        return change
+
+    make_folder = os.mkdir
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(io, "open", opening)
+        patch.setattr(builtins, "open", opening)
+        for name in ("mkdir", "unlink", "rmdir", "replace") if code == errno.EROFS else ():
+            patch.setattr(os, name, refusing(getattr(os, name)))
         yield disk

@@ -68,7 +68,7 @@ def load_encoder(
     `results` is a results folder, or a lone `weights.pt`. In a folder, `pretraining` is the start
     of an id, or enough words of a label such as `"oml seed=0"`.
 
-    An encoder with own layers runs their stored code. A lone file needs `trust_code` for that.
+    An encoder with own layers runs their stored code, and so loads only with `trust_code`.
     """
     from oml_runner.worker.encoders import read_encoder
 
@@ -87,4 +87,4 @@ def load_encoder(
             f"{run.label} isn't trained yet, or its weights were deleted. "
             "Run its study with --with-weights."
         )
-    return read_encoder(store.weights(run.id), trust_code=True)
+    return read_encoder(store.weights(run.id), trust_code=trust_code)

@@ -95,6 +95,10 @@ def cancel(
     outdated: Annotated[
         bool, Option("--outdated", help="Only the jobs of earlier versions of its spec.")
     ] = False,
+    grace: Annotated[
+        float,
+        Option(min=0, metavar="SECONDS", help="How long a local run has before it is killed."),
+    ] = 20,
 ) -> None:
     """Stop one study's jobs. They checkpoint, so oml-run resumes them."""
     with reporting_errors():
@@ -103,16 +107,23 @@ def cancel(
 
         store = _store(results)
         study_names(store, study)
-        outcome = cancel_study(store, study, say_waiting, only_outdated=outdated)
+        outcome = cancel_study(store, study, say_waiting, grace, only_outdated=outdated)
         if as_json:
             stopped = [job.id or job.title for job in outcome.stopped]
             kept = {job.id or job.title: studies for job, studies in outcome.kept.items()}
             typer.echo(json.dumps({"study": study, "cancelled": stopped, "kept": kept}))
-        say(f"{study}: cancelled {len(outcome.stopped)} job(s).")
+        if outcome.stopped or not (outcome.survivors or outcome.out_of_reach):
+            say(f"{study}: cancelled {len(outcome.stopped)} job(s).")
         if others := sorted({name for studies in outcome.kept.values() for name in studies}):
             say(
                 f"Kept {len(outcome.kept)} job(s) for {', '.join(others)}. "
                 "They stop when every study that needs them is cancelled."
+            )
+        if outcome.survivors:
+            titles = ", ".join(job.title for job in outcome.survivors)
+            raise OmlError(
+                f"Couldn't end {titles}, or what it started. It may be another user's, or stuck "
+                "on a disk or a device. Run this command again to see whether it has gone."
             )
         if outcome.out_of_reach:
             titles = ", ".join(job.title for job in outcome.out_of_reach)
@@ -127,6 +138,9 @@ def rerun(
     study: InStudy = None,
     results: Results = _RESULTS,
     device: Annotated[str, Option(metavar="D", help="auto, cpu, cuda or cuda:N.")] = "auto",
+    trust_code: Annotated[
+        bool, Option("--trust-code", help="Also run stored code that someone else started.")
+    ] = False,
 ) -> None:
     """Repeat one failed run in this process, with its log on the terminal."""
     with reporting_errors():
@@ -139,7 +153,7 @@ def rerun(
         if is_done(store, found.id, verify=True):
             say(f"{found.label} is done already.")
             return
-        exit_status = one_run.rerun(store, found, device)
+        exit_status = one_run.rerun(store, found, device, trust_code=trust_code)
         raise typer.Exit(INTERRUPTED_STATUS if exit_status == STOPPED_STATUS else exit_status)
 
 

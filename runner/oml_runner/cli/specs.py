@@ -69,6 +69,7 @@ def schema() -> None:
     For Taplo or Even Better TOML, run `oml-specs schema > spec.schema.json`, and start each spec
     beside that file with the line `#:schema ./spec.schema.json`.
     """
-    from oml_runner.spec.schema import spec_schema
+    with reporting_errors():
+        from oml_runner.spec.schema import spec_schema
 
-    typer.echo(json.dumps(spec_schema(), indent=2))
+        typer.echo(json.dumps(spec_schema(), indent=2))

@@ -182,10 +182,10 @@ def run_here(request: Request) -> int:
         _warn_if_slow(plan)
     order = JobOrder(tasks=tasks, settings=request.settings(plan))
     with (
-        Ledger(plan.store).running_here(plan.study.name, order),
+        Ledger(plan.store).running_here(plan.study.name, order) as marks,
         StudyProgress(plan.store, set(labels)) as progress,
     ):
-        outcome = run_pool(tasks, order.settings, slots, progress)
+        outcome = run_pool(tasks, order.settings, slots, progress, variables=marks)
     for run_id, cause in outcome.failed.items():
         say(f"Failed: {labels.get(run_id, run_id)}: {cause}\n  Log: {plan.store.log(run_id)}")
     if outcome.stopped_by:

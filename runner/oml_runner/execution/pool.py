@@ -6,22 +6,25 @@ import subprocess
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
+from oml_runner.errors import OmlError
 from oml_runner.execution.hardware import Slot, worker_environment
 from oml_runner.planning.task import STOP_SIGNALS, STOPPED_STATUS, Assignment, Task, WorkerOptions
 from oml_runner.storage.status import (
     KILLED,
     Status,
     clear_status,
+    disk_failure,
     is_done,
     read_status,
     write_status,
 )
 from oml_runner.storage.store import Store
 
+WORKER_MODULE = "oml_runner.worker"
 _POLL_SECONDS = 0.1
 
 
@@ -39,22 +42,32 @@ def run_pool(
     slots: Sequence[Slot],
     watch: Callable[[list[Task]], None] = lambda active: None,
     earlier_signals: Sequence[int] = (),
+    variables: Mapping[str, str] | None = None,
 ) -> Outcome:
     """Run each task in its own process, so that no failure or crash stops the others.
 
     On a stop signal the workers checkpoint and leave; a second Ctrl-C kills them.
+    A full or read-only disk would fail every run, so it stops them all and is raised.
     `watch` is called several times a second with the tasks that are running.
     `earlier_signals` is where the caller's handler puts those that come before the pool's is set.
+    `variables` are added to the workers' environment.
     """
-    pool = _Pool(deque(tasks), settings, slots)
+    pool = _Pool(deque(tasks), settings, slots, variables or {})
     with _handling(STOP_SIGNALS, pool.stop):
         for number in earlier_signals[:1]:
             pool.stop(number)
-        while pool.active or (pool.waiting and not pool.signal):
-            pool.fill()
-            time.sleep(_POLL_SECONDS)
-            pool.collect()
-            watch([task for task, _ in pool.active.values()])
+        try:
+            while pool.active or (pool.waiting and not pool.signal):
+                pool.fill()
+                time.sleep(_POLL_SECONDS)
+                pool.collect()
+                watch([task for task, _ in pool.active.values()])
+        except (OSError, OmlError):
+            for _, process in pool.active.values():
+                process.terminate()
+            for _, process in pool.active.values():
+                process.wait()
+            raise
     return Outcome(pool.failed, pool.signal if pool.waiting else None)
 
 
@@ -73,11 +86,16 @@ def _handling(signals: Sequence[signal.Signals], handler: Callable[[int], None])
 
 class _Pool:
     def __init__(
-        self, waiting: deque[Task], settings: WorkerOptions, slots: Sequence[Slot]
+        self,
+        waiting: deque[Task],
+        settings: WorkerOptions,
+        slots: Sequence[Slot],
+        variables: Mapping[str, str],
     ) -> None:
         self.waiting = waiting
         self.settings = settings
         self.slots = slots
+        self.variables = variables
         self.store = Store(settings.results)
         self.active: dict[int, tuple[Task, subprocess.Popen[bytes]]] = {}
         self.failed: dict[str, str] = {}
@@ -106,11 +124,11 @@ class _Pool:
         with self.store.log(task.pretraining.id).open("ab") as log:
             process = subprocess.Popen(
                 # -P keeps a user's own random.py or data.py from shadowing a module.
-                [sys.executable, "-P", "-m", "oml_runner.worker"],
+                [sys.executable, "-P", "-m", WORKER_MODULE],
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
-                env=worker_environment(slot.threads),
+                env={**worker_environment(slot.threads), **self.variables},
             )
         assert process.stdin
         with suppress(BrokenPipeError), process.stdin:
@@ -125,6 +143,8 @@ class _Pool:
 
     def _settle(self, task: Task, exit_status: int) -> None:
         """Record the failures of a worker that has ended, and queue again what it didn't reach."""
+        if exit_status > 0 and (error := disk_failure(self.store, [r.id for r in task.runs])):
+            raise error
         unreached = []
         for run in task.runs:
             if is_done(self.store, run.id):

@@ -7,6 +7,7 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
 
+from oml_runner.errors import NO_ROOM_TO_WRITE
 from oml_runner.planning.task import Task
 from oml_runner.storage.status import Status, is_done, read_status
 from oml_runner.storage.store import Store
@@ -59,7 +60,9 @@ class StudyProgress:
                 if is_done(self._store, run.id):
                     self._finish(run.id, f"{run.label}: done")
                 elif status and status.state == "failed":
-                    self._finish(run.id, f"{run.label}: failed: {status.cause}")
+                    # The pool reports a full disk once, for all the runs.
+                    if NO_ROOM_TO_WRITE not in (status.cause or ""):
+                        self._finish(run.id, f"{run.label}: failed: {status.cause}")
                 elif status and status.state == "running":
                     self._show(run.id, run.label, status)
 

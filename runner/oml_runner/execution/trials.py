@@ -60,7 +60,7 @@ def _trial(task: Task, options: WorkerOptions, slot: Slot) -> Timings:
             env=worker_environment(slot.threads),
             check=False,
         )
-        if answer.exists():
+        if done.returncode == 0 and answer.exists():
             return Timings.model_validate_json(answer.read_bytes())
     last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
     return Timings(failure=last_words if done.returncode > 0 else crash_cause(done.returncode))

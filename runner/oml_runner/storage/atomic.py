@@ -1,15 +1,14 @@
 """Write files so that a reader sees the old content or the new, and never a part."""
 
-import errno
 import glob
 import json
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+from oml_runner.errors import NO_ROOM as NO_ROOM
 
 
 @contextmanager
@@ -35,11 +34,13 @@ def temporary_beside(path: Path) -> Iterator[Path]:
         yield temporary
     except OSError as error:
         # A failed write names no file, and a failed open names the temporary one.
-        if error.errno in NO_ROOM:
+        is_write = error.errno in NO_ROOM and not error.filename
+        if is_write or str(temporary) in (str(error.filename), str(error.filename2)):
             error.filename = str(path)
         raise
     finally:
-        temporary.unlink(missing_ok=True)
+        with suppress(OSError):  # A read-only disk refuses this too, which would hide the cause.
+            temporary.unlink()
 
 
 def write_json(path: Path, content: object, *, durable: bool = True) -> None:

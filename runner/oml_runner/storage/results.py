@@ -47,6 +47,7 @@ VARIABLES = {
     "sample_activation": Variable(("sample", "unit"), "the features of single inputs"),
 }
 CANDIDATE_PREFIX = "candidate_"
+_PROBE_BYTES = 1 << 20
 
 
 def describe(name: str) -> Variable:
@@ -68,27 +69,37 @@ def write_result(store: Store, evaluation_id: str, result: Result) -> None:
 
 
 def encode_result(result: Result) -> bytes:
-    # Imported here because planning needs this module, but not the time that netCDF4 takes to load.
-    import netCDF4
-
     # HDF5 works on local scratch space: its locks fail on some shared file systems.
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch) / "result.nc"
-        with netCDF4.Dataset(path, "w") as file:
-            file.setncatts({"format_version": FORMAT_VERSION, **result.attributes})
-            for name, array in result.arrays.items():
-                dimensions, long_name, units = describe(name)
-                for dimension, size in zip(dimensions, array.shape, strict=True):
-                    if dimension not in file.dimensions:
-                        file.createDimension(dimension, size)
-                # Small arrays are compressed too: a zeroed block would pass Fletcher's checksum.
-                variable = file.createVariable(
-                    name, array.dtype, dimensions, zlib=True, fletcher32=True
-                )
-                variable.setncatts({"long_name": long_name, "units": units})
-                variable[...] = array
+        try:
+            _write_netcdf(path, result)
+        except (OSError, RuntimeError):
+            # HDF5 doesn't say that the disk is full, so a write of our own finds that out.
+            with replacing(path) as temporary:
+                temporary.write_bytes(bytes(_PROBE_BYTES))
+            raise
         content = path.read_bytes()
     return content + checksum_of(content)
+
+
+def _write_netcdf(path: Path, result: Result) -> None:
+    # Imported here because planning needs this module, but not the time that netCDF4 takes to load.
+    import netCDF4
+
+    with netCDF4.Dataset(path, "w") as file:
+        file.setncatts({"format_version": FORMAT_VERSION, **result.attributes})
+        for name, array in result.arrays.items():
+            dimensions, long_name, units = describe(name)
+            for dimension, size in zip(dimensions, array.shape, strict=True):
+                if dimension not in file.dimensions:
+                    file.createDimension(dimension, size)
+            # Small arrays are compressed too: a zeroed block would pass Fletcher's checksum.
+            variable = file.createVariable(
+                name, array.dtype, dimensions, zlib=True, fletcher32=True
+            )
+            variable.setncatts({"long_name": long_name, "units": units})
+            variable[...] = array
 
 
 def read_result(path: Path) -> Result:

@@ -3,12 +3,13 @@
 import os
 import socket
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields
 from typing import Literal
 
 from oml_runner.console.messages import duration
-from oml_runner.errors import DamagedFileError, NewerFormatError
+from oml_runner.errors import NO_ROOM_TO_WRITE, DamagedFileError, NewerFormatError, OmlError
 from oml_runner.storage.checksums import read_checked_json, write_checked_json
 from oml_runner.storage.results import has_result
 from oml_runner.storage.store import Store
@@ -76,6 +77,18 @@ def read_status(store: Store, run_id: str) -> Status | None:
         return Status(**{f.name: stored[f.name] for f in fields(Status) if f.name in stored})
     except (OSError, DamagedFileError, TypeError):
         return None
+
+
+def disk_failure(store: Store, run_ids: Iterable[str]) -> OmlError | None:
+    """Return the error to end with if these runs failed for a full or read-only disk."""
+    for status in filter(None, (read_status(store, run_id) for run_id in run_ids)):
+        if status.cause and NO_ROOM_TO_WRITE in status.cause:
+            return OmlError(status.cause)
+    try:
+        store.check_writable()  # There may have been no room for the status either.
+    except OmlError as error:
+        return OmlError(str(error))
+    return None
 
 
 def clear_status(store: Store, run_id: str) -> None:

@@ -12,11 +12,17 @@ from typing import Any, NotRequired, cast
 from pydantic import TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
-from oml_runner.errors import DamagedFileError, InputError, NewerFormatError
+from oml_runner.errors import NO_ROOM, DamagedFileError, InputError, NewerFormatError
+from oml_runner.storage.atomic import replacing
 from oml_runner.storage.checksums import read_checked_json, write_checked_json
 
 FORMAT_VERSION = 1
 _FOLDERS = ("pretrain", "runs", "state", "logs", "studies")
+SHARED_MARK = "SHARED.txt"
+_SHARED_TEXT = (
+    "Another results folder links to this folder, so `oml-results clean` deletes nothing in it.\n"
+    "Once none does, delete this file.\n"
+)
 
 
 class ManifestRun(TypedDict):
@@ -125,11 +131,12 @@ class Store:
         return self.root / "sources" / f"{digest}.pt"
 
     def check_writable(self) -> None:
-        """Refuse a folder that can't be written, without making it."""
+        """Refuse a folder that is read-only or full, without making it."""
         with self._refusing():
             for folder in (self.root.absolute() / name for name in _FOLDERS):
                 nearest = next(place for place in (folder, *folder.parents) if place.exists())
-                tempfile.TemporaryFile(dir=nearest).close()
+                with tempfile.TemporaryFile(dir=nearest) as file:
+                    file.write(b".")
 
     def create(self) -> None:
         """Make the folders, and refuse at once if they can't be written."""
@@ -137,15 +144,24 @@ class Store:
         with self._refusing():
             for name in _FOLDERS:
                 (self.root / name).mkdir(parents=True, exist_ok=True)
+            self._mark_linked_folders()
+
+    def _mark_linked_folders(self) -> None:
+        """The folder that a link leads to can't otherwise know that these studies need it."""
+        for folder in (self.root / name for name in (*_FOLDERS, "sources", "jobs", "code")):
+            if folder.is_symlink() and folder.is_dir() and not (folder / SHARED_MARK).exists():
+                with replacing(folder / SHARED_MARK) as temporary:
+                    temporary.write_text(_SHARED_TEXT, encoding="utf-8")
 
     @contextmanager
     def _refusing(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
+            advice = "Free some space, or name" if error.errno in NO_ROOM else "Name"
             raise InputError(
                 f"Can't write results to {self.root}: {error.strerror}. "
-                "Name another folder with --results."
+                f"{advice} another folder with --results."
             ) from error
 
     def has_weights(self, pretraining_id: str) -> bool:

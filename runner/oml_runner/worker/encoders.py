@@ -8,13 +8,13 @@ from oml_runner.errors import InputError
 from oml_runner.kinds.configs import PretrainingConfig
 from oml_runner.kinds.layers.base import TensorSpec
 from oml_runner.kinds.model import Model
-from oml_runner.kinds.own.reference import names_code
 from oml_runner.kinds.own.source import SourceCode
 from oml_runner.kinds.section import STORED
 from oml_runner.learning.encoders.network import Encoder, build_encoder
 from oml_runner.learning.online.states import load_tensors
 from oml_runner.storage.sources import Sources
 from oml_runner.storage.store import Store
+from oml_runner.storage.trust import code_named_in
 from oml_runner.worker import checkpoints
 from oml_runner.worker.encoder_inputs import EncoderInputs
 
@@ -23,10 +23,11 @@ def read_encoder(weights: Path, *, trust_code: bool) -> Encoder:
     """Of any own code, only that of the layers is imported."""
     stored = checkpoints.load(weights, keys=("network", "config"))
     config = json.loads(stored["config"])
-    if not trust_code and _names_code(config["model"] if "inputs" in stored else config):
+    imported = config["model"] if "inputs" in stored else config
+    if not trust_code and (kinds := sorted({kind for kind, _ in code_named_in(imported)})):
         raise InputError(
-            f"{weights} has layers of its author's own, and loading them runs their code. "
-            "If you trust it, pass trust_code=True."
+            f"Loading {weights} runs the code of {', '.join(kinds)}. "
+            "If you wrote it or trust it, pass trust_code=True."
         )
     held = {
         i: SourceCode.model_validate_json(text) for i, text in stored.get("sources", {}).items()
@@ -40,12 +41,6 @@ def read_encoder(weights: Path, *, trust_code: bool) -> Encoder:
     load_tensors(encoder, encoder_part(stored["network"]))
     encoder.inputs = EncoderInputs(tuple(inputs.shape), config["dataset"])
     return encoder.eval()
-
-
-def _names_code(stored: object) -> bool:
-    if isinstance(stored, dict):
-        return names_code(stored.get("kind")) or _names_code(list(stored.values()))
-    return isinstance(stored, list) and any(map(_names_code, stored))
 
 
 def encoder_part(network: dict[str, Any]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ is the content of the file `$OML_TEST_FAULTS/<run id>@N`.
 
 import os
 import signal
+import subprocess
 import sys
 import time
 from contextlib import suppress
@@ -23,6 +24,19 @@ def _strike(fault, stop):
                 Path(f"{fault}.reached").touch()
                 while fault.exists() and not stop:
                     time.sleep(0.1)
+            case "hang":
+                _hang_with_children(fault)
+
+
+def _hang_with_children(fault):
+    """One child has none of the worker's environment, and the other has left it for init."""
+    wait = 'while [ -e "$0" ]; do sleep 1; done'
+    bare = subprocess.Popen(["sh", "-c", wait, fault], env={"PATH": os.environ["PATH"]})
+    detach = ["sh", "-c", f"({wait}) > /dev/null & echo $!", fault]
+    detached = int(subprocess.check_output(detach, start_new_session=True))
+    Path(f"{fault}.pids").write_text(f"{os.getpid()} {bare.pid} {detached}")
+    Path(f"{fault}.reached").touch()
+    bare.wait()
 
 
 def _install(faults):

@@ -1,11 +1,7 @@
 """Stop the jobs of one study, apart from those that another study is waiting for."""
 
-import os
-import signal
 import socket
-import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from oml_runner.errors import OmlError
@@ -17,8 +13,6 @@ from oml_runner.execution.slurm import commands as slurm
 from oml_runner.storage.status import is_done
 from oml_runner.storage.store import Manifest, Store
 
-_PATIENCE_SECONDS = 60
-
 
 @dataclass
 class Cancellation:
@@ -27,6 +21,8 @@ class Cancellation:
     """Jobs that go on, with the studies that need them."""
     out_of_reach: list[Job] = field(default_factory=list)
     """Local pools on other machines, and other users' jobs."""
+    survivors: list[Job] = field(default_factory=list)
+    """Local pools of which something outlived being killed."""
 
 
 def outdated_jobs(store: Store, manifest: Manifest) -> list[Job]:
@@ -43,8 +39,16 @@ def _ids_in(manifest: Manifest) -> set[str]:
 
 
 def cancel(
-    store: Store, study: str, on_wait: Callable[[], None], *, only_outdated: bool = False
+    store: Store,
+    study: str,
+    on_wait: Callable[[], None],
+    grace_seconds: float,
+    *,
+    only_outdated: bool = False,
 ) -> Cancellation:
+    """Local pools that haven't checkpointed and left within `grace_seconds` are killed."""
+    from oml_runner.execution.jobs.processes import PoolProcesses, end_pools
+
     ledger = Ledger(store)
     with ledger.locked(on_wait):
         claimed = {run for s in ledger.read()[0] for run in s.claims.get(study, [])}
@@ -52,18 +56,35 @@ def cancel(
         if queue.warnings:
             raise OmlError(" ".join([*queue.warnings, "Nothing was cancelled."]))
         wanted = _ids_in(store.read_manifest(study)) if only_outdated else set()
-        outcome = _decide(queue, study, wanted)
+        pools = {job: PoolProcesses(ledger, job.submission) for job in queue.jobs if _is_here(job)}
+        reachable = {job for job, pool in pools.items() if pool.is_within_reach()}
+        outcome = _decide(queue, study, wanted, reachable)
+        for job in [job for job in outcome.stopped if job in pools.keys() - reachable]:
+            if is_held(ledger.pool_lock(job.submission.name)):
+                outcome.stopped.remove(job)
+                outcome.out_of_reach.append(job)
         _stop(queue, outcome.stopped)
+        left = end_pools([pools[job] for job in outcome.stopped if job in pools], grace_seconds)
+        outcome.survivors = [job for job in outcome.stopped if pools.get(job) in left]
+        outcome.stopped = [job for job in outcome.stopped if job not in outcome.survivors]
         # Without this study's claim, a shared job stops when its last study is cancelled.
         for submission in {job.submission.name: job.submission for job in outcome.kept}.values():
             submission.claims[study] = sorted(wanted.intersection(submission.claims[study]))
             ledger.save(submission)
-    _await_pools(ledger, outcome.stopped)
     return outcome
 
 
-def _decide(queue: Queue, study: str, wanted: set[str]) -> Cancellation:
-    """A job that has one of the `wanted` runs still to make goes on."""
+def _is_here(job: Job) -> bool:
+    return bool(job.submission.process and job.submission.process.host == socket.gethostname())
+
+
+def _decide(
+    queue: Queue, study: str, wanted: set[str], with_processes: Collection[Job] = ()
+) -> Cancellation:
+    """A job that has one of the `wanted` runs still to make goes on.
+
+    A pool among `with_processes` counts as alive, because a hung worker can outlive its pool.
+    """
     outcome = Cancellation()
     submissions = {job.submission.name: job.submission for job in queue.jobs}
     claims = {
@@ -72,14 +93,14 @@ def _decide(queue: Queue, study: str, wanted: set[str]) -> Cancellation:
     }
     for job in queue.jobs:
         claimed = {name: job.runs.keys() & of for name, of in claims[job.submission.name].items()}
-        if not (job.alive and claimed.pop(study, set())):
+        if not ((job.alive or job in with_processes) and claimed.pop(study, set())):
             continue
         store, process = queue.ledger.store, job.submission.process
         if not all(is_done(store, run_id) for run_id in wanted & job.runs.keys()):
             continue
         if others := [n for n, runs in claimed.items() if not all(is_done(store, r) for r in runs)]:
             outcome.kept[job] = others
-        elif job.state == HIDDEN or (process and process.host != socket.gethostname()):
+        elif job.state == HIDDEN or (process and not _is_here(job)):
             outcome.out_of_reach.append(job)
         else:
             outcome.stopped.append(job)
@@ -99,14 +120,3 @@ def _stop(queue: Queue, jobs: list[Job]) -> None:
         slurm.cancel(list(dict.fromkeys(ids)), cluster)
     for job in jobs:
         queue.ledger.write_ending(job.submission.name, job.index, CANCELLED)
-        if process := job.submission.process:
-            with suppress(ProcessLookupError):
-                os.kill(process.pid, signal.SIGTERM)
-
-
-def _await_pools(ledger: Ledger, jobs: list[Job]) -> None:
-    """Give local pools the time to checkpoint, so that the next command finds them gone."""
-    locks = [ledger.pool_lock(job.submission.name) for job in jobs if job.submission.process]
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    while any(map(is_held, locks)) and time.monotonic() < deadline:
-        time.sleep(0.1)

@@ -24,8 +24,11 @@ from oml_runner.storage.atomic import replacing
 from oml_runner.storage.checksums import read_checked_json, write_checked_json
 from oml_runner.storage.status import is_done
 from oml_runner.storage.store import Store
+from oml_runner.storage.trust import trust
 
 _ENTRY_POINT = "oml_runner.execution.slurm.job:run_job"
+POOL_VARIABLE = "OML_POOL"
+"""Holds a local pool's name, in every process that was started for its runs."""
 
 
 class JobOrder(Section):
@@ -113,10 +116,6 @@ class Ledger:
 
     def add(self, name: str, study: str, orders: Sequence[JobOrder], **place: Any) -> Submission:
         """`place` is the submission's `process`, or its `cluster` and `home`."""
-        for index, order in enumerate(orders):
-            write_checked_json(
-                self._order(name, index), order.model_dump(mode="json"), durable=False
-            )
         jobs = [
             {run.id: task.pretraining.id for task in order.tasks for run in task.runs}
             for order in orders
@@ -132,8 +131,22 @@ class Ledger:
             **place,
             entry_point=_ENTRY_POINT,
         )
-        self.save(added)
+        with self.removing_if_unwritable(name):
+            for index, order in enumerate(orders):
+                stored = order.model_dump(mode="json")
+                write_checked_json(self._order(name, index), stored, durable=False)
+                trust(stored)
+            self.save(added)
         return added
+
+    @contextmanager
+    def removing_if_unwritable(self, name: str) -> Iterator[None]:
+        """Leave nothing of a submission whose files can't all be written."""
+        try:
+            yield
+        except OSError:
+            self.remove(name)
+            raise
 
     def save(self, submission: Submission) -> None:
         write_checked_json(self._record(submission.name), submission.model_dump(mode="json"))
@@ -165,7 +178,10 @@ class Ledger:
         for path in self.store.jobs().glob("*/submission.json"):
             try:
                 with suppress(FileNotFoundError):
-                    submissions.append(Submission.model_validate(read_checked_json(path)))
+                    submission = Submission.model_validate(read_checked_json(path))
+                    # Files are written and deleted by this name, so it must be the folder's own.
+                    if submission.name == path.parent.name:
+                        submissions.append(submission)
             except (ValueError, DamagedFileError):
                 damaged.append(path)
         return sorted(submissions, key=lambda submission: submission.created), damaged
@@ -193,13 +209,16 @@ class Ledger:
         self._ending(name, index).unlink(missing_ok=True)
 
     @contextmanager
-    def running_here(self, study: str, order: JobOrder) -> Iterator[None]:
-        """List this process as a job, which is alive for as long as it holds its lock."""
+    def running_here(self, study: str, order: JobOrder) -> Iterator[dict[str, str]]:
+        """List this process as a job, which is alive for as long as it holds its lock.
+
+        Yields the variables by which `oml-jobs cancel` finds the processes that it starts.
+        """
         name = new_name(study)
         with holding(self.pool_lock(name)):
             process = Process(host=socket.gethostname(), pid=os.getpid())
             self.add(name, study, [order], process=process)
-            yield
+            yield {POOL_VARIABLE: name}
         runs = (run for task in order.tasks for run in task.runs)
         if all(is_done(self.store, run.id) for run in runs):
             self.remove(name)

@@ -1,6 +1,7 @@
 """Find one run, read its logs, and repeat it in the foreground."""
 
 import logging
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from oml_runner.execution.jobs.states import ListedRun, RunState
 from oml_runner.planning.task import Task
 from oml_runner.storage import provenance
 from oml_runner.storage.store import Store
+from oml_runner.storage.trust import untrusted_kinds
 
 _CANDIDATES_SHOWN = 10
 
@@ -44,13 +46,20 @@ def logs_of(store: Store, state: RunState) -> list[Path]:
     return [path for path in dict.fromkeys(paths) if path.exists()]
 
 
-def rerun(store: Store, run: ListedRun, device: str) -> int:
+def rerun(store: Store, run: ListedRun, device: str, *, trust_code: bool = False) -> int:
     """Make a run in this process, with today's code and the config that it was submitted with."""
     hardware.check_device_name(device)
     ledger = Ledger(store)
     task, order = _last_order(ledger, run)
+    if not trust_code and (kinds := untrusted_kinds(task.model_dump(mode="json"))):
+        raise InputError(
+            f"{run.label} runs the code of {', '.join(kinds)}, which you haven't started here "
+            f"before. Read it in {store.root / 'sources'}, and if you trust it, add --trust-code."
+        )
+    store.create()
     (slot,) = hardware.share_out(device, jobs=1, tasks=1)
-    here = {"results": store.root, "commit": provenance.commit()}
+    events = order.settings.events and store.events(run.study)
+    here = {"results": store.root, "events": events, "commit": provenance.commit()}
     settings = slot.applied_to(order.settings).model_copy(update=here)
 
     from oml_runner.worker.driver import log
@@ -60,7 +69,8 @@ def rerun(store: Store, run: ListedRun, device: str) -> int:
     log.addHandler(logging.StreamHandler())
     stop = StopRequest()
     stop.listen()
-    with ledger.running_here(run.study, JobOrder(tasks=[task], settings=settings)):
+    with ledger.running_here(run.study, JobOrder(tasks=[task], settings=settings)) as marks:
+        os.environ.update(marks)
         return Worker(task, settings, stop).run()
 
 

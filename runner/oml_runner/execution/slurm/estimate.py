@@ -36,14 +36,14 @@ def estimate_in_job(work: MissingWork, site: Site, options: WorkerOptions) -> Fo
     store, profile = Store(options.results), site.profile
     ledger, snapshot = Ledger(store), Snapshot.take(store)
     folder = ledger.folder(new_name(f"{work.study}-estimate"))
-    folder.mkdir(parents=True)
     options = options.model_copy(update={"device": site.device})
     job = JobOrder(tasks=[], settings=options, workers=profile.tasks_per_job, cpus=profile.cpus)
-    (folder / _ORDER).write_text(_Order(work=work, job=job).model_dump_json(), encoding="utf-8")
     short = {"time_minutes": min(profile.time_minutes, _MOST_MINUTES), "warning_seconds": 1}
     script = Script(profile.model_copy(update=short), folder, snapshot.folder, jobs=1)
     with ledger.locked(say_waiting) as lock:
         snapshot.save()
+        with ledger.removing_if_unwritable(folder.name):
+            write_json(folder / _ORDER, _Order(work=work, job=job).model_dump(mode="json"))
         job_id, cluster = sbatch.send(
             script, store.root, lock, f"{__name__}:{run_trials_job.__name__}"
         )

@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-from oml_runner.errors import InputError, OmlError
+from oml_runner.errors import InputError, OmlError, explain_os_error
 from oml_runner.execution import hardware
 from oml_runner.execution.jobs.causes import TIME_LIMIT
 from oml_runner.execution.jobs.ledger import JobOrder, Ledger, this_user
@@ -26,9 +26,10 @@ def run_job(results: str, name: str, index: int) -> None:
     ledger = Ledger(Store(Path(results)))
     try:
         exit_status = _Attempt(ledger, name, index).run()
-    except OmlError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        ledger.write_ending(name, index, str(error))
+    except (OmlError, OSError) as error:
+        cause = explain_os_error(error) if isinstance(error, OSError) else str(error)
+        ledger.write_ending(name, index, cause)
+        print(f"Error: {cause}", file=sys.stderr)
         exit_status = 1
     if exit_status:
         sys.exit(exit_status)

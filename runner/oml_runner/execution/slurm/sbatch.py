@@ -3,6 +3,7 @@
 import os
 import pkgutil
 import re
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -95,6 +96,11 @@ def send(script: Script, results: Path, lock: int, entry_point: str) -> Accepted
     except FailedJobError as error:
         printed = getattr(error.__cause__, "output", None) or ""
         raise slurm.SlurmError(_explain(f"{printed}\n{error}")) from error
+    except OSError as error:
+        error.filename = error.filename or str(script.folder)
+        if not executor.accepted.id:  # Part of the script may have been written.
+            shutil.rmtree(script.folder, ignore_errors=True)
+        raise
     for index in range(script.jobs):
         job_id = f"{accepted.id}_{index}" if script.jobs > 1 else accepted.id
         supply_call(script.folder, results, index, job_id, entry_point)

@@ -1,13 +1,17 @@
 """Copy the runner's code into the results folder, so that edits can't reach queued jobs."""
 
 import hashlib
+import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from oml_runner.errors import InputError
 from oml_runner.storage.atomic import replacing
 from oml_runner.storage.provenance import PACKAGE
 from oml_runner.storage.store import Store
+
+_IMPORTABLE = (".py", ".pyc", ".so", "entry_points.txt")
 
 
 @dataclass(frozen=True)
@@ -18,11 +22,8 @@ class Snapshot:
 
     @classmethod
     def take(cls, store: Store) -> "Snapshot":
-        # An editor's lock file may be a dangling link that ends in .py.
-        paths = sorted(path for path in PACKAGE.rglob("*.py") if path.is_file())
-        files = {path.relative_to(PACKAGE.parent): path.read_bytes() for path in paths}
-        digest = hashlib.sha256(repr([(str(p), content) for p, content in files.items()]).encode())
-        return cls(store.code() / digest.hexdigest()[:16], files)
+        files = _modules(PACKAGE)
+        return cls(store.code() / _digest(files), files)
 
     def save(self) -> None:
         """Write each file that is missing or damaged. No job starts before this has returned."""
@@ -34,3 +35,32 @@ class Snapshot:
         # Python trusts what it has compiled, and compiles again what is gone.
         for compiled in list(self.folder.rglob("__pycache__")):
             shutil.rmtree(compiled, ignore_errors=True)
+        self._refuse_other_code()
+
+    def _refuse_other_code(self) -> None:
+        """Jobs import from this folder first, and a results folder may have come from anyone."""
+        for folder, subfolders, names in os.walk(self.folder):
+            if folder.endswith("__pycache__"):  # Running jobs compile their modules again.
+                continue
+            for path in (Path(folder, name) for name in (*subfolders, *names)):
+                is_code = path.name.endswith(_IMPORTABLE) or path.is_symlink()
+                if is_code and path.relative_to(self.folder) not in self.files:
+                    raise InputError(
+                        f"{path} is no part of the runner, but jobs could import it. Remove it."
+                    )
+
+
+def snapshot_id(folder: Path) -> str:
+    """Return the name that a stored snapshot has if its code is as it was saved."""
+    return _digest(_modules(folder / PACKAGE.name))
+
+
+def _modules(package: Path) -> dict[Path, bytes]:
+    # An editor's lock file may be a dangling link that ends in .py.
+    paths = sorted(path for path in package.rglob("*.py") if path.is_file())
+    return {path.relative_to(package.parent): path.read_bytes() for path in paths}
+
+
+def _digest(files: dict[Path, bytes]) -> str:
+    listed = [(str(path), content) for path, content in files.items()]
+    return hashlib.sha256(repr(listed).encode()).hexdigest()[:16]
