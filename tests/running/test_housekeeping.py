@@ -15,11 +15,13 @@ from oml_runner.cli.results import app
 from oml_runner.execution.jobs.ledger import JobOrder, Ledger
 from oml_runner.housekeeping import merge
 from oml_runner.housekeeping.anonymising import Anonymiser
+from oml_runner.housekeeping.privacy import PrivateText
 from oml_runner.planning.task import WorkerOptions
 from oml_runner.storage.results import Result, read_result, write_result
 from oml_runner.storage.sources import Sources
 from oml_runner.worker import checkpoints
 from running.project import Project
+from running.results_command import results
 
 SECRET = "alice-the-author"
 LAYER = """
@@ -47,14 +49,6 @@ BASE = """
 evaluation = { learned = [2], streams = 2, tuning_streams = 1, train_samples = 2, test_samples = 1 }
 online.sgd = { kind = "sgd", lr_candidates = [0.01] }
 """
-
-
-def results(project, *arguments, expect=0):
-    """The command's JSON."""
-    words = [*map(str, arguments), "--results", str(project.store.root), "--json"]
-    done = CliRunner().invoke(app, words, catch_exceptions=False)
-    assert done.exit_code == expect, done.output
-    return json.loads(done.stdout) if done.stdout else done.stderr
 
 
 @pytest.fixture(scope="module")
@@ -113,7 +107,7 @@ def test_exported_weights_run_their_own_code_only_when_it_is_trusted(author, arc
 
 
 def test_paths_that_end_alike_stay_apart_and_other_text_stays_as_it_is(project):
-    anonymous = Anonymiser(Sources(project.store), set())
+    anonymous = Anonymiser(Sources(project.store), set(), PrivateText())
     data = {"kind": "npz", "file": {"grid": ["clean/pets.npz", "/noisy/pets.npz"]}}
     own = {"kind": "mine.py:Name", "file": "tables/w.csv", "pattern": r"\d+", "root": "/home/me/x"}
     assert anonymous.settings({"dataset": data, "online": own, "description": "/ or a/b"}) == {

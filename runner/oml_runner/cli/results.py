@@ -56,6 +56,10 @@ def export(
         Path | None, Option(metavar="FILE", help="The archive [default: STUDY.zip].")
     ] = None,
     weights: Annotated[bool, Option("--weights", help="Include the trained weights.")] = False,
+    allowed: Annotated[
+        list[str] | None,
+        Option("--allow", metavar="TEXT", help="A name or a home folder that may stay in it."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Write one archive with the spec, own code, results and versions, and none of your paths."""
@@ -63,7 +67,9 @@ def export(
         from oml_runner.housekeeping.export import export as export_study
 
         archive = (out or Path(f"{study}.zip")).expanduser()
-        done = export_study(_store(results, study), study, archive, with_weights=weights)
+        done = export_study(
+            _store(results, study), study, archive, allowed or [], with_weights=weights
+        )
         typer.echo(json.dumps(asdict(done), default=str) if as_json else done.archive)
         counts = f"{done.results:,} result(s) and {done.weights:,} file(s) of weights"
         say("\n".join([f"{study}: {counts}, in {size(archive.stat().st_size)}.", *done.notes]))
@@ -78,7 +84,7 @@ def merge(
     ] = "",
     as_json: AsJson = False,
 ) -> None:
-    """Take in another folder's or an archive's finished runs. Nothing is overwritten."""
+    """Take in another folder's or an archive's finished runs. Nothing finished is overwritten."""
     with reporting_errors():
         from oml_runner.housekeeping.merge import merge as merge_into
         from oml_runner.storage.store import Store
@@ -94,7 +100,8 @@ def merge(
         if any(name.startswith("studies/") for name in done.conflicts):
             say("To take in their study under another name, repeat this with --suffix=-theirs")
         say(
-            f"Added {len(done.added):,} file(s). {len(done.present):,} were here already, "
+            f"Added {len(done.added):,} file(s), and replaced {len(done.replaced):,} that were "
+            f"damaged or unfinished. {len(done.present):,} were here already, "
             f"{len(done.conflicts):,} conflict, and {len(done.refused):,} were refused."
         )
         raise typer.Exit(1 if done.conflicts or done.refused else 0)

@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from oml_runner.errors import DamagedFileError
+from oml_runner.housekeeping.privacy import PrivateText
 from oml_runner.kinds.own.reference import SOURCE_KEY, names_code
 from oml_runner.kinds.own.source import ModuleText, SourceCode
 from oml_runner.planning.portable import OWN_CODE, RESULTS
@@ -21,8 +22,8 @@ _STORED_COPY = re.compile(rf"({OWN_CODE}/|{RESULTS}/sources/)[0-9a-f]{{16}}\b")
 class Anonymiser:
     """A path keeps only its last part. Code keeps its text, and gets the id that goes with that."""
 
-    def __init__(self, sources: Sources, labels: set[str]) -> None:
-        self._stored, self._labels = sources, labels
+    def __init__(self, sources: Sources, labels: set[str], private: PrivateText) -> None:
+        self._stored, self._labels, self._private = sources, labels, private
         self.sources: dict[str, SourceCode] = {}
         """Those met so far, by their stored ids."""
         self._short_names: dict[str, str] = {}
@@ -32,6 +33,8 @@ class Anonymiser:
     def source(self, source_id: str) -> SourceCode:
         if source_id not in self.sources:
             stored = self._stored.read(source_id)
+            for module in stored.modules.values():
+                self._private.refuse_in_text(module.text, module.path)
             modules = {
                 name: ModuleText(path=_relative_path(name, module), text=module.text)
                 for name, module in stored.modules.items()
@@ -52,25 +55,28 @@ class Anonymiser:
             }
         if isinstance(value, list):
             return [self.settings(child, key, is_own=is_own) for child in value]
-        if not isinstance(value, str) or _STORED_COPY.match(value) or key == "description":
+        if not isinstance(value, str) or _STORED_COPY.match(value):
             return value
+        if key == "description":
+            return self._private.removed(value)
         if key == SOURCE_KEY:
             return self.source(value).id
         if key in ("start_from", "on") and value in self._labels:
             return value
         is_path = names_code(value) if key == "kind" else key in _PATH_KEYS
         if is_path and (key in ("kind", "start_from") or not is_own):
-            return self._short(value)
+            return self._short(value, may_rename=key != "kind")
         if _ROOTED.match(value):
             self.shortened.add(key)
             return self._short(value)
         return value
 
-    def _short(self, path: str) -> str:
+    def _short(self, path: str, *, may_rename: bool = True) -> str:
         """Paths that end alike get numbered folders, so that they stay apart."""
         if path not in self._short_names:
             name = PurePosixPath(path.replace("\\", "/")).name or path
             name = "home" if name == Path.home().name else name
+            name = self._private.removed(name) if may_rename else name
             numbered = (f"{number}/{name}" for number in itertools.count(2))
             taken = set(self._short_names.values())
             self._short_names[path] = next(
@@ -83,7 +89,8 @@ class Anonymiser:
             settings = json.loads(str(text))
         except ValueError as error:
             raise DamagedFileError(f"{origin} is damaged: its config can't be read.") from error
-        return json.dumps(self.settings(settings), separators=(",", ":"), ensure_ascii=False)
+        self._private.refuse_in_values(anonymous := self.settings(settings), origin)
+        return json.dumps(anonymous, separators=(",", ":"), ensure_ascii=False)
 
 
 def _relative_path(name: str, module: ModuleText) -> Path:

@@ -1,8 +1,6 @@
 """Find what no study needs, and no job uses, and delete it."""
 
 import re
-import shutil
-import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -11,17 +9,54 @@ from oml_runner.errors import DamagedFileError, NewerFormatError, OmlError
 from oml_runner.execution.jobs.ledger import Ledger
 from oml_runner.execution.jobs.locks import is_held
 from oml_runner.execution.jobs.queue import Queue
+from oml_runner.housekeeping.own_files import EVENTS, JOBS, PARTIALS, SOURCES, OwnFile, own_files
 from oml_runner.planning.starts import WeightsFile
 from oml_runner.storage.results import read_result
 from oml_runner.storage.status import is_done
 from oml_runner.storage.store import Store
 
 _ID = re.compile(r"(?<![0-9a-f])[0-9a-f]{16}(?![0-9a-f])")
-_ABANDONED_SECONDS = 24 * 3600
 
 
 def unneeded(store: Store) -> dict[str, list[Path]]:
-    """Files and folders, by what they are. Only those that this program writes are ever listed."""
+    """Return the files by what they are. A folder stands for its files if it holds no others."""
+    groups: dict[str, list[Path]] = {}
+    for file in _unneeded_files(store):
+        groups.setdefault(file.group, []).append(file.path)
+    return {group: _as_folders(store, paths) for group, paths in groups.items()}
+
+
+def delete(store: Store, confirmed: Collection[Path], on_wait: Callable[[], None]) -> list[Path]:
+    """Delete what is still unneeded, since a study may have started meanwhile, and return it."""
+    with Ledger(store).locked(on_wait):
+        files = [
+            file.path
+            for file in _unneeded_files(store)
+            if any(path in confirmed for path in (file.path, *file.path.parents))
+        ]
+        for path in files:
+            path.unlink(missing_ok=True)
+            with suppress(OSError):  # A folder that still holds anything stays.
+                for folder in _folders_of(store, path):
+                    folder.rmdir()
+    return [path for path in confirmed if not path.exists()]
+
+
+def _folders_of(store: Store, path: Path) -> list[Path]:
+    """Return the folders around a file, from the inside out, but none that all studies share."""
+    parents = path.relative_to(store.root).parents
+    return [store.root / folder for folder in parents if len(folder.parts) > 1]
+
+
+def _as_folders(store: Store, files: list[Path]) -> list[Path]:
+    folders = {folder for file in files for folder in _folders_of(store, file)}
+    going = folders.union(files)
+    whole = {folder for folder in folders if going.issuperset(folder.rglob("*"))}
+    outermost = ([f, *(p for p in _folders_of(store, f) if p in whole)][-1] for f in files)
+    return list(dict.fromkeys(outermost))
+
+
+def _unneeded_files(store: Store) -> list[OwnFile]:
     try:
         manifests = [store.read_manifest(name) for name in store.studies()]
     except (DamagedFileError, NewerFormatError) as error:
@@ -35,39 +70,29 @@ def unneeded(store: Store) -> dict[str, list[Path]]:
     needed = _ids_in([*map(store.manifest, store.studies()), *records])
     needed |= {lock.stem for lock in store.root.glob("state/*.lock") if is_held(lock)}
     needed |= _started_from(store, needed)
-    pointers = {path.stem for path in store.root.glob("state/*.same") if _ids_in([path]) & needed}
-
-    def others(pattern: str, kept: Collection[str] = needed) -> list[Path]:
-        paths = sorted(store.root.glob(pattern))
-        return [path for path in paths if _ID.fullmatch(path.stem) and path.stem not in kept]
-
-    found = {
-        "results": others("runs/*.nc"),
-        "pretrainings": others("pretrain/*"),
-        "checkpoints and logs": [
-            *(p for p in others("state/*") if not (p.suffix == ".same" and p.stem in pointers)),
-            *others("logs/*.log"),
-        ],
-        "own code and starting weights": others("sources/*")
-        and others("sources/*", needed | _sources_of(store, needed)),
-        "records of ended jobs": [f for f in _job_folders(store) if f not in kept_jobs],
-        "snapshots of the runner": others("code/*"),
-        "TensorBoard events": list(_unneeded_events(store, needed)),
-        "unfinished writes": list(_abandoned_partials(store)),
-    }
-    return {what: paths for what, paths in found.items() if paths}
+    pointers = {path for path in store.root.glob("state/*.same") if _ids_in([path]) & needed}
+    files = list(own_files(store))
+    if any(file.group == SOURCES and file.owner not in needed for file in files):
+        needed |= _sources_of(store, needed)
+    owners = {EVENTS: {run_id[:6] for run_id in needed}, PARTIALS: set()}
+    owners[JOBS] = {folder.name for folder in kept_jobs}
+    superseded = set(_superseded_checkpoints(store))
+    return [
+        file
+        for file in files
+        if (file.owner not in owners.get(file.group, needed) or file.path in superseded)
+        and file.path not in pointers
+        and file.is_proven()
+    ]
 
 
-def delete(store: Store, confirmed: Collection[Path], on_wait: Callable[[], None]) -> list[Path]:
-    """Those of the paths that are still unneeded, since a study may have started meanwhile."""
-    with Ledger(store).locked(on_wait):
-        paths = [p for some in unneeded(store).values() for p in some if p in confirmed]
-        for path in paths:
-            if path.is_dir() and not path.is_symlink():
-                shutil.rmtree(path)
-            else:
-                path.unlink(missing_ok=True)
-    return paths
+def _superseded_checkpoints(store: Store) -> Iterator[Path]:
+    """Yield those of runs that are finished, as after a merge or a copy of two folders into one."""
+    checkpoints = {path: path.parent.name for path in store.root.glob("pretrain/*/checkpoint.pt")}
+    checkpoints |= {path: path.stem for path in store.root.glob("state/*.pt")}
+    for path, run_id in checkpoints.items():
+        if is_done(store, run_id, verify=True) and not is_held(store.lock(run_id)):
+            yield path
 
 
 def _kept_job_folders(queue: Queue, expected: set[str]) -> set[Path]:
@@ -98,7 +123,7 @@ def _started_from(store: Store, needed: set[str]) -> set[str]:
 
 
 def _orders_and_scripts(folder: Path) -> list[Path]:
-    return [file for file in folder.iterdir() if file.suffix in (".json", ".sh")]
+    return [file for file in folder.iterdir() if file.suffix in (".json", ".sh") and file.is_file()]
 
 
 def _ids_in(files: Collection[Path]) -> set[str]:
@@ -116,18 +141,3 @@ def _sources_of(store: Store, run_ids: set[str]) -> set[str]:
         with suppress(FileNotFoundError, OmlError):
             ids.update(_ID.findall(str(read_result(store.result(run_id)).attributes["config"])))
     return ids
-
-
-def _unneeded_events(store: Store, needed: set[str]) -> Iterator[Path]:
-    starts = {run_id[:6] for run_id in needed}
-    for folder in sorted(store.events("").glob("*/* seed=* " + "[0-9a-f]" * 6)):
-        if folder.name[-6:] not in starts:
-            yield folder
-
-
-def _abandoned_partials(store: Store) -> Iterator[Path]:
-    for pattern in ("*/.*.partial", "pretrain/*/.*.partial"):
-        for path in store.root.glob(pattern):
-            with suppress(FileNotFoundError):
-                if time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
-                    yield path

@@ -2,11 +2,10 @@
 
 import hashlib
 import json
-import re
 import shlex
 import tomllib
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,23 +13,24 @@ from pathlib import Path
 import tomli_w
 
 from oml_runner.errors import DamagedFileError, InputError
-from oml_runner.execution.jobs.ledger import this_user
 from oml_runner.housekeeping.anonymising import Anonymiser
+from oml_runner.housekeeping.privacy import PrivateText
 from oml_runner.planning.portable import OWN_CODE, RESULTS
 from oml_runner.planning.starts import WeightsFile
 from oml_runner.storage import provenance
 from oml_runner.storage.atomic import replacing
 from oml_runner.storage.checksums import checked_json, read_checked_json
+from oml_runner.storage.curves import finished_history
 from oml_runner.storage.results import Result, encode_result, read_result
 from oml_runner.storage.sources import Sources
 from oml_runner.storage.store import Store
+from oml_runner.storage.torch_files import texts_in
 
 SUMS = "SHA256SUMS"
 
 Member = tuple[Path, bytes | memoryview]
 
 _PLAIN_FILE = 0o100644 << 16
-_TEXT_SUFFIXES = (".py", ".toml", ".json")
 
 
 @dataclass
@@ -41,11 +41,15 @@ class Export:
     notes: list[str] = field(default_factory=list)
 
 
-def export(store: Store, study: str, archive: Path, *, with_weights: bool) -> Export:
+def export(
+    store: Store, study: str, archive: Path, allowed: Collection[str], *, with_weights: bool
+) -> Export:
+    """Raises `InputError` for private text that it can't remove, unless that is `allowed`."""
     if archive.exists():
         raise InputError(f"{archive} exists already. Name another file with --out.")
     outcome = Export(archive)
-    members = _Contents(store, study, outcome).members(with_weights=with_weights)
+    private = PrivateText(allowed)
+    members = _Contents(store, study, outcome, private).members(with_weights=with_weights)
     sums = []
     with replacing(archive) as temporary, zipfile.ZipFile(temporary, "w") as file:
 
@@ -58,28 +62,21 @@ def export(store: Store, study: str, archive: Path, *, with_weights: bool) -> Ex
             )
 
         for path, content in members:
+            private.refuse_in_values([study, path.as_posix()], "A file's name")
             add(path, content)
             sums.append(f"{hashlib.sha256(content).hexdigest()}  {path.as_posix()}\n")
-            if path.suffix in _TEXT_SUFFIXES and _names_this_user(bytes(content)):
-                outcome.notes.append(f"{path} holds your name or home folder in your own text.")
         add(Path(SUMS), "".join(sums).encode())
     return outcome
 
 
-def _names_this_user(text: bytes) -> bool:
-    home, user = re.escape(str(Path.home())), re.escape(this_user())
-    # Short names, such as root, are also ordinary words.
-    pattern = rf"{home}\b" + (rf"|\b{user}\b" if len(this_user()) > 4 else "")
-    return bool(re.search(pattern, text.decode(errors="replace")))
-
-
 class _Contents:
-    def __init__(self, store: Store, study: str, outcome: Export) -> None:
+    def __init__(self, store: Store, study: str, outcome: Export, private: PrivateText) -> None:
         self._store, self._study, self._outcome = store, study, outcome
+        self._private = private
         self._inside = Store(Path(RESULTS))
         self._manifest = store.read_manifest(study)
         labels = {run["pretrain"] for run in self._manifest["runs"]}
-        self._anonymous = Anonymiser(Sources(store), labels)
+        self._anonymous = Anonymiser(Sources(store), labels, private)
         self._versions: dict[str, set[str]] = {}
         self._is_smoke = False
 
@@ -109,9 +106,13 @@ class _Contents:
                 # A kernel's version can name the institution that built it.
                 attributes["platform"] = str(attributes.get("platform", "")).partition("-")[0]
                 self._is_smoke |= bool(json.loads(str(attributes["config"])).get("smoke"))
+                for key in attributes.keys() & {"device", "versions"}:
+                    attributes[key] = self._private.removed(str(attributes[key]))
                 versions = json.loads(str(attributes.get("versions", "{}")))
                 for name, version in (versions | {"commit": attributes.get("commit")}).items():
                     self._versions.setdefault(name, set()).add(str(version))
+                words = [a.tolist() for a in stored.arrays.values() if a.dtype.kind in "OU"]
+                self._private.refuse_in_values(words, path)
                 self._outcome.results += 1
                 yield self._inside.result(run_id), encode_result(Result(stored.arrays, attributes))
         if not self._outcome.results:
@@ -121,12 +122,13 @@ class _Contents:
 
     def _records(self, run_id: str) -> Iterator[Member]:
         with suppress(FileNotFoundError):
-            config = read_checked_json(self._store.pretraining_config(run_id))
-            content = json.dumps(self._anonymous.settings(config)).encode()
+            config = read_checked_json(path := self._store.pretraining_config(run_id))
+            content = self._anonymous.config(json.dumps(config), path).encode()
             yield self._inside.pretraining_config(run_id), content
-        is_unfinished = self._store.pretraining_checkpoint(run_id).exists()
-        if not is_unfinished and (history := self._store.read_history(run_id)):
+        if history := finished_history(self._store, run_id):
             yield self._inside.history(run_id), checked_json(history)
+        else:
+            self._store.read_history(run_id)  # A damaged one is named, and not just left out.
 
     def _weights(self, run_id: str) -> Member:
         from oml_runner.worker import checkpoints
@@ -135,6 +137,8 @@ class _Contents:
         sources = map(self._anonymous.source, stored.get("sources", {}))
         stored["sources"] = {source.id: source.model_dump_json() for source in sources}
         stored["config"] = self._anonymous.config(stored["config"], path)
+        # An own layer may keep any text in its state.
+        self._private.refuse_in_values(stored.get("network"), path)
         self._outcome.weights += 1
         return self._inside.weights(run_id), checkpoints.encode(stored)
 
@@ -143,6 +147,7 @@ class _Contents:
         manifest["runs"] = [
             run | {"axes": anonymous.settings(run["axes"])} for run in manifest["runs"]
         ]
+        manifest["description"] = self._private.removed(manifest["description"])
         sources, own_code = [], {}
         for source_id in manifest.get("sources", []):
             if not self._store.starting_weights(source_id).exists():
@@ -173,19 +178,19 @@ class _Contents:
             spec = Path(
                 f"{self._study.removesuffix('-smoke') if self._is_smoke else self._study}.toml"
             )
+            self._private.refuse_in_values(manifest["spec"], f"The spec {spec}")
             yield from files.items()
             yield spec, text.encode()
             yield Path("README.txt"), self._readme(spec).encode()
+        self._private.refuse_in_values(manifest["runs"], self._store.manifest(self._study))
         yield self._inside.manifest(self._study), checked_json(manifest)
 
     def _starting_weights(self, digest: str) -> Member:
         path = self._store.starting_weights(digest)
         if WeightsFile.at(path).digest != digest:
             raise DamagedFileError(f"{path} is damaged. Run its spec again.")
-        self._outcome.notes.append(
-            f"{path.name} is your file of starting weights. It is in ids, so it goes in unchanged, "
-            "with any paths that it holds."
-        )
+        # Its content is in ids, so it can't be changed.
+        self._private.refuse_in_values(texts_in(path), f"{path}, your file of starting weights")
         return self._inside.starting_weights(digest), path.read_bytes()
 
     def _readme(self, spec: Path) -> str:
@@ -194,7 +199,7 @@ class _Contents:
         )
         return (
             f"{self._study}: results of {provenance.DISTRIBUTION}.\n"
-            f"{self._manifest['description']}\n\n"
+            f"{self._private.removed(self._manifest['description'])}\n\n"
             f"Draw the figures and tables:  oml-analyze {RESULTS}\n"
             f"Run the study again:          {rerun}\n"
             f"Check these files:            sha256sum --check {SUMS}\n\n"

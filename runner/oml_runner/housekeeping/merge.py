@@ -10,7 +10,7 @@ import shutil
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -18,23 +18,30 @@ from typing import IO, NamedTuple
 
 from oml_runner.errors import DamagedFileError, InputError, NewerFormatError
 from oml_runner.execution.jobs.ledger import Ledger
+from oml_runner.execution.jobs.locks import is_held
 from oml_runner.housekeeping.export import SUMS
 from oml_runner.planning.portable import RESULTS
 from oml_runner.planning.starts import WeightsFile
 from oml_runner.storage.atomic import temporary_beside
-from oml_runner.storage.checksums import checked_json, read_checked_json
+from oml_runner.storage.checksums import checked_json, read_checked_json, write_checked_json
+from oml_runner.storage.curves import finished_history, reaches_the_end
 from oml_runner.storage.results import read_result
 from oml_runner.storage.sources import read_source
+from oml_runner.storage.status import clear_status, is_done
 from oml_runner.storage.store import Store, read_history, read_manifest
 from oml_runner.storage.torch_files import check_archive
 
 _ZIP_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
 
 
+class _MisnamedError(DamagedFileError):
+    """A sound file under another run's name. It may be that run's only copy."""
+
+
 def _scores(path: Path, name: str) -> object:
     result = read_result(path)
     if result.attributes.get("id", name) != name:
-        raise DamagedFileError(f"{path} is another run's file.")
+        raise _MisnamedError(f"{path} is another run's file.")
     return {key: array.tobytes() for key, array in result.arrays.items()}
 
 
@@ -46,6 +53,10 @@ def _tensors(path: Path, name: str) -> object:
 
 def _config(path: Path, name: str) -> None:
     read_checked_json(path)
+
+
+def _curves(path: Path, name: str) -> object:
+    return repr(read_history(path))
 
 
 def _starting_weights(path: Path, name: str) -> None:
@@ -66,7 +77,7 @@ _KINDS: dict[str, Callable[[Path, str], object]] = {
     rf"sources/{_ID}\.pt": _starting_weights,
     rf"pretrain/{_ID}/weights\.pt": _tensors,
     rf"pretrain/{_ID}/config\.json": _config,
-    rf"pretrain/{_ID}/history\.json": lambda path, name: repr(read_history(path)),
+    rf"pretrain/{_ID}/history\.json": _curves,
     rf"runs/{_ID}\.nc": _scores,
     r"studies/([^./\\\0][^/\\\0]*)\.json": _runs,
 }
@@ -84,9 +95,11 @@ class _Incoming(NamedTuple):
 @dataclass
 class Merge:
     added: list[str] = field(default_factory=list)
+    replaced: list[str] = field(default_factory=list)
+    """Files of ours that were damaged or unfinished."""
     present: list[str] = field(default_factory=list)
     conflicts: list[str] = field(default_factory=list)
-    """Files that both sides have, with other contents. Ours are kept."""
+    """Files that both sides have finished, with other contents. Ours are kept."""
     refused: list[str] = field(default_factory=list)
     """A message for each file that is damaged, or from a later release."""
 
@@ -110,7 +123,31 @@ def merge(store: Store, source: Path, on_wait: Callable[[], None], suffix: str =
             for file, name, summarise in wanted:
                 renamed = name + suffix if suffix and summarise is _runs else None
                 _take(store, file, name, summarise, renamed, outcome)
+                if summarise in (_tensors, _scores):
+                    _drop_unfinished_attempt(store, name)
+            for name in (name for _, name, summarise in wanted if summarise is _tensors):
+                _complete_curves(store, name)
     return outcome
+
+
+def _drop_unfinished_attempt(store: Store, run_id: str) -> None:
+    """Remove what a worker would have removed on finishing the run."""
+    checkpoints = [store.pretraining_checkpoint(run_id), store.evaluation_checkpoint(run_id)]
+    if not any(path.exists() for path in (*checkpoints, store.status(run_id))):
+        return
+    if is_done(store, run_id, verify=True) and not is_held(store.lock(run_id)):
+        for checkpoint in checkpoints:
+            checkpoint.unlink(missing_ok=True)
+        clear_status(store, run_id)
+
+
+def _complete_curves(store: Store, run_id: str) -> None:
+    """Finished weights hold their curves, which neither side may have had as a file."""
+    if whole := finished_history(store, run_id):
+        with suppress(DamagedFileError):
+            if repr(store.read_history(run_id)) == repr(whole):
+                return
+        write_checked_json(store.history(run_id), whole)
 
 
 def _take(
@@ -137,17 +174,29 @@ def _take(
             )
             outcome.refused.append(f"{file.origin} {cause}.")
             return
+        if _is_unfinished(store, copy, name, summarise):
+            return
         if renamed:
             copy.write_bytes(checked_json(read_manifest(copy) | {"name": renamed}))
-        if not target.exists():
-            copy.replace(target)
-            outcome.added.append(shown)
-            return
         try:
             is_same = filecmp.cmp(copy, target, shallow=False) or summarise(target, name) == theirs
-        except (DamagedFileError, NewerFormatError):
-            is_same = False
-        (outcome.present if is_same else outcome.conflicts).append(shown)
+            listed = outcome.present if is_same else outcome.conflicts
+            if _is_unfinished(store, target, name, summarise):
+                listed = outcome.replaced
+        except FileNotFoundError:
+            listed = outcome.added
+        except (NewerFormatError, _MisnamedError):
+            listed = outcome.conflicts
+        except DamagedFileError:
+            listed = outcome.replaced
+        if listed is outcome.added or listed is outcome.replaced:
+            copy.replace(target)
+        listed.append(shown)
+
+
+def _is_unfinished(store: Store, path: Path, name: str, summarise: object) -> bool:
+    """Curves are the only file that an unfinished run writes under its final name."""
+    return summarise is _curves and not reaches_the_end(store, name, read_history(path))
 
 
 def _copy(file: _Incoming, copy: Path) -> None:
@@ -175,11 +224,7 @@ def _opened(source: Path) -> Iterator[list[_Incoming]]:
                 p.relative_to(root).as_posix(), str(p), p.stat().st_size, partial(io.FileIO, p)
             )
             for p in paths
-            if p.suffix in (".json", ".pt", ".nc")
-            and p.parent.name != "state"
-            and p.is_file()
-            # The curve of an unfinished pretraining would later conflict with the whole one.
-            and not (p.name == "history.json" and p.with_name("checkpoint.pt").exists())
+            if p.suffix in (".json", ".pt", ".nc") and p.parent.name != "state" and p.is_file()
         ]
         return
     if not source.exists():

@@ -45,6 +45,17 @@ def _pickled_version(pickled: bytes) -> object:
     return next(values) if "format_version" in values else None
 
 
+def texts_in(path: Path) -> list[str]:
+    """Return every name and string in a file of torch's, also in one that a user saved."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = archive.namelist()
+            index = archive.read(next(name for name in names if name.endswith("/data.pkl")))
+        return names + [v for _, v, _ in pickletools.genops(index) if isinstance(v, str)]
+    except (zipfile.BadZipFile, StopIteration, ValueError) as error:
+        raise DamagedFileError(f"{path} is damaged.") from error
+
+
 def _shape(storage: object, offset: int, shape: tuple[int, ...], *rest: object) -> tuple[int, ...]:
     return shape
 
