@@ -48,10 +48,16 @@ def download_preprocessor(name: str, commit: str) -> Path | None:
         try:
             download(name, commit, PREPROCESSOR)
         except InputError as error:
-            if getattr(getattr(error.__cause__, "response", None), "status_code", None) != 404:
+            if not _is_not_found(error):
                 raise
             file.touch()  # An empty file spares the jobs from asking again.
     return folder if file.exists() and file.stat().st_size else None
+
+
+def _is_not_found(error: BaseException) -> bool:
+    """True if the hub answered that it has no such file, and so was not merely out of reach."""
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    return status == 404 or (error.__cause__ is not None and _is_not_found(error.__cause__))
 
 
 def download_weights(name: str, commit: str) -> None:
