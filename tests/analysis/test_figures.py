@@ -226,6 +226,26 @@ def test_the_labels_of_rates_do_not_collide(viewed, decades):
     assert all(left.x1 + 2 < right.x0 for left, right in pairwise(boxes))
 
 
+def test_far_probes_and_rates_of_single_seeds_leave_the_curve_readable(viewed):
+    def tried(seed):
+        return [0.1, 0.01, 0.001, 1e-7, 1e-24, 1e-11, 1e-19, *[0.03, 0.003][: seed + 1]]
+
+    def tuning(seed):
+        return np.tile(0.5 / (1 + abs(np.log10(tried(seed)) + 2))[:, None], (3, 1, 4))
+
+    arrays = {"candidate_lr": tried, "tuning_score": tuning, "chosen": [1, 1, 1]}
+    [drawing] = rates.learning_rates(viewed([FakePoint(arrays=arrays)], (0, 1)))
+    drawing.figure.draw_without_rendering()
+    [panel] = drawing.figure.axes
+    of_all, of_some, _ = panel.lines
+    assert (list(of_all.get_xdata()), list(of_some.get_xdata())) == (sorted(tried(0)), [0.003])
+    places = panel.transData.transform(of_all.get_xydata())[:, 0]
+    assert (places[-1] - places[4]) / (places[-1] - places[0]) == pytest.approx(2 / 6)
+    boxes = [label.get_window_extent() for label in panel.get_xticklabels()]
+    assert len(boxes) > 2
+    assert all(left.x1 + 2 < right.x0 for left, right in pairwise(boxes))
+
+
 def test_the_forgetting_map_averages_seeds_and_leaves_later_tasks_blank(viewed):
     learned = np.where(np.tri(2), 1.0, np.nan)
     point = FakePoint(learned=(1, 2), arrays={"forgetting": lambda seed: seed * learned})

@@ -9,7 +9,7 @@ from oml_analysis.scores.intervals import (
     paired_test,
     t_band,
     t_estimate,
-    welch_test,
+    unpaired_test,
 )
 
 TRIALS = 20_000
@@ -43,8 +43,8 @@ def test_skewed_errors_are_covered_less_often_as_the_manual_says():
 
 
 def test_streams_of_one_seed_are_one_observation():
-    streams_differ = np.tile([0.0, 1.0], (2, 25))
-    assert across_seeds(streams_differ[..., None]).at(0) == (0.5, 0.5, 0.5)
+    streams_differ = np.tile([[0.0, 0.8], [0.2, 1.0]], 25)
+    assert across_seeds(streams_differ[..., None]).at(0) == pytest.approx(t_estimate([0.4, 0.6]))
 
 
 def test_an_interval_stays_within_what_is_possible():
@@ -56,30 +56,48 @@ def test_one_stream_gives_no_interval():
 
 
 def test_a_diverged_stream_spoils_only_its_own_column():
-    values = np.ones((20, 2))
-    values[3, 0] = np.inf
-    np.testing.assert_equal(np.transpose(t_band(values)), [(np.inf, np.nan, np.nan), (1, 1, 1)])
+    band = t_band(np.array([[1, 1], [np.inf, 2], [3, 3]]))
+    np.testing.assert_equal(np.transpose(band), [(np.inf, np.nan, np.nan), t_estimate([1, 2, 3])])
 
 
 def test_huge_errors_are_not_summed_in_single_precision():
     band = across_seeds(np.full((2, 4, 1), 3e38, dtype=np.float32))
-    assert band.at(0) == pytest.approx((3e38, 3e38, 3e38))
+    assert band.at(0).mean == pytest.approx(3e38)
 
 
-def test_the_tests_agree_with_scipys():
-    first, second = np.random.default_rng(0).normal([[0], [1]], [[1], [3]], (2, 5))
-    for (estimate, p_value), expected in (
-        (paired_test(first, second), stats.ttest_rel(first, second)),
-        (welch_test(first, second[:3]), stats.ttest_ind(first, second[:3], equal_var=False)),
+def test_the_paired_test_agrees_with_scipys():
+    first, second = np.random.default_rng(0).normal(size=(2, 5, 3))
+    (band, p_values), expected = paired_test(first, second), stats.ttest_rel(first, second)
+    np.testing.assert_allclose(p_values, expected.pvalue)
+    np.testing.assert_allclose(band[1:], expected.confidence_interval())
+
+
+def test_the_unpaired_test_has_welchs_statistic_and_the_smaller_samples_freedom():
+    first, second = np.random.default_rng(0).normal(size=(2, 5, 4))
+    statistic = stats.ttest_ind(first, second[:3], equal_var=False).statistic
+    _, p_values = unpaired_test(first, second[:3])
+    np.testing.assert_allclose(p_values, 1 - abs(statistic) / np.sqrt(2 + statistic**2))
+
+
+@pytest.mark.parametrize("wobble", [0, 1e-16, 1e-12, 1e-7])
+def test_scores_that_tie_or_differ_by_rounding_get_no_interval_and_no_p(wobble):
+    steady = 0.7 + wobble * np.array([[0], [1], [3]])
+    shared = np.array([[0.1], [0.2], [0.05]])
+    assert np.isnan(t_band(steady)[1:]).all()
+    for band, p_value in (
+        paired_test(steady + shared, shared),
+        paired_test(shared, shared),
+        unpaired_test(steady, steady[:2] - 0.1),
     ):
-        assert p_value == pytest.approx(expected.pvalue)
-        assert estimate[1:] == pytest.approx(tuple(expected.confidence_interval()))
+        assert np.isnan([band.low, band.high, p_value]).all()
 
 
-def test_equal_scores_are_no_finding():
-    assert paired_test(np.array([0.1, 0.7]), np.array([0.1, 0.7])) == ((0, 0, 0), 1)
+def test_no_p_is_zero_however_many_seeds_agree():
+    first = np.random.default_rng(0).normal(0.9, 1e-3, (300, 1))
+    assert 0 < paired_test(first, np.zeros((300, 1)))[1] < 1e-300
 
 
 def test_holms_correction_worked_by_hand():
-    corrected = holm([0.04, 0.01, np.nan, 0.03, 0.6])
-    np.testing.assert_allclose(corrected, [0.09, 0.04, np.nan, 0.09, 0.6])
+    p_values = [0.04, 0.01, np.nan, 0.03, 0.6]
+    np.testing.assert_allclose(holm(p_values, 4), [0.09, 0.04, np.nan, 0.09, 0.6])
+    np.testing.assert_allclose(holm(p_values, 10), [0.32, 0.1, np.nan, 0.27, 1])

@@ -124,7 +124,7 @@ def test_a_figure_keeps_its_fonts_when_the_user_saves_it(study, name):
 def test_a_part_of_a_study_is_chosen_from_and_drawn_alone(study):
     part = study.isel(run=(study.seed < 2) & (study.coords["inner_lr"] != 0.1))
     assert scores_table(part)["Seeds"].tolist() == [2] * 4
-    assert legend(plot_curves(study.isel(run=0))) == ["OML", "95% CI over streams"]
+    assert legend(plot_curves(study.isel(run=0))) == ["OML", "95% CI over one seed's streams"]
     assert plot_curves(part)._repr_png_().startswith(b"\x89PNG")
 
 

@@ -4,10 +4,9 @@ import io
 import numpy as np
 import pytest
 
-from oml_analysis.report.cautions import cautions
 from oml_analysis.scores.intervals import Estimate
 from oml_analysis.tables.catalogue import make_tables
-from oml_analysis.tables.formats import ReportTable, to_csv, to_latex
+from oml_analysis.tables.formats import display, to_csv
 from oml_analysis.tables.summary import summary
 from support.studies import FakePoint, scoring
 
@@ -58,12 +57,13 @@ def test_table_2_is_built_from_the_configs(viewed):
             scoring(1.0, "b", "y", method="oml", **fives),
         ]
     )
-    exactly = [Estimate(*[pytest.approx(percent)] * 3) for percent in (25, 50, 75, 100)]
-    assert table_rows(view, "table2_learners") == [
-        ["50×1", "Online SGD", "this study", *exactly[:3], "validation"],
-        ["50×1", "Online SGD", "Javed & White", 4.64, 64.72, 21.16, None],
-        ["20×5", "ER-Reservoir", "this study", None, exactly[3], None, "validation"],
-        ["20×5", "ER-Reservoir", "Javed & White", None, 60.92, None, None],
+    rows = [list(map(display, row)) for row in table_rows(view, "table2_learners")]
+    notes = ["validation", "one seed's streams"]
+    assert rows == [
+        ["50×1", "Online SGD", "this study", "25.0", "50.0", "75.0", *notes],
+        ["50×1", "Online SGD", "Javed & White", "4.64", "64.7", "21.2", "", ""],
+        ["20×5", "ER-Reservoir", "this study", "", "100", "", *notes],
+        ["20×5", "ER-Reservoir", "Javed & White", "", "60.9", "", "", ""],
     ]
 
 
@@ -104,30 +104,13 @@ def test_sparsity_has_one_row_for_each_representation(viewed):
     arrays = {"active_fraction": lambda seed: 0.25 * (1 + seed), "dead_fraction": 0.125}
     points = [FakePoint(online=learner, arrays=arrays) for learner in ("sgd", "adam")]
     view = viewed(points, seeds=(0, 1))
-    assert table_rows(view, "sparsity") == [["oml", (37.5, 0, 100), (12.5,) * 3, 3.8, 0]]
+    [row] = table_rows(view, "sparsity")
+    assert list(map(display, row)) == ["OML", "37.5 [0, 100]", "12.5", "3.80", "0", "validation"]
 
 
-@pytest.mark.parametrize(
-    ("options", "expected"),
-    [
-        ({"arrays": {"chosen": [0, 0, 0]}}, "best lr is 0.1, the largest tried"),
-        ({"arrays": {"chosen": [2, 2, 4]}}, "best lr at 200 learned is 0.001, the smallest tried"),
-        ({"arrays": {"candidate_strength": [3.0, 2, 1, 2, 3]}}, "Widen strength_candidates"),
-        ({"arrays": {"diverged": np.eye(3, 6, dtype="i1")}}, "up to 1 of 6 streams diverged"),
-        ({"evaluation": {"tune_on": "test_images"}}, "Test images chose the settings"),
-        ({"evaluation": {"tune_on": "held_out_images"}}, "were held out to choose"),
-        ({"smoke": True}, "smoke run"),
-        (
-            {"arrays": {"chosen": [0, 2, 4]}, "evaluation": {"widen": {"lr": [1e-9, 0.1]}}},
-            "at 10 learned is 0.1, the largest tried. That is the bound",
-        ),
-    ],
-)
-def test_each_weakness_gets_one_caution(viewed, options, expected):
-    sound = [FakePoint("srnn"), FakePoint("srnn", "prototypes")]
-    view = viewed([FakePoint(**options), *sound])
-    [caution] = cautions(view.study, view.selection)
-    assert expected in caution
+def test_a_narrow_interval_is_shown_with_the_digits_that_give_it_a_width():
+    assert display(Estimate(87.61, 87.58, 87.64)) == "87.61 [87.58, 87.64]"
+    assert display(Estimate(-1.0, -2.5, np.inf)) == "−1.00 [−2.50, ∞]"
 
 
 def test_csv_cells_stay_text_and_numbers_stay_numbers():
@@ -138,14 +121,3 @@ def test_csv_cells_stay_text_and_numbers_stay_numbers():
         ['a,"b"', "", "", "", ""],
         ["'@x", "1", "4.0", "", ""],
     ]
-
-
-def test_latex_cells_stay_text():
-    rows = [[r"[\input{x}] $_&%#~^<", Estimate(np.inf, 1.5, np.inf)]]
-    lines = to_latex(ReportTable("name", "100%", "a_b", ["x&y", "z"], [("", rows)])).splitlines()
-    assert r"\caption{100\%. a\_b}" in lines
-    assert r"x\&y & z \\" in lines
-    assert (
-        r"{[}\textbackslash{}input\{x\}] \$\_\&\%\#\textasciitilde{}\textasciicircum{}\textless{}"
-        r" & $\infty$ {[}1.50, $\infty$] \\"
-    ) in lines

@@ -139,9 +139,11 @@ def _chosen_settings(runs: Sequence[FinishedRun], learned: NDArray[Any]) -> dict
 def _run_coordinates(study: StudyResults, selection: Selection) -> dict[str, xr.Variable]:
     """Labels, grid axes, and every other setting in which the runs differ."""
     selected = {run for point in selection.selected for run in point.runs}
+    # As a coordinate, it stays with every variable that is taken out of the study.
+    tuned_on = {run: point.tuned_on for point in selection.points for run in point.runs}
     labels = [
         {key: value for key, value in run.entry.items() if key in _LABELS}
-        | {"selected": run in selected}
+        | {"selected": run in selected, "tuned_on": tuned_on[run]}
         for run in study.runs
     ]
     settings = _columns([dict(flattened(run.config)) | run.entry["axes"] for run in study.runs])

@@ -23,7 +23,7 @@ def scores_table(study: xr.Dataset, style: StyleGiven = None) -> pd.DataFrame:
 
 
 def comparisons_table(study: xr.Dataset, style: StyleGiven = None) -> pd.DataFrame:
-    """Paired differences between arms, with their intervals and corrected p-values."""
+    """Differences between arms, with intervals and corrected p-values where seeds allow a test."""
     return _frame(*measures.comparisons(view_of(study, style)).data())
 
 

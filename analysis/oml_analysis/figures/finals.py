@@ -13,6 +13,7 @@ from oml_analysis.figures import layout, marks, scales
 from oml_analysis.figures.render import Drawing
 from oml_analysis.scores.points import METRIC_NAMES, PointResults, grouped
 from oml_analysis.styling.lines import LineLook
+from oml_analysis.styling.names import marked
 from oml_analysis.styling.view import View
 from oml_analysis.tables.cells import describe_intervals
 
@@ -48,7 +49,9 @@ def _rows(view: View, name: str, points: Sequence[PointResults]) -> Figure:
     for point, place in places.items():
         _draw_row(panel, point, place, arranged.look(point))
     room = layout.characters_in(0.65 * width)
-    panel.set_yticks(list(places.values()), [textwrap.shorten(s, room) for s in labels])
+    short = (textwrap.shorten(label, room) for label in labels)
+    ticks = [marked(label, [point]).shown for label, point in zip(short, places, strict=True)]
+    panel.set_yticks(list(places.values()), ticks)
     panel.set_ylim(bottom + 0.7, -0.7)
     tasks = "functions" if points[0].is_regression else "classes"
     # Right-aligned, because long row labels leave the panel narrower than this one.
@@ -70,7 +73,7 @@ def _rows(view: View, name: str, points: Sequence[PointResults]) -> Figure:
 
 def _label(view: View, point: PointResults, usual_count: int) -> str:
     name, count = view.point(point), point.learned[-1]
-    return marks.marked(name if count == usual_count else f"{name}, after {count}", [point])
+    return name if count == usual_count else f"{name}, after {count}"
 
 
 def _draw_row(panel: Axes, point: PointResults, place: float, look: LineLook) -> None:

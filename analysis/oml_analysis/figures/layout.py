@@ -14,6 +14,7 @@ from oml_analysis.reading.study import Group
 from oml_analysis.scores.conditions import Condition
 from oml_analysis.scores.points import PointResults, grouped
 from oml_analysis.styling.lines import LineLook
+from oml_analysis.styling.names import marked
 from oml_analysis.styling.view import View
 
 MAX_PANELS = 48
@@ -113,8 +114,10 @@ def panel_inches(panel: Axes) -> float:
     return panel.figure.bbox.width / panel.figure.dpi / grid_shape(panel)[1] - 3 * em()
 
 
-def set_title(panel: Axes, text: str) -> None:
-    panel.set_title(textwrap.fill(text, characters_in(panel_inches(panel)), max_lines=4))
+def set_title(panel: Axes, text: str, points: Iterable[PointResults] = ()) -> None:
+    """The mark of the points' test images comes last, so that no shortening can drop it."""
+    title = textwrap.fill(text, characters_in(panel_inches(panel)), max_lines=4)
+    panel.set_title(marked(title, points).shown)
 
 
 def drop_inner_labels(panels: Sequence[Axes]) -> None:

@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,9 +16,10 @@ from oml_analysis.figures.scales import ERROR_CEILING, on_scale
 from oml_analysis.scores.intervals import Band, Floats
 from oml_analysis.scores.points import PointResults
 from oml_analysis.styling.lines import LineLook
+from oml_analysis.styling.names import TEST_IMAGES_NOTE, marked
+from oml_analysis.tables.cells import interval_units
 
 OFF_SCALE = f"Error over {ERROR_CEILING:g}, or diverged"
-TEST_IMAGES_MARK = "†"
 
 LegendEntry = tuple[str, Line2D]
 
@@ -26,10 +27,6 @@ _UPPER_HALF = "Upper half only, where a band reaches 0"
 _LEGEND_LINE_EMS = 1.3
 _HANDLE_CHARACTERS = 7
 _SMALL_FONT = 0.833
-
-
-def marked(label: str, points: Iterable[PointResults]) -> str:
-    return f"{label} {TEST_IMAGES_MARK}" if any(p.used_test_images for p in points) else label
 
 
 def draw_scores(panel: Axes, x: ArrayLike, scores: Floats, look: LineLook, **line: Any) -> None:
@@ -65,7 +62,7 @@ def ring(x: ArrayLike = (), scores: ArrayLike = ()) -> Line2D:
 def arm_entries(arranged: layout.Arrangement, **line: Any) -> list[LegendEntry]:
     return [
         (
-            marked(arranged.view.name(arranged.lines_by, arm).shown, points),
+            marked(arranged.view.name(arranged.lines_by, arm), points).shown,
             Line2D([], [], **{**arranged.look(points[0]), **line}),
         )
         for arm, points in arranged.lines(arranged.points).items()
@@ -74,10 +71,9 @@ def arm_entries(arranged: layout.Arrangement, **line: Any) -> list[LegendEntry]:
 
 def interval_entry(points: Sequence[PointResults], *, band: bool = True) -> LegendEntry:
     """Says what the intervals cover, also where the figure is shown without its caption."""
-    units = " or ".join(sorted({point.interval_unit for point in points}))
     shaded = Line2D([], [], color="0.87", linewidth=6, solid_capstyle="butt")
     whisker = Line2D([], [], color="0.15", linestyle="", marker="|", markersize=8)
-    return f"95% CI over {units}", shaded if band else whisker
+    return f"95% CI over {interval_units(points)}", shaded if band else whisker
 
 
 def add_legend(
@@ -90,7 +86,7 @@ def add_legend(
     if any(band.get_label() == _UPPER_HALF for panel in figure.axes for band in panel.collections):
         entries.append((_UPPER_HALF, Line2D([], [], linestyle="")))
     if any(point.used_test_images for point in points):
-        entries.append((f"{TEST_IMAGES_MARK} Tuned on test images", Line2D([], [], linestyle="")))
+        entries.append((TEST_IMAGES_NOTE, Line2D([], [], linestyle="")))
     if not entries:
         return
     room = layout.characters_in(figure.get_figwidth() / _SMALL_FONT)

@@ -9,7 +9,6 @@ from oml_analysis.figures import layout, marks, scales
 from oml_analysis.figures.render import Drawing
 from oml_analysis.scores import published
 from oml_analysis.scores.points import METRIC_NAMES, PointResults, grouped
-from oml_analysis.styling.lines import LineLook
 from oml_analysis.styling.names import PROPER_NAMES
 from oml_analysis.styling.view import View
 from oml_analysis.tables.cells import describe_intervals
@@ -36,13 +35,11 @@ def _figure(
         matches, lambda m: (m[1].method, view.settings(view.selection.own_condition(m[0])))
     )
     figure, axes = layout.panel_grid(view, name, len(methods))
-    ours: dict[str, LineLook] = {}
     contents = []
     for panel, ((method, condition), of_method) in zip(axes, methods.items(), strict=True):
         points = _namesakes(method, list(dict.fromkeys(point for point, _ in of_method)))
         for point in points:
             look = view.look("online", point.online)
-            ours[marks.marked(f"This study, {view.arms(point)[1].shown}", [point])] = look
             marks.draw_band(
                 panel, point.learned, point.curves[metric], look, errors=point.is_regression
             )
@@ -50,19 +47,22 @@ def _figure(
             panel.plot(list(series.scores), list(series.scores.values()), **_look(series.source))
         arm, title = view.arms(points[0])[0], PROPER_NAMES["pretrain"][method]
         title = title if arm == method else f"{title} ({arm.shown})"
-        layout.set_title(panel, ", ".join(filter(None, [title, condition.shown])))
+        layout.set_title(panel, ", ".join(filter(None, [title, condition.shown])), points)
         panel.set_ylabel(METRIC_NAMES[metric])
         scales.count_axis(panel, points)
         contents.append(points)
     scales.score_axes(axes, contents)
     points = [point for of_panel in contents for point in of_panel]
     sources = {series.source: series.read_off_plot for point, series in matches if point in points}
-    entries = [(label, Line2D([], [], **look)) for label, look in ours.items()]
+    entries = [
+        (f"This study, {arm.shown}", Line2D([], [], **view.look("online", arm)))
+        for arm in dict.fromkeys(view.arms(point)[1] for point in points)
+    ]
     entries += [
         (source.name + " (read off a plot)" * is_read_off, Line2D([], [], **_look(source)))
         for source, is_read_off in sources.items()
     ]
-    marks.add_legend(figure, entries, points)
+    marks.add_legend(figure, [*entries, marks.interval_entry(points)], points)
     caption = (
         "Hollow markers are published figures under the same protocol, though networks and "
         f"training budgets may differ: {'; '.join(source.citation for source in sources)}. "

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 import numpy as np
 from matplotlib.axes import Axes
 
-from oml_analysis.figures import layout, scales
+from oml_analysis.figures import layout, marks, scales
 from oml_analysis.figures.render import Drawing
 from oml_analysis.scores.intervals import Floats
 from oml_analysis.scores.points import grouped
+from oml_analysis.styling.names import marked
 from oml_analysis.styling.view import View
 
 _SAMPLES = 3
@@ -36,7 +37,7 @@ def activations(view: View) -> Iterator[Drawing]:
             _draw_features(panel, features)
         _draw_features(of_mean, arrays["mean_activation"])
         label = textwrap.fill(view.arms(point)[0].shown, layout.characters_in(width / 6))
-        of_samples[0].set_ylabel(label, rotation=0, ha="right", va="center")
+        of_samples[0].set_ylabel(marked(label, [point]).shown, rotation=0, ha="right", va="center")
     titles = [*(f"Sample {number + 1}" for number in range(_SAMPLES)), "Mean"]
     for panel, title in zip(axes, titles, strict=False):
         panel.set_title(title)
@@ -48,6 +49,7 @@ def activations(view: View) -> Iterator[Drawing]:
         pad=0.02,
         shrink=min(0.8, 2 / len(points)),
     )
+    marks.add_legend(figure, [], points)
     yield Drawing(
         name,
         "Figure 3. Learned representations",

@@ -20,6 +20,7 @@ ERROR_CEILING = 100.0
 ERROR_FLOOR = 1e-8
 
 _CROWDED_MEDIAN = 0.3
+_WIDEST_GAP_DECADES = 1.5
 
 
 def on_scale(scores: ArrayLike) -> Floats:
@@ -44,8 +45,37 @@ def plain_log_ticks(axis: Axis, span: float, inches: float | None = None) -> Non
     decades = math.log10(span)
     steps = next((s for s in [(1.0, 2.0, 5.0), (1.0, 3.0)] if decades * len(s) <= room), (1.0,))
     axis.set_major_locator(LogLocator(subs=steps, numticks=8 if steps[1:] else max(room, 3) + 1))
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}".replace("e-0", "e-")))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: _plain(value)))
     axis.set_minor_locator(NullLocator())
+
+
+def _plain(value: float) -> str:
+    return f"{value:g}".replace("e-0", "e-").replace("e+0", "e")
+
+
+def rate_axis(panel: Axes, rates: Floats) -> None:
+    """Give the sorted rates a logarithmic axis, on which far probes don't crowd out the others."""
+    decades = np.log10(rates)
+    is_wide = np.diff(decades) > _WIDEST_GAP_DECADES
+    if not is_wide.any():
+        panel.set_xscale("log")
+        plain_log_ticks(panel.xaxis, rates[-1] / rates[0])
+        return
+    # The axis ends half a decade beyond the rates.
+    decades = np.array([decades[0] - 0.5, *decades, decades[-1] + 0.5])
+    places = np.cumsum([0, *np.where([False, *is_wide, False], 1, np.diff(decades))])
+
+    def place(rate: ArrayLike) -> Floats:
+        return np.asarray(np.interp(np.log10(np.maximum(rate, 10 ** decades[0])), decades, places))
+
+    panel.set_xscale("function", functions=(place, lambda x: 10 ** np.interp(x, places, decades)))
+    panel.set_xlim(10 ** decades[0], 10 ** decades[-1])
+    spacing = places[-1] * 5.5 / layout.characters_in(layout.panel_inches(panel))
+    ticks: list[float] = []
+    for tick in np.unique(10 ** np.round(decades[1:-1]))[::-1]:
+        if not ticks or place(ticks[-1]) - place(tick) >= spacing:
+            ticks.append(tick)
+    panel.set_xticks(ticks[::-1], map(_plain, ticks[::-1]))
 
 
 def count_axis(panel: Axes, points: Sequence[PointResults]) -> None:

@@ -97,7 +97,7 @@ def _panel_per_pair(
     columns = fitting[0] if is_full and fitting else None
     figure, axes = layout.panel_grid(view, name, len(points), columns)
     for panel, point in zip(axes, points, strict=True):
-        layout.set_title(panel, marks.marked(view.point(point), [point]))
+        layout.set_title(panel, view.point(point), [point])
         scales.whole_ticks(panel.xaxis)
     return figure, axes
 

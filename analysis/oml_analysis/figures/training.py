@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
-from oml_analysis.figures import layout, scales
+from oml_analysis.figures import layout, marks, scales
 from oml_analysis.figures.render import Drawing
 from oml_analysis.scores.points import grouped
 from oml_analysis.styling.view import View
@@ -38,11 +38,14 @@ def training_curves(view: View) -> Iterator[Drawing]:
         if not curves:
             continue
         figure, axes = layout.panel_grid(view, name, min(len(curves), layout.MAX_PANELS))
+        points = [point for point in view.selected if point.pretrain in curves]
         for panel, (arm, of_arm) in zip(axes, curves.items(), strict=False):
             _draw_curves(panel, of_arm, view.look("pretrain", arm)["color"])
-            layout.set_title(panel, view.name("pretrain", arm).shown)
+            selected = (point for point in points if point.pretrain == arm)
+            layout.set_title(panel, view.name("pretrain", arm).shown, selected)
             panel.set(xlabel="Pretraining step", ylabel=quantity)
         layout.drop_inner_labels(axes)
+        marks.add_legend(figure, [], points)
         caption = (
             "A line for each seed of the selected grid points, or of an arm without results yet. "
             "Each panel has its own scale." + layout.abridged(len(axes))

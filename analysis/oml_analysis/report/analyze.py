@@ -14,7 +14,8 @@ from oml_analysis.scores.points import grouped
 from oml_analysis.styling.style import Style
 from oml_analysis.styling.view import View
 from oml_analysis.tables.catalogue import make_tables
-from oml_analysis.tables.formats import ReportTable, to_csv, to_latex
+from oml_analysis.tables.formats import ReportTable, to_csv
+from oml_analysis.tables.latex import to_latex
 from oml_analysis.tables.summary import summary
 from oml_runner.errors import DamagedFileError, InputError, NewerFormatError, OmlError
 from oml_runner.kinds.mistakes import refuse
@@ -88,7 +89,9 @@ def _write_study(view: View, study: StudyResults, folder: Path, say: Speaker) ->
     require_writable(folder)
     notes, troubled = list(cautions(view.study, view.selection)), troubled_runs(view.study)
     heading = f"{study.name}: {len(study.runs):,} of {len(study.entries):,} runs finished."
-    say("\n  ".join([heading, *_abridged(notes), *_abridged(_lines(troubled))]))
+    # The console isn't shared, so it gives the causes with their whole paths.
+    causes = _lines(troubled_runs(study))
+    say("\n  ".join([heading, *_abridged(notes), *_abridged(causes)]))
 
     figures, tables = make_figures(view), make_tables(view)
     files = {"summary.csv": to_csv(*summary(view.whole, study.axes)).encode()}

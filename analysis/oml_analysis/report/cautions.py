@@ -4,11 +4,18 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from oml_analysis.reading.study import StudyResults, run_name, settings_text
+from oml_analysis.reading.private_paths import public_message
+from oml_analysis.reading.study import FinishedRun, StudyResults, run_name, settings_text
+from oml_analysis.scores.intervals import mean
 from oml_analysis.scores.points import PointResults
 from oml_analysis.scores.selection import Selection
 from oml_analysis.tables.formats import Cell, ReportTable
 from oml_runner.errors import DamagedFileError
+from oml_runner.storage.results import CANDIDATE_PREFIX
+
+# Tuning scores that are this close count as level: 0.1 points of accuracy, or 1% of an error.
+_LEVEL_ACCURACY = 0.001
+_LEVEL_ERROR_SHARE = 0.01
 
 
 def cautions(study: StudyResults, selection: Selection) -> Iterator[str]:
@@ -23,7 +30,7 @@ def cautions(study: StudyResults, selection: Selection) -> Iterator[str]:
         try:
             study.history(pretraining_id)
         except DamagedFileError as error:
-            yield f"{error} Its training curve is left out. Run its spec again."
+            yield public_message(f"{error} Its training curve is left out. Run its spec again.")
     for tuned_on, consequence in (
         ("test_images", "Test images chose the settings, which flatters the scores"),
         ("train_images", "The test tasks' training images chose the settings"),
@@ -34,37 +41,74 @@ def cautions(study: StudyResults, selection: Selection) -> Iterator[str]:
     for point in selection.selected:
         condition = settings_text(selection.own_condition(point))
         name = f"{point.name} {condition}".rstrip()
-        if diverged := point.diverged.max():
-            worst = "an infinite error" if point.is_regression else "an accuracy of 0"
-            yield (
-                f"{name}: up to {diverged} of {point.streams} streams diverged. "
-                f"Each counts with {worst}."
-            )
-        yield from (f"{name}: {caution}" for caution in _edge_cautions(point))
+        for caution in (*_divergence_cautions(point), *_edge_cautions(point)):
+            yield f"{name}: {caution}"
+
+
+def _divergence_cautions(point: PointResults) -> Iterator[str]:
+    worst = "an infinite error" if point.is_regression else "an accuracy of 0"
+    if (diverged := point.diverged.max()) == point.streams:
+        yield f"all {diverged} streams diverged, and count with {worst}. {_remedy(point)}"
+    elif diverged:
+        yield f"up to {diverged} of {point.streams} streams diverged. Each counts with {worst}."
+
+
+def _remedy(point: PointResults) -> str:
+    arm, key = f"pretrain.{point.pretrain}", f"online.{point.online}"
+    if point.has("mean_activation") and not np.isfinite(point.stack("mean_activation")).all():
+        cause = f"Lower {arm}.lr" if "lr" in point.config["pretrain"] else "Check model.encoder"
+        return f"The encoder's features aren't finite. {cause}."
+    if "lr" in point.candidates:
+        smallest = min(tried.min() for tried in point.tried("lr"))
+        return f"Give {key}.lr_candidates smaller rates. The smallest tried was {smallest:g}."
+    keys = [f"{key}.{name}_candidates" for name in point.candidates]
+    return f"Change {' or '.join(keys)}." if keys else f"Check {key}.kind and its settings."
 
 
 def _edge_cautions(point: PointResults) -> Iterator[str]:
+    evaluation, counts = point.config["evaluation"], point.learned.tolist()
+    rows = range(len(counts))[0 if evaluation.get("rate_per_count", True) else -1 :]
     for name in point.candidates:
-        tried, used = point.tried(name), point.chosen(name)
         # With two values one is always at an edge. That is only worth saying of the rate.
-        if len(set(tried[0])) < (2 if name == "lr" else 3):
+        if len(set(point.tried(name)[0])) < (2 if name == "lr" else 3):
             continue
-        bounds = point.config["evaluation"].get("widen", {}).get(name)
-        for side, (edge, extreme) in enumerate((("smallest", np.min), ("largest", np.max))):
-            at_edge = used == np.array([[extreme(values)] for values in tried])
-            if bounds:  # Short of its bound, a search stops only where the score is level.
-                at_edge &= used >= bounds[1] if side else used <= bounds[0]
-            if counts := point.learned[at_edge.any(axis=0)].tolist():
-                everywhere = len(counts) == len(point.learned)
-                where = "" if everywhere else f" at {', '.join(map(str, counts))} learned"
-                yield (
-                    f"the best {name}{where} is {extreme(used[at_edge]):g}, the {edge} tried. "
-                    + (
-                        f"That is the bound in evaluation.widen.{name}."
-                        if bounds
-                        else f"Widen {name}_candidates past this edge, or set evaluation.widen."
-                    )
-                )
+        for edge, side in (("smallest", -1), ("largest", 1)):
+            rising = {
+                counts[row]: point.chosen(name)[seed, row]
+                for row in rows
+                for seed, run in enumerate(point.runs)
+                if _rises_to_the_edge(point, run, row, name, side)
+            }
+            if not rising:
+                continue
+            where = "" if len(rising) == len(rows) else f" at {', '.join(map(str, rising))} learned"
+            value = side * max(side * value for value in rising.values())
+            remedy = (
+                f"That is the bound in evaluation.widen.{name}."
+                if value in evaluation.get("widen", {}).get(name, ())
+                else f"Extend online.{point.online}.{name}_candidates past it."
+            )
+            yield f"the best {name}{where} is {value:g}, the {edge} tried. {remedy}"
+
+
+def _rises_to_the_edge(
+    point: PointResults, run: FinishedRun, row: int, name: str, side: int
+) -> bool:
+    """Whether the choice is the last value on this side, and clearly beats its inner neighbour."""
+    chosen = run.arrays["chosen"][row]
+    settings = {other: run.arrays[CANDIDATE_PREFIX + other] for other in point.candidates}
+    outwards = side * settings.pop(name)
+    # Candidates come in any order, and a neighbour must differ in this setting alone.
+    is_inner = outwards < outwards[chosen]
+    for values in settings.values():
+        is_inner &= values == values[chosen]
+    # A setting of 0 is switched off, and has nothing beyond it.
+    if outwards[chosen] < outwards.max() or outwards[chosen] == 0 or not is_inner.any():
+        return False
+    neighbour = np.where(is_inner, outwards, -np.inf).argmax()
+    at_edge, inside = mean(run.arrays["tuning_score"][row, [chosen, neighbour]], axis=1).tolist()
+    margin = _LEVEL_ERROR_SHARE * at_edge if point.is_regression else _LEVEL_ACCURACY
+    return bool(point.sign * (at_edge - inside) > margin)
 
 
 def troubled_runs(study: StudyResults) -> ReportTable:

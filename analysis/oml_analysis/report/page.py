@@ -9,6 +9,7 @@ import jinja2
 
 from oml_analysis.figures import RenderedFigure
 from oml_analysis.reading.study import FinishedRun
+from oml_analysis.styling.names import marked
 from oml_analysis.styling.view import View
 from oml_analysis.tables.formats import Leading, ReportTable, display
 from oml_runner.console.messages import duration
@@ -46,7 +47,7 @@ def render_page(
         provenance=_provenance(view.study.runs),
         configs=[
             (
-                view.point(point),
+                marked(view.point(point), [point]).shown,
                 json.dumps(_without_seed(point.runs[0]), indent=2, ensure_ascii=False),
             )
             for point in view.selected

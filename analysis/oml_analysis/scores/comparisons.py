@@ -8,21 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from oml_analysis.reading.study import GROUPS
-from oml_analysis.scores.intervals import (
-    LEVEL,
-    Estimate,
-    Floats,
-    holm,
-    mean,
-    paired_test,
-    welch_test,
-)
+from oml_analysis.scores.intervals import Estimate, holm, paired_test, unpaired_test
 from oml_analysis.scores.points import PointResults, grouped
 
 BEST = "best"
-REPEATS = "equal repeats"
-
-Rivals = tuple[PointResults, PointResults]
+PAIRED, UNPAIRED = "seeds", "unpaired seeds"
+ONE_SEED, REPEATS, DIVERGED = "one seed", "equal repeats", "diverged"
 
 _LARGEST_FAMILY = 30
 
@@ -30,108 +21,116 @@ _LARGEST_FAMILY = 30
 class Comparison(NamedTuple):
     first: PointResults
     second: PointResults
+    family: str
+    """Why the pair is listed: `BEST`, or the arm that both share."""
     learned: int
+    over: str
+    """`PAIRED` or `UNPAIRED` after a test. Otherwise it says why there was none."""
+    observations: int
     difference: Estimate
     """The first's score less the second's."""
     p_uncorrected: float
+    p_value: float
+    """The p-value after correction for the whole study."""
+
+
+class _Samples(NamedTuple):
+    """The seeds' scores that a pair is compared on."""
+
+    learned: int
     over: str
-    """`seeds` or `streams` if they are paired, or else `unpaired seeds` or `REPEATS`."""
-    observations: int
-    p_value: float = math.nan
-    """Corrected within its family."""
-    family: str = ""
+    first: list[float]
+    second: list[float]
 
 
-def compare(first: PointResults, second: PointResults) -> Comparison:
-    """At the largest count that both have."""
-    count = max(_shared_counts(first, second))
-    ours, theirs = first.streams_by_seed(count), second.streams_by_seed(count)
-    seeds = [seed for seed in ours if seed in theirs]
-
-    def means(streams: dict[int, Floats], of_seeds: Sequence[int]) -> Floats:
-        return np.array([mean(streams[seed], 0) for seed in of_seeds])
-
-    if len(seeds) > 1:
-        test, over, observed = paired_test, "seeds", (means(ours, seeds), means(theirs, seeds))
-    elif seeds and len(ours) == len(theirs) == 1:
-        a, b = ours[seeds[0]], theirs[seeds[0]]
-        test, over, observed = paired_test, "streams", (a[: len(b)], b[: len(a)])
-    else:
-        test, over = welch_test, "unpaired seeds"
-        observed = means(ours, list(ours)), means(theirs, list(theirs))
-    difference, p_value = test(*observed)
-    if all(len(values) > 1 and _is_constant(values) for values in observed):
-        # Repeats of one result are no evidence of how it would vary.
-        difference, p_value, over = Estimate(difference.mean, math.nan, math.nan), math.nan, REPEATS
-    return Comparison(first, second, count, difference, p_value, over, min(map(len, observed)))
+def compare_arms(conditions: Sequence[Sequence[PointResults]]) -> list[list[Comparison]]:
+    """Return the comparisons under each condition, corrected together."""
+    listed = [list(_listed_pairs(points)) for points in conditions]
+    pairs = list(itertools.chain(*listed))
+    samples = [_samples(first, second) for first, second, _ in pairs]
+    outcomes = np.empty((len(pairs), 4))
+    # Pairs with as many seeds are tested in one call, which is far faster than one by one.
+    shapes = [(sample.over, len(sample.first), len(sample.second)) for sample in samples]
+    for (over, *_), rows in grouped(range(len(pairs)), shapes.__getitem__).items():
+        firsts = np.transpose([samples[row].first for row in rows])
+        seconds = np.transpose([samples[row].second for row in rows])
+        band, p_values = (paired_test if over == PAIRED else unpaired_test)(firsts, seconds)
+        outcomes[rows] = np.transpose([*band, p_values])
+    corrected = holm(outcomes[:, -1], testable_pairs(conditions)).tolist()
+    comparisons = map(_comparison, pairs, samples, outcomes.tolist(), corrected)
+    return [list(itertools.islice(comparisons, len(some))) for some in listed]
 
 
-def _is_constant(values: Floats) -> bool:
-    return bool(np.isfinite(values).all() and np.allclose(values, values[0], rtol=1e-9, atol=0))
-
-
-def against_the_best(points: Sequence[PointResults]) -> list[Comparison]:
-    """The best of each kind of test against all its rivals."""
-    comparisons = []
-    for rivals in _contests(points):
-        best = max(rivals, key=_merit)
-        comparisons += _family(BEST, [(best, other) for other in rivals if other is not best])
-    return comparisons
+def testable_pairs(conditions: Sequence[Sequence[PointResults]]) -> int:
+    """Count unlisted pairs too, because the scores themselves pick the best and its pairs."""
+    return sum(math.comb(sum(len(p.runs) > 1 for p in points), 2) for points in conditions)
 
 
 def leaders(points: Sequence[PointResults]) -> set[PointResults]:
-    """The best, and whatever can't be told from it. A point without rivals leads nothing."""
-    comparisons = against_the_best(points)
-    beaten = [c for c in comparisons if _tells_apart(c)]
-    found = {point for c in comparisons for point in c[:2]} - {c.second for c in beaten}
-    for c in comparisons:
-        # An error that blew up on one seed varies too much for any test to tell it apart.
-        ahead = (b.second for b in beaten if b.first is c.first and c.first.is_regression)
-        if any(_merit(c.second) < _merit(point) for point in ahead):
-            found.discard(c.second)
-    return {point for point in found if math.isfinite(_merit(point))}
+    """Return the points with the best mean among their rivals. One without rivals leads nothing."""
+    return {
+        point
+        for ranked in _contests(points)
+        for point in ranked
+        if len(ranked) > 1 and -math.inf < _merit(point) == _merit(ranked[0])
+    }
 
 
-def _tells_apart(comparison: Comparison) -> bool:
-    if comparison.over == REPEATS:
-        return abs(comparison.difference.mean) > 1e-9 * abs(_merit(comparison.first))
-    return comparison.p_value < 1 - LEVEL
-
-
-def all_comparisons(points: Sequence[PointResults]) -> list[Comparison]:
-    """Each against the best, then the others that share an arm. No two points meet twice."""
-    comparisons = against_the_best(points)
-    met = {frozenset(comparison[:2]) for comparison in comparisons}
+def _listed_pairs(
+    points: Sequence[PointResults],
+) -> Iterator[tuple[PointResults, PointResults, str]]:
+    """Yield the best with each rival, then the other pairs that share an arm, each only once."""
+    met = set()
+    for best, *rivals in _contests(points):
+        met |= {(best, rival) for rival in rivals}
+        yield from ((best, rival, BEST) for rival in rivals)
     for group in reversed(GROUPS):
         for (label, _), members in grouped(points, lambda p: (p.label(group), p.metric)).items():  # noqa: B023
-            rivals = [pair for pair in _pairs(members) if frozenset(pair) not in met]
-            comparisons += _family(f"{group}.{label}", rivals)
-    return comparisons
+            pairs = itertools.combinations(_ranked(members), 2)
+            # The pairs of a large family would be too many to read. Its best's pairs come first.
+            most = len(members) - 1 if len(members) > _LARGEST_FAMILY else None
+            for first, second in itertools.islice(pairs, most):
+                if (first, second) not in met and _shared_counts(first, second):
+                    yield first, second, f"{group}.{label}"
+
+
+def _samples(first: PointResults, second: PointResults) -> _Samples:
+    """A seed is one observation, because all its streams share one set of weights."""
+    count = max(_shared_counts(first, second))
+    ours, theirs = first.seed_scores[count], second.seed_scores[count]
+    if len(seeds := [seed for seed in ours if seed in theirs]) > 1:
+        return _Samples(count, PAIRED, [ours[s] for s in seeds], [theirs[s] for s in seeds])
+    return _Samples(count, UNPAIRED, list(ours.values()), list(theirs.values()))
+
+
+def _comparison(
+    pair: tuple[PointResults, PointResults, str],
+    samples: _Samples,
+    outcome: Sequence[float],
+    corrected: float,
+) -> Comparison:
+    difference, p_value = Estimate(*outcome[:3]), outcome[3]
+    over, seeds = samples.over, min(len(samples.first), len(samples.second))
+    if math.isnan(p_value):
+        over = ONE_SEED if seeds == 1 else REPEATS if math.isfinite(difference.mean) else DIVERGED
+    return Comparison(*pair, samples.learned, over, seeds, difference, p_value, corrected)
 
 
 def _contests(points: Sequence[PointResults]) -> list[list[PointResults]]:
     # A learner that shuffles its stream has an easier task, and isn't ranked with the others.
-    return list(grouped(points, lambda p: (p.metric, int(p.learned[-1]), p.is_iid)).values())
+    rivals = grouped(points, lambda p: (p.metric, int(p.learned[-1]), p.is_iid))
+    return list(map(_ranked, rivals.values()))
 
 
-def _pairs(members: Sequence[PointResults]) -> Iterator[Rivals]:
-    ranked = sorted(members, key=_merit, reverse=True)
-    pairs = itertools.combinations(ranked, 2)
-    # The pairs of a large family would be too many to read. Its best meets the others first.
-    kept = itertools.islice(pairs, len(ranked) - 1 if len(ranked) > _LARGEST_FAMILY else None)
-    return (pair for pair in kept if _shared_counts(*pair))
-
-
-def _family(name: str, rivals: Sequence[Rivals]) -> list[Comparison]:
-    comparisons = [compare(*pair) for pair in rivals]
-    corrected = holm([comparison.p_uncorrected for comparison in comparisons]).tolist()
-    return [c._replace(p_value=p, family=name) for c, p in zip(comparisons, corrected, strict=True)]
+def _ranked(points: Sequence[PointResults]) -> list[PointResults]:
+    return sorted(points, key=_merit, reverse=True)
 
 
 def _shared_counts(first: PointResults, second: PointResults) -> set[int]:
-    return {*first.learned.tolist()} & {*second.learned.tolist()}
+    return first.seed_scores.keys() & second.seed_scores.keys()
 
 
 def _merit(point: PointResults) -> float:
-    score = point.sign * float(point.curves[point.metric].mean[-1])
-    return -math.inf if math.isnan(score) else score
+    scores = point.seed_scores[int(point.learned[-1])].values()
+    merit = point.sign * sum(scores) / len(scores)
+    return -math.inf if math.isnan(merit) else merit

@@ -33,14 +33,13 @@ def along_the_stream(scores: Floats, sign: int) -> tuple[float, float, float]:
     """
     is_scored = ~np.isnan(scores)
     if len(scores) == 1 or not is_scored.any(axis=1).all():
-        return (
-            math.nan,
-            math.nan,
-            math.nan,
-        )  # There is only a last row, as after any shuffled stream.
+        # There is only a last row, as after any shuffled stream.
+        return math.nan, math.nan, math.nan
     incremental = float(mean([mean(row[~np.isnan(row)], 0) for row in scores], 0))
-    merit = sign * scores[:, is_scored[-2]].astype(np.float64)
-    first = merit[(~np.isnan(merit)).argmax(axis=0), np.arange(merit.shape[1])]
+    # Only the newest task at each count was scored before it could be forgotten.
+    newest = np.count_nonzero(is_scored[:-1], axis=1) - 1
+    merit = sign * scores[:, newest].astype(np.float64)
+    first = merit.diagonal()
     peak, last = np.nanmax(merit[:-1], axis=0), merit[-1]
     with np.errstate(invalid="ignore"):
         return incremental, float(mean(peak - last, 0)), float(mean(last - first, 0))

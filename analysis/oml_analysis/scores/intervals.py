@@ -1,11 +1,12 @@
 """Means with Student's 95% intervals, and tests of the difference between two means."""
 
+import functools
 import math
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import special
+from scipy import stats
 
 Floats = NDArray[np.float64]
 Limits = tuple[float, float]
@@ -14,6 +15,9 @@ LEVEL = 0.95
 ACCURACIES: Limits = (0.0, 1.0)
 ERRORS: Limits = (0.0, math.inf)
 UNLIMITED: Limits = (-math.inf, math.inf)
+
+# Scores in single precision that differ by less than this share of their size differ by rounding.
+_ROUNDING = 1e-6
 
 
 class Estimate(NamedTuple):
@@ -46,64 +50,78 @@ def across_seeds(scores: ArrayLike, limits: Limits = UNLIMITED) -> Band:
     """Estimate each column of `scores[seed, stream, column]`.
 
     Streams of one seed share a representation, so each seed counts as one observation.
-    With one seed its streams are the observations instead.
+    With one seed the interval is over its streams, and holds for that seed alone.
     """
     values = np.asarray(scores, dtype=np.float64)
     return t_band(values[0] if len(values) == 1 else mean(values, axis=1), limits)
 
 
 def t_band(values: Floats, limits: Limits = UNLIMITED) -> Band:
-    """From `values[observation, column]`. A lone or infinite observation gives no interval."""
-    centre, margin = mean(values, axis=0), _quantile(len(values) - 1) * _standard_error(values)
-    return Band(centre, np.clip(centre - margin, *limits), np.clip(centre + margin, *limits))
+    """Estimate each column of `values[observation, column]`.
+
+    Observations that are alone, infinite or all alike give no interval.
+    """
+    error = _beyond_rounding(_standard_error(values), values)
+    centre, low, high = _band(mean(values, axis=0), error, len(values) - 1)
+    return Band(centre, np.clip(low, *limits), np.clip(high, *limits))
 
 
 def t_estimate(values: ArrayLike, limits: Limits = UNLIMITED) -> Estimate:
     return t_band(np.asarray(values, dtype=np.float64)[:, None], limits).at(0)
 
 
-def paired_test(first: Floats, second: Floats) -> tuple[Estimate, float]:
-    """The mean of `first - second`, and the two-sided p-value of Student's paired test."""
+def paired_test(first: Floats, second: Floats) -> tuple[Band, Floats]:
+    """Return each column's mean of `first - second`, and the p-value of Student's paired test."""
     with np.errstate(invalid="ignore"):
         differences = first - second
-    return _test(float(mean(differences, 0)), float(_standard_error(differences)), len(first) - 1)
+    error = _beyond_rounding(_standard_error(differences), first, second)
+    return _test(mean(differences, 0), error, len(first) - 1)
 
 
-def welch_test(first: Floats, second: Floats) -> tuple[Estimate, float]:
-    """The same for observations that have no partners."""
-    difference = float(mean(first, 0)) - float(mean(second, 0))
-    errors = [float(_standard_error(values)) for values in (first, second)]
-    if not 0 < (error := math.hypot(*errors)) < math.inf:
-        return _test(difference, error, 1)
-    shares = ((e / error) ** 4 / (len(v) - 1) for e, v in zip(errors, (first, second), strict=True))
-    return _test(difference, error, 1 / sum(shares))
+def unpaired_test(first: Floats, second: Floats) -> tuple[Band, Floats]:
+    """Test Welch's statistic at the degrees of freedom of the smaller sample.
+
+    With so few seeds, Welch's own estimate of them would find too many differences.
+    """
+    with np.errstate(invalid="ignore"):
+        difference = mean(first, 0) - mean(second, 0)
+    error = np.hypot(_standard_error(first), _standard_error(second))
+    freedom = min(len(first), len(second)) - 1
+    return _test(difference, _beyond_rounding(error, first, second), freedom)
 
 
-def holm(p_values: ArrayLike) -> Floats:
-    """Corrected so that the chance of any false finding among them stays within the level."""
+def holm(p_values: ArrayLike, tests: int) -> Floats:
+    """Correct some of so many tests, so that the chance of any false finding stays within 5%."""
     raw = np.asarray(p_values, dtype=np.float64)
     rising = np.argsort(raw)[: np.count_nonzero(~np.isnan(raw))]
     corrected = raw.copy()
-    corrected[rising] = np.maximum.accumulate(raw[rising] * np.arange(len(rising), 0, -1))
+    corrected[rising] = np.maximum.accumulate(raw[rising] * (tests - np.arange(len(rising))))
     return np.minimum(corrected, 1.0)
 
 
-def _test(difference: float, error: float, freedom: float) -> tuple[Estimate, float]:
+def _test(difference: Floats, error: Floats, freedom: int) -> tuple[Band, Floats]:
+    p_values = 2 * stats.t.sf(np.abs(difference) / error, freedom)
+    return _band(difference, error, freedom), np.maximum(p_values, np.finfo(np.float64).tiny)
+
+
+def _band(centre: Floats, error: Floats, freedom: int) -> Band:
     margin = _quantile(freedom) * error
-    if error == 0:
-        p_value = float(difference == 0)
-    else:
-        p_value = 2 * float(special.stdtr(freedom, -abs(difference) / error))
-    return Estimate(difference, difference - margin, difference + margin), p_value
+    return Band(centre, centre - margin, centre + margin)
 
 
 def _standard_error(values: Floats) -> Floats:
     if len(values) < 2:
         return np.full(values.shape[1:], np.nan)
     with np.errstate(over="ignore", invalid="ignore"):
-        # Taken about the first value, so that equal values give exactly 0.
-        return np.asarray((values - values[0]).std(axis=0, ddof=1) / math.sqrt(len(values)))
+        return np.asarray(values.std(axis=0, ddof=1) / math.sqrt(len(values)))
 
 
-def _quantile(freedom: float) -> float:
-    return float(special.stdtrit(freedom, (1 + LEVEL) / 2)) if freedom > 0 else math.nan
+def _beyond_rounding(error: Floats, *samples: Floats) -> Floats:
+    """Repeats of one result are no evidence of how it would vary, so their error is NaN."""
+    size = np.abs(np.concatenate(samples)).max(axis=0)
+    return np.where(error > _ROUNDING * size, error, np.nan)
+
+
+@functools.cache
+def _quantile(freedom: int) -> float:
+    return float(stats.t.ppf((1 + LEVEL) / 2, freedom))

@@ -167,11 +167,14 @@ class PointResults:
         of_seeds = [run.arrays["tuning_score"][-1, run.arrays["chosen"][-1]] for run in self.runs]
         return float(mean(of_seeds, axis=(0, 1)))
 
-    def streams_by_seed(self, count: int) -> dict[int, Floats]:
-        """Each stream's test score after so many classes or functions."""
-        row = self.learned.tolist().index(count)
+    @cached_property
+    def seed_scores(self) -> dict[int, dict[int, float]]:
+        """The test score by count and then by seed, averaged over the seed's streams."""
+        seeds = [run.entry["seed"] for run in self.runs]
+        by_count = mean(self.stack(self.metric), axis=2).T.tolist()
         return {
-            run.entry["seed"]: run.arrays[self.metric][row].astype(np.float64) for run in self.runs
+            count: dict(zip(seeds, scores, strict=True))
+            for count, scores in zip(self.learned.tolist(), by_count, strict=True)
         }
 
     def has(self, variable: str) -> bool:

@@ -1,8 +1,13 @@
 """The field's names for methods and learners, and text that is shown under another name."""
 
+from collections.abc import Iterable
 from typing import Self
 
 from oml_analysis.reading.study import Group
+from oml_analysis.scores.points import PointResults
+
+TEST_IMAGES_MARK = "†"
+TEST_IMAGES_NOTE = f"{TEST_IMAGES_MARK} Tuned on test images"
 
 PROPER_NAMES: dict[Group, dict[str, str]] = {
     "pretrain": {
@@ -42,8 +47,19 @@ class Labelled(str):
     """A label. Programs read it as it is in CSV files, and people see `shown` instead."""
 
     shown: str
+    is_marked = False
+    """Whether `shown` ends in the mark of test images."""
 
     def __new__(cls, label: str, shown: str) -> Self:
         text = super().__new__(cls, label)
         text.shown = shown
         return text
+
+
+def marked(label: str, points: Iterable[PointResults]) -> Labelled:
+    """Show the label with a mark if any of its points was tuned on test images."""
+    shown = label.shown if isinstance(label, Labelled) else label
+    text = Labelled(label, shown)
+    if any(point.used_test_images for point in points):
+        text.shown, text.is_marked = f"{shown} {TEST_IMAGES_MARK}", True
+    return text

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from oml_analysis.reading.private_paths import without_private_paths
 from oml_analysis.reading.study import GROUPS, Group, StudyResults, as_text
 from oml_analysis.scores.points import PointResults
 from oml_analysis.scores.selection import select
@@ -17,6 +18,7 @@ from oml_runner.storage.store import ManifestRun
 class View:
     def __init__(self, study: StudyResults, style: Style | None = None) -> None:
         self.style = style or Style()
+        study = without_private_paths(study)
         self.whole = select(study)
         """The selection among all arms, shown or not."""
         self.study = _shown_part(study, self.style)

@@ -1,5 +1,8 @@
 """The tables of a study. Each is made only if the study has something to show in it."""
 
+from dataclasses import replace
+
+from oml_analysis.styling.names import TEST_IMAGES_NOTE, Labelled
 from oml_analysis.styling.view import View
 from oml_analysis.tables import measures, scores, sources
 from oml_analysis.tables.formats import ReportTable
@@ -16,4 +19,11 @@ def make_tables(view: View) -> list[ReportTable]:
         sources.sparsity,
         scores.chosen_settings,
     )
-    return [table for make in makers if (table := make(view)).rows]
+    return [_with_mark_explained(table) for make in makers if (table := make(view)).rows]
+
+
+def _with_mark_explained(table: ReportTable) -> ReportTable:
+    labels = (cell for row in table.rows for cell in row if isinstance(cell, Labelled))
+    if any(label.is_marked for label in labels):
+        return replace(table, caption=f"{table.caption} {TEST_IMAGES_NOTE}.")
+    return table

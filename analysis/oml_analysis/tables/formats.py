@@ -1,9 +1,8 @@
-"""A table, and how it is written as CSV and LaTeX with its labels kept as text."""
+"""A table, and how it is written as CSV with its labels kept as text."""
 
 import csv
 import io
 import math
-import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -14,35 +13,6 @@ Cell = str | bool | int | float | Estimate | None
 Row = Sequence[Cell]
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-_GREEK = (
-    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau "
-    "upsilon phi chi psi omega"
-)
-_LATEX = str.maketrans(
-    {character: "\\" + character for character in "&%$#_{}"}
-    | {
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        # After the end of a row, LaTeX would read these two as the options of `\\`.
-        "[": "{[}",
-        "*": "{*}",
-        "−": r"$-$",
-        "×": r"$\times$",
-        "∞": r"$\infty$",
-        "≤": r"$\leq$",
-        "≥": r"$\geq$",
-        "±": r"$\pm$",
-        "→": r"$\to$",
-    }
-    | {
-        unicodedata.lookup(f"greek small letter {n.replace('mbda', 'mda')}"): f"$\\{n}$"
-        for n in _GREEK.split()
-    }
-)
 
 
 class Numeral(str):
@@ -50,7 +20,7 @@ class Numeral(str):
 
 
 class Leading(Estimate):
-    """The best score among its rivals, or one that can't be told from it. It is set in bold."""
+    """The best mean among its rivals. It is set in bold."""
 
 
 @dataclass(frozen=True)
@@ -95,19 +65,23 @@ def display(cell: Cell) -> str:
             return cell.shown
         case float() if math.isnan(cell):
             return ""
-        case float() if cell < 0:
-            return f"−{display(-cell)}"
         case bool():
             return "yes" if cell else "no"
-        case Estimate(mean, low, high):
-            interval = "" if math.isnan(low) else f" [{display(low)}, {display(high)}]"
-            return display(mean) + interval
-        case float() if math.isinf(cell):
-            return "∞"
+        case Estimate(mean, low, _) if math.isnan(low):
+            return display(mean)
+        case Estimate(_, low, high):
+            # A narrow interval gets the digits that keep its ends apart.
+            digits = next((n for n in range(3, 12) if _number(low, n) != _number(high, n)), 3)
+            return "{} [{}, {}]".format(*(_number(part, digits) for part in cell))
         case float():
-            return f"{cell:#.3g}".removesuffix(".") if cell else "0"
+            return _number(cell, 3)
         case _:
             return str(cell)
+
+
+def _number(value: float, digits: int) -> str:
+    text = f"{value:#.{digits}g}".removesuffix(".").replace("inf", "∞") if value else "0"
+    return f"−{text[1:]}" if value < 0 else text
 
 
 def spread(columns: Sequence[str], rows: Sequence[Row]) -> tuple[list[str], list[list[Cell]]]:
@@ -144,34 +118,3 @@ def _csv_cell(cell: Cell) -> Cell:
     if isinstance(cell, float):
         return None if math.isnan(cell) else float(f"{cell:.12g}")
     return cell
-
-
-def to_latex(table: ReportTable) -> str:
-    """A `table` environment that needs only the booktabs package."""
-
-    def text(cell: Cell) -> str:
-        plain = display(cell).translate(_LATEX)
-        return rf"\textbf{{{plain}}}" if isinstance(cell, Leading) else plain
-
-    def line(cells: Row) -> str:
-        return " & ".join(map(text, cells)) + r" \\"
-
-    body = []
-    for heading, rows in table.sections:
-        span = rf"\multicolumn{{{len(table.columns)}}}{{l}}{{\textit{{{text(heading)}}}}} \\"
-        body += [r"\midrule", *([span] if heading else []), *map(line, rows)]
-
-    alignment = "".join("r" if is_numeric else "l" for is_numeric in table.numeric_columns())
-    lines = [
-        r"\begin{table}",
-        r"\centering\small",
-        rf"\caption{{{f'{table.title}. {table.caption}'.translate(_LATEX)}}}",
-        rf"\begin{{tabular}}{{{alignment}}}",
-        r"\toprule",
-        line(table.columns),
-        *body,
-        r"\bottomrule",
-        r"\end{tabular}",
-        r"\end{table}",
-    ]
-    return "\n".join(lines) + "\n"

@@ -4,10 +4,18 @@ import math
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
-from oml_analysis.scores.comparisons import BEST, REPEATS, Comparison, all_comparisons
+from oml_analysis.scores.comparisons import (
+    BEST,
+    PAIRED,
+    UNPAIRED,
+    Comparison,
+    compare_arms,
+    testable_pairs,
+)
 from oml_analysis.scores.continual import measures
 from oml_analysis.scores.intervals import Estimate
 from oml_analysis.scores.points import PointResults
+from oml_analysis.styling.names import marked
 from oml_analysis.styling.view import View
 from oml_analysis.tables import cells
 from oml_analysis.tables.formats import Cell, Numeral, ReportTable, Row
@@ -20,30 +28,35 @@ _NO_ESTIMATE = Estimate(math.nan, math.nan, math.nan)
 
 
 def comparisons(view: View) -> ReportTable:
-    found = [
-        (view.settings(c.settings), all_comparisons(c.points)) for c in view.selection.conditions
-    ]
+    conditions = [condition.points for condition in view.selection.conditions]
+    names = [view.settings(condition.settings) for condition in view.selection.conditions]
+    found = list(zip(names, compare_arms(conditions), strict=True))
     every = [comparison for _, of_condition in found for comparison in of_condition]
     is_abridged = len(every) > _ROWS_OF_A_PAGE and any(c.family == BEST for c in every)
     caption = (
-        "The first's test score less the second's, in points of accuracy or in mean squared error. "
-        "Brackets are 95% Student's t intervals of each difference on its own, and p has Holm's "
-        "correction within its family: the best's rivals, or the other pairs that share an arm."
+        "The first's test score less the second's, in points of accuracy or in mean squared error."
     )
-    if any(comparison.over == "streams" for comparison in every):
-        caption += f" A test over streams has one seed, {cells.ONE_PRETRAINING}."
-    if any(point.starts_from_fixed_weights for point in view.selected):
-        caption += f" Some seeds share pretrained weights, {cells.ONE_PRETRAINING}."
-    if any(comparison.over == REPEATS for comparison in every):
-        caption += " Arms that score the same every time get no test."
+    if all(math.isnan(comparison.p_value) for comparison in every):
+        caption += " Nothing was tested: a test needs two seeds or more, with scores that vary."
+    else:
+        caption += (
+            " p is from Student's t test across seeds, with Holm's correction for every pair that "
+            f"could be tested, {testable_pairs(conditions):,} in all. Brackets are uncorrected "
+            "95% intervals, so only p says whether arms differ. A row without p had no test."
+        )
+        if any(point.starts_from_fixed_weights for point in view.selected):
+            caption += (
+                " Where seeds share pretrained weights, a test holds for those weights alone."
+            )
     if is_abridged:
         caption += " Only the best's rivals are shown. comparisons.csv has the others."
 
     def row(c: Comparison) -> Row:
+        pair = (marked(view.pair(point), [point]) for point in (c.first, c.second))
         difference = c.difference.times(cells.scale(c.first.metric))
         p_value = Numeral("< 0.001") if c.p_value < 0.001 else c.p_value
-        over = f"{c.observations} {c.over}"
-        return [view.pair(c.first), view.pair(c.second), c.learned, difference, p_value, over]
+        test = f"{c.observations} {c.over}" if c.over in (PAIRED, UNPAIRED) else f"none: {c.over}"
+        return [*pair, c.learned, difference, p_value, test]
 
     sections = [
         (condition, rows)
@@ -54,7 +67,7 @@ def comparisons(view: View) -> ReportTable:
         "comparisons",
         "Differences between arms",
         caption,
-        ["First", "Second", "Learned", "Difference", "p", "Over"],
+        ["First", "Second", "Learned", "Difference", "p", "Test"],
         sections,
         [_comparison_record(c, condition) for condition, some in found for c in some],
     )
@@ -72,6 +85,8 @@ def _comparison_record(comparison: Comparison, condition: str) -> Record:
         "learned": comparison.learned,
         "ci_over": comparison.over,
         "observations": comparison.observations,
+        "first_tuned_on": comparison.first.tuned_on,
+        "second_tuned_on": comparison.second.tuned_on,
         "condition": condition,
     }
 
@@ -86,7 +101,7 @@ def continual(view: View) -> ReportTable:
     def rows(points: Sequence[PointResults]) -> Iterator[Row]:
         for point in filter(found.__contains__, points):
             scaled = (measure.times(cells.scale(point.metric)) for measure in found[point])
-            yield [*view.arms(point), int(point.learned[-1]), len(point.learned), *scaled]
+            yield [*cells.arms(view, point), int(point.learned[-1]), len(point.learned), *scaled]
 
     def record(point: PointResults) -> Record:
         average, incremental, forgetting, transfer = found[point]
@@ -112,6 +127,7 @@ def continual(view: View) -> ReportTable:
             "tasks": _tasks(point),
             "times_scored": len(point.learned),
             "ci_over": point.interval_unit,
+            "tuned_on": point.tuned_on,
             "condition": view.settings(view.selection.own_condition(point)),
         }
 
@@ -123,8 +139,8 @@ def continual(view: View) -> ReportTable:
         caption += " With one seed only the average has an interval."
     if any(len(point.learned) < _tasks(point) for point in found):
         caption += (
-            " Tasks were scored at the counts in evaluation.learned, not after each one, "
-            "so what a task lost before its first score isn't counted."
+            " Forgetting and transfer are means over the tasks that end at an earlier count of "
+            "evaluation.learned, since only those were scored as soon as they were learned."
         )
     columns = ["Average", "Incremental", "Forgetting", "Backward transfer"]
     return ReportTable(
@@ -164,11 +180,12 @@ def compute(view: View) -> ReportTable:
             "evaluation_seconds": evaluated,
             "device": device,
             "grid_points": searched,
+            "tuned_on": point.tuned_on,
             "condition": view.settings(view.selection.own_condition(point)),
         }
         counts = (None if n is None else Numeral(f"{n:,}") for n in (parameters, samples))
         times = (Numeral(duration(seconds)) for seconds in (trained, evaluated))
-        rows[point] = [*view.arms(point), *counts, *times, searched, device]
+        rows[point] = [*cells.arms(view, point), *counts, *times, searched, device]
     columns = ["Parameters", "Samples", "Pretraining time", "Evaluation time", "Grid points"]
     return ReportTable(
         "compute",

@@ -17,7 +17,7 @@ def final_scores(view: View) -> ReportTable:
         bold = leaders(points)
         for point in points:
             yield [
-                *(*view.arms(point), int(point.learned[-1])),
+                *(*cells.arms(view, point), int(point.learned[-1])),
                 *(cells.score(point, metric, bold=bold) for metric in metrics),
                 *(len(point.runs), point.streams, int(point.diverged[-1]), cells.tuned_on([point])),
             ]
@@ -44,7 +44,7 @@ def chosen_settings(view: View) -> ReportTable:
 
     def row(point: PointResults) -> Row:
         return [
-            *(*view.arms(point), settings_text(point.axes)),
+            *(*cells.arms(view, point), settings_text(point.axes)),
             *(chosen(point, name) for name in searched),
             *(cells.scale(point.metric) * point.tuning_score, cells.tuned_on([point])),
         ]

@@ -7,7 +7,7 @@ from oml_analysis.scores import published
 from oml_analysis.scores.comparisons import leaders
 from oml_analysis.scores.intervals import t_estimate
 from oml_analysis.scores.points import PointResults, grouped
-from oml_analysis.styling.names import PROPER_NAMES, Labelled
+from oml_analysis.styling.names import PROPER_NAMES, Labelled, marked
 from oml_analysis.styling.view import View
 from oml_analysis.tables import cells
 from oml_analysis.tables.formats import ReportTable, Row
@@ -26,7 +26,7 @@ def learners(view: View) -> ReportTable:
 
     caption = (
         "Test accuracy (%) at the end of a stream of tasks × classes per task, "
-        f"with {cells.describe_intervals(view, shown)}. {cells.BOLD}, in each row."
+        f"with {cells.describe_intervals(view, shown)}. {cells.BOLD}. Rivals share a row."
     )
     if any(map(published.table_2_percent, shown)):
         caption += f" Published rows are from Table 2 of {published.PAPER.citation}."
@@ -34,7 +34,7 @@ def learners(view: View) -> ReportTable:
         "table2_learners",
         "Learners on each representation",
         caption,
-        ["Stream", "Learner", "Source", *arms, "Tuned on"],
+        ["Stream", "Learner", "Source", *arms, "Tuned on", "Intervals over"],
         cells.by_condition(view, rows),
     )
 
@@ -57,10 +57,11 @@ def _learner_rows(view: View, points: Sequence[PointResults], arms: Sequence[str
             title = Labelled(label, label if own.shown == own else own.shown)
             bold = leaders(row)
             ours = {p.pretrain: cells.score(p, "test_accuracy", bold=bold) for p in row}
-            yield [title, "this study", *map(ours.get, arms), cells.tuned_on(row)]
+            notes = cells.tuned_on(row), cells.interval_units(row)
+            yield [marked(title, row), "this study", *map(ours.get, arms), *notes]
             theirs = {point.pretrain: published.table_2_percent(point) for point in row}
             if any(theirs.values()):
-                yield [title, published.PAPER.name, *map(theirs.get, arms), None]
+                yield [title, published.PAPER.name, *map(theirs.get, arms), None, None]
 
 
 def beside_published(view: View) -> ReportTable:
@@ -76,16 +77,16 @@ def beside_published(view: View) -> ReportTable:
                     sources[series.source] = None
                     shown.append(point)
                     yield [
-                        *(*view.arms(point), count),
+                        *(*cells.arms(view, point), count),
                         cells.score(point, point.metric, counts.index(count)),
-                        cells.tuned_on([point]),
+                        *(cells.tuned_on([point]), cells.interval_units([point])),
                         cells.scale(point.metric) * series.scores[count],
                         f"{PROPER_NAMES['pretrain'][series.method]}, {series.source.name}",
                         series.read_off_plot,
                     ]
 
     sections = cells.by_condition(view, rows)
-    columns = ["Pretraining", "Online", "Learned", "This study", "Tuned on"]
+    columns = ["Pretraining", "Online", "Learned", "This study", "Tuned on", "Intervals over"]
     return ReportTable(
         "published",
         "Beside published figures",
@@ -101,25 +102,26 @@ def beside_published(view: View) -> ReportTable:
 def sparsity(view: View) -> ReportTable:
     variables = ("active_fraction", "dead_fraction")
     points = [point for point in view.selected if all(map(point.has, variables))]
-    distinct = [same[0] for same in grouped(points, _representation).values()]
-    has_published = any(map(published.sparsity_percent, distinct))
+    sharing = grouped(points, _representation)
+    has_published = any(map(published.sparsity_percent, points))
     rows: list[Row] = []
-    for point in distinct:
+    for (label, axes), same in sharing.items():
+        point = same[0]
         ours = [t_estimate(100.0 * point.stack(name), (0, 100)) for name in variables]
         theirs = (published.sparsity_percent(point) or (None, None)) if has_published else ()
-        arm, axes = view.name("pretrain", point.pretrain), _representation(point)[1]
+        arm = view.name("pretrain", label)
         name = Labelled(f"{arm} {axes}".rstrip(), f"{arm.shown} {axes}".rstrip())
-        rows.append([name, *ours, *theirs])
+        rows.append([marked(name, same), *ours, *theirs, cells.tuned_on(same)])
     columns = ["Pretraining", "Active (%)", "Dead (%)"]
     caption = (
         "Features that are above zero for an average input, and that never are. "
-        "With several seeds, brackets give 95% Student's t intervals across them."
+        "Where seeds differ, brackets give 95% Student's t intervals across them."
     )
     if has_published:
         columns += ["Published active (%)", "Published dead (%)"]
         caption += f" Published: {published.PAPER.citation}."
     title = "Sparsity of the representations"
-    return ReportTable("sparsity", title, caption, columns, [("", rows)])
+    return ReportTable("sparsity", title, caption, [*columns, "Tuned on"], [("", rows)])
 
 
 def _representation(point: PointResults) -> tuple[str, str]:
