@@ -17,6 +17,7 @@ from oml_runner.execution.slurm.snapshot import Snapshot
 from oml_runner.housekeeping import privacy
 from oml_runner.housekeeping.privacy import PrivateText
 from oml_runner.planning.task import WorkerOptions
+from oml_runner.worker import checkpoints
 from oml_runner.worker.stopping import StopRequest
 from running.project import Project
 from running.results_command import results
@@ -78,7 +79,7 @@ def test_private_text_is_removed_from_descriptions_and_paths(tmp_path):
 
 
 @pytest.mark.usefixtures("_marie")
-@pytest.mark.parametrize("place", ["setting", "label", "starting weights"])
+@pytest.mark.parametrize("place", ["setting", "label", "starting weights", "state"])
 def test_private_text_that_an_export_cannot_change_is_refused(tmp_path, place):
     project, start = with_layer(tmp_path), tmp_path / f"{PRIVATE[1]}.pt"
     if place == "starting weights":
@@ -86,11 +87,16 @@ def test_private_text_that_an_export_cannot_change_is_refused(tmp_path, place):
         # torch stores the file's name within the file.
         torch.save(load_encoder(project.store.root, "plain", trust_code=True).state_dict(), start)
     override = {
+        "state": "seeds=[0]",
         "setting": with_note(f"--from={PRIVATE[0]}/x"),
         "label": f"online.{PRIVATE[1]}.kind='ridge'",
         "starting weights": f"pretrain.plain.start_from='{start}'",
     }[place]
     project.work(override)
+    if place == "state":
+        stored = checkpoints.load(weights := project.store.weights(project.ids()[0]))
+        stored["network"]["encoder.layers.1._extra_state"] = {"table": f"{PRIVATE[0]}/table.csv"}
+        checkpoints.save(weights, stored)
     said = results(project, "export", "tiny", "--weights", "--out", tmp_path / "a.zip", expect=2)
     assert "which an export can't remove" in said
     assert not (tmp_path / "a.zip").exists()

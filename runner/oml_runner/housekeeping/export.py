@@ -138,7 +138,7 @@ class _Contents:
         stored["sources"] = {source.id: source.model_dump_json() for source in sources}
         stored["config"] = self._anonymous.config(stored["config"], path)
         # An own layer may keep any text in its state.
-        self._private.refuse_in_values(stored.get("network"), path)
+        self._private.refuse_in_values(stored | {"sources": None}, path)
         self._outcome.weights += 1
         return self._inside.weights(run_id), checkpoints.encode(stored)
 
@@ -204,5 +204,5 @@ class _Contents:
             f"Run the study again:          {rerun}\n"
             f"Check these files:            sha256sum --check {SUMS}\n\n"
             "versions.json lists what made the results. Data sets aren't included: name their "
-            "folder with --data.\n"
+            "folder with --data.\nNor are any files that the study's own code reads.\n"
         )
