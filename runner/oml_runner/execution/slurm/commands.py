@@ -36,7 +36,7 @@ class SlurmError(OmlError):
     """A SLURM command failed, so nothing is known of what it was asked."""
 
 
-class Listing(NamedTuple):
+class JobListing(NamedTuple):
     id: str
     state: str
     reason: str
@@ -44,7 +44,7 @@ class Listing(NamedTuple):
     """None for this host's own."""
 
 
-Listings = dict[tuple[str, int], Listing]
+Listings = dict[tuple[str, int], JobListing]
 """By job name and array index. A plain job has index 0."""
 
 
@@ -170,7 +170,7 @@ def _parse(output: str, names: Sequence[str], cluster: str | None) -> Listings:
             main, indices, state, reason, name = row.groups()
             for index in _expand(indices or "0"):
                 job_id = f"{main}_{index}" if indices else main
-                listings[name, index] = Listing(job_id, state, reason, cluster)
+                listings[name, index] = JobListing(job_id, state, reason, cluster)
         elif line.startswith("CLUSTER:") and cluster:
             cluster = line.split()[-1]
         # Anything else is a wrapper's banner, unless it looks like a job in another format.
