@@ -130,7 +130,8 @@ def regression_tasks(count, level):
     return inputs, level + np.arange(count)[:, None].repeat(20, axis=1)
 
 
-def test_evaluate_online_on_regression_arrays_by_hand():
+def test_evaluate_online_on_regression_arrays_by_hand(monkeypatch):
+    monkeypatch.setattr("oml_runner.api.evaluation.keeps_copies", lambda _: True)
     scores = evaluate_online(
         nn.Identity(),
         test=regression_tasks(1, level=3.0),
@@ -154,7 +155,7 @@ def test_evaluate_online_can_train_the_encoder_and_leaves_the_original_alone():
         return evaluate_online(
             encoder,
             test=data,
-            validation=data,
+            validation=-data,
             online={"kind": "oracle", "lr_candidates": [0.03]},
             evaluation={"learned": [8], "streams": 2, "tuning_streams": 1, "frozen_layers": frozen},
         ).test_accuracy.mean()
@@ -165,7 +166,9 @@ def test_evaluate_online_can_train_the_encoder_and_leaves_the_original_alone():
     assert encoder[0].weight.requires_grad
 
 
-def test_evaluate_online_runs_a_modules_own_forward_on_tokens():
+def test_evaluate_online_runs_a_modules_own_forward_on_tokens(monkeypatch):
+    monkeypatch.setattr("oml_runner.api.evaluation.keeps_copies", lambda _: True)
+
     class Lookup(nn.Sequential):
         def forward(self, tokens):
             return self[0](tokens)
@@ -174,6 +177,7 @@ def test_evaluate_online_runs_a_modules_own_forward_on_tokens():
     tokens = np.arange(4)[:, None, None].repeat(20, axis=1)
     online = {"kind": "oracle", "lr_candidates": [0.3]}
     protocol = {"learned": [4], "streams": 2, "tuning_streams": 1, "frozen_layers": 0}
+    protocol |= {"tune_on": "test_images"}
     scores = evaluate_online(
         encoder, test=tokens, validation=tokens, online=online, evaluation=protocol
     )

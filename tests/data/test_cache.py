@@ -146,7 +146,8 @@ def test_a_job_refuses_a_truncated_cache(dataset):
         data.load(dataset, path)
 
 
-def test_a_survey_imports_no_heavy_library(dataset):
+def test_a_repeated_survey_imports_no_heavy_library(dataset):
+    data.survey(dataset, data.Places(), download=False)
     script = f"""
 import sys
 from oml_runner import data

@@ -128,18 +128,23 @@ def test_every_mode_reads_in_grey_and_in_colour(mode, channels):
 
 
 @pytest.mark.parametrize(
-    ("content", "oddity"),
+    ("content", "is_dark"),
     [
-        (tiff(16, (DEEP >> 8).tobytes()), "read as black or nearly"),
-        (encode(Image.fromarray(DEEP >> 4)), "read as black or nearly"),
-        (
-            encode(ORANGE.copy(), "TIFF", save_all=True, append_images=[NOISE.copy()]),
-            "several frames",
-        ),
+        (tiff(16, (DEEP >> 8).tobytes()), True),
+        (encode(Image.fromarray(DEEP >> 4)), True),
+        (encode(Image.fromarray(DEEP)), False),
     ],
-    ids=["8 in 16 bits", "12 in 16 bits", "frames"],
+    ids=["8 in 16 bits", "12 in 16 bits", "16 bits"],
 )
-def test_an_image_that_may_be_misread_is_named(content, oddity):
-    pixels.to_pixels(FILE, content, 1, 4, oddities=(found := {}))
-    [(what, files)] = found.items()
-    assert (oddity in what, files) == (True, [FILE])
+def test_a_deep_image_that_would_be_black_is_found(content, is_dark):
+    assert pixels.look_at(FILE, content)[1:] == (True, is_dark)
+
+
+def test_a_stack_of_pages_is_refused_but_a_preview_is_not():
+    def with_page(side):
+        pages = [Image.new("RGB", (side, side))]
+        return encode(Image.new("RGB", (8, 8), "red"), "TIFF", save_all=True, append_images=pages)
+
+    assert decode(with_page(2), side=1).ravel().tolist() == [255, 0, 0]
+    with pytest.raises(InputError, match="is a stack of pages"):
+        decode(with_page(8))

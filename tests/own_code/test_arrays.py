@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 
 from oml_runner.data import array_cache
 from oml_runner.data.arrays import from_splits
+from oml_runner.errors import InputError
 from oml_runner.kinds.methods.oml import Oml
 from oml_runner.learning.problems.arrays import ArrayProblem
 from support.problems import make_config, seeded
@@ -23,7 +24,7 @@ def numbered_samples():
 
 
 def test_what_the_samplers_of_arrays_return(tmp_path):
-    arrays = from_splits(numbered_samples(), note=pytest.fail)
+    arrays = from_splits(numbered_samples())
     path = tmp_path / array_cache.path_of(arrays.fingerprint()).name
     array_cache.write(path, arrays)
     problem = ArrayProblem.of_arrays(array_cache.read(path), torch.device("cpu"))
@@ -52,9 +53,19 @@ def test_what_the_samplers_of_arrays_return(tmp_path):
     assert_allclose(test @ code, stream.test_targets)
 
 
-def test_a_label_in_two_splits_gets_a_note():
-    splits, notes = numbered_samples(), []
-    from_splits(splits | {"validation": splits["test"]}, notes.append)
-    assert [note.partition(".")[0] for note in notes] == [
-        "the label 5 is in both validation and test"
-    ]
+def test_a_label_in_two_splits_is_refused():
+    splits = numbered_samples()
+    with pytest.raises(InputError, match="the label 5 is in both validation and test"):
+        from_splits(splits | {"validation": splits["test"]})
+
+
+@pytest.mark.parametrize("shape", [(6,), (6, 1)])
+def test_whole_labels_may_be_floats(shape):
+    inputs, labels = np.arange(24.0).reshape(6, 1, 2, 2), np.array([3, 1, 3, 1, 2, 2])
+
+    def fingerprint(labels):
+        return from_splits({"train": (inputs, labels), "test": (-inputs, labels + 9)}).fingerprint()
+
+    assert fingerprint(labels.astype("f4").reshape(shape)) == fingerprint(labels)
+    with pytest.raises(InputError, match="labels that aren't whole numbers"):
+        fingerprint(labels.reshape(shape) / 2)

@@ -1,6 +1,4 @@
-"""What would spoil a result is said, with the class or the file."""
-
-import shutil
+"""What would spoil a result is refused, with the class or the file."""
 
 import numpy as np
 import pytest
@@ -36,22 +34,16 @@ def pets(project):
     return project.folder / "pets"
 
 
-@pytest.mark.parametrize(
-    ("original", "harm"),
-    [
-        ("a0", "in both train and test"),
-        ("c0", "in two test classes"),
-        ("c1", "twice in a test class"),
-    ],
-)
-def test_a_repeated_image_is_named_every_time(project, pets, original, harm):
+@pytest.mark.parametrize("suffix", ["png", "bmp"])
+@pytest.mark.parametrize("original", ["a0", "b0", "c0", "c1"])
+def test_a_repeated_image_is_named_every_time(project, pets, original, suffix):
     assert project.plan().notes == []
-    shutil.copy(pets / original / "0.png", pets / "c1" / "copy.png")
-    [note], [again] = project.plan().notes, project.plan().notes
-    assert note == again
-    assert all(
-        str(part) in note for part in (harm, pets / original / "0.png", pets / "c1" / "copy.png")
-    )
+    with Image.open(first := pets / original / "0.png") as image:
+        image.convert("RGB").save(copy := pets / "c1" / f"copy.{suffix}")
+    for _ in range(2):
+        with pytest.raises(InputError, match="aren't unseen") as caught:
+            project.plan()
+        assert f"{first} and {copy} are equal" in str(caught.value)
 
 
 @pytest.mark.parametrize("name", ["a1", "b0", "c1"])
@@ -62,7 +54,9 @@ def test_a_class_that_is_too_small_is_named(project, pets, name):
         project.plan()
 
 
-def test_an_image_that_uses_little_of_its_range_is_named(project, pets, capsys):
+def test_deep_images_may_be_dark_only_as_an_exception(project, pets):
     Image.fromarray(np.full((4, 4), 200, "u2")).save(pets / "a0" / "dark.png")
-    project.plan(prepare=True)
-    assert f"such as {pets / 'a0' / 'dark.png'}, use under a sixteenth" in capsys.readouterr().err
+    with pytest.raises(InputError, match=r"dark\.png: uses under a sixteenth"):
+        project.plan()
+    Image.fromarray(np.full((4, 4), 60_000, "u2")).save(pets / "a0" / "bright.png")
+    assert project.plan().tasks

@@ -154,13 +154,11 @@ def test_streams_from_another_data_set_reuse_the_pretraining(images):
         assert (transferred.arrays[name] == expected.arrays[name]).all()
 
 
-def test_likely_slips_in_the_other_data_are_noted(images):
-    usual = images.plan().notes
-    assert images.plan(f"evaluation.dataset={other_data(images)}").notes == usual
-    same = "evaluation.dataset={kind='omniglot', image_size=8, validation_alphabets=2}"
-    scaled, seen = images.plan(same, "dataset.pixel_scale=255").notes[len(usual) :]
-    assert "another pixel_scale" in scaled
-    assert "may not be unseen" in seen
+def test_the_other_data_must_state_any_other_scaling(images):
+    scaled = [f"evaluation.dataset={other_data(images)}", "dataset.pixel_scale=255"]
+    with pytest.raises(InputError, match=r"evaluation\.dataset\.pixel_scale: isn't inherited"):
+        images.plan(*scaled)
+    assert images.plan(*scaled, "evaluation.dataset.pixel_scale=1").tasks
 
 
 def test_the_other_data_is_in_the_evaluations_id_and_is_checked(images):

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from oml_runner.api.given import as_plain, as_tensor, blaming
 from oml_runner.api.own_encoder import accepted_type, as_encoder, check_cut
-from oml_runner.console.messages import say
-from oml_runner.data.repeats import repeated_rows
+from oml_runner.data.arrays import samples_of
+from oml_runner.data.copies import keeps_copies
 from oml_runner.errors import InputError
 from oml_runner.kinds.evaluation import Evaluation
 from oml_runner.kinds.learners import AnyLearner
@@ -124,11 +124,13 @@ def _as_problem(tasks: Mapping[str, _Arrays], protocol: Evaluation) -> ArrayProb
     sizes = np.array([len(task[:samples]) for split in tasks.values() for task in split.inputs])
     test, validation = np.split(np.arange(len(sizes)), [len(tasks["test"].inputs)])
     splits = {"train": test[:0], "validation": validation, "test": test}
-    if not targets:
-        repeats = repeated_rows(inputs.cpu().numpy())
-        if shared := sum(first < sizes[test].sum() <= second for first, second in repeats):
-            say(f"Note: {shared:,} validation sample(s) are test samples too, and choose the rate.")
-    return ArrayProblem(inputs, joined(targets) if targets else None, sizes, splits)
+    values = joined(targets) if targets else None
+    used = splits if protocol.tune_on == "validation" else splits | {"validation": test[:0]}
+    on_host = None if values is None else values.cpu().numpy()
+    known = samples_of(inputs.cpu().numpy(), on_host, sizes, used)
+    if refusal := known.refusal(test.tolist(), keep_copies=keeps_copies(protocol)):
+        raise InputError(f"test: {refusal}.")
+    return ArrayProblem(inputs, values, sizes, splits, samples=known)
 
 
 def _as_tasks(given: ArrayLike | tuple[ArrayLike, ArrayLike], name: str, like: Tensor) -> _Arrays:

@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from oml_runner.console.messages import say_once
 from oml_runner.data.catalog import Catalog, DataFiles, catalog_of
+from oml_runner.data.copies import Samples
 from oml_runner.data.folders import cache_folder, check_data_folder, unreadable_cache
 from oml_runner.data.model import ImageSet, Places, Survey
-from oml_runner.data.repeats import describe_repeats
+from oml_runner.errors import InputError
 
 if TYPE_CHECKING:
     from oml_runner.kinds.datasets.images import Images
 
-# Raise this when the same files come to give other pixels.
-_DECODING_REVISION = 2
+# Raise this when the same files come to give other pixels, or the index changes.
+_DECODING_REVISION = 3
+_STAND_IN_SHARE = 0.1
+"""Of a public data set's images. A larger copy is meant to be the real one."""
+
+T = TypeVar("T")
 
 
 def survey(dataset: Images, places: Places, *, download: bool) -> Survey | None:
@@ -24,34 +30,46 @@ def survey(dataset: Images, places: Places, *, download: bool) -> Survey | None:
     if data_files is None:
         return None
     catalog = catalog_of(data_files)
-    if (published := data_files.published) and (images := sum(catalog.sizes)) != published.images:
-        found = f"it has {images:,} images instead of {published.images:,}"
-        say_once(
-            f"Note: {data_files.paths[0].parent} isn't the complete {published.name}: {found}."
-        )
+    _check_complete(data_files, sum(catalog.sizes))
     splits = dataset.split(catalog.names)
     training = catalog.training_sizes if dataset.keeps_official_split else None
+    training_sizes = _by_split(training, splits) if training else {}
+    digests = _by_split(catalog.digests, splits)
     return Survey(
         catalog.parted_fingerprint if training else catalog.fingerprint,
-        {split: [catalog.sizes[n] for n in numbers] for split, numbers in splits.items()},
+        _by_split(catalog.sizes, splits),
         _decoded_path(dataset, catalog),
-        {split: [catalog.names[n] for n in numbers] for split, numbers in splits.items()},
-        describe_repeats(catalog.repeats, splits),
-        {split: [training[n] for n in numbers] for split, numbers in splits.items() if training},
+        _by_split(catalog.names, splits),
+        training_sizes=training_sizes,
+        samples=Samples(digests, True, training_sizes.get("test", ()), catalog.equal_files),
     )
+
+
+def _by_split(by_class: Sequence[T], splits: dict[str, list[int]]) -> dict[str, list[T]]:
+    return {split: [by_class[n] for n in numbers] for split, numbers in splits.items()}
+
+
+def _check_complete(data_files: DataFiles, images: int) -> None:
+    if not (published := data_files.published) or images == published.images:
+        return
+    found = (
+        f"{data_files.paths[0].parent} isn't the complete {published.name}: "
+        f"it has {images:,} images instead of {published.images:,}."
+    )
+    if images > _STAND_IN_SHARE * published.images:
+        raise InputError(f'{found} Copy it again, or read it with kind = "image_folder" or "npz".')
+    say_once(f"Note: {found}")
 
 
 def decode(dataset: Images, places: Places) -> None:
     """Make sure that the file which `survey` names holds the decoded images."""
     # NumPy and Pillow are imported late, so that planning stays fast.
-    from oml_runner.data.decoded import ensure_decoded, read_decoded
+    from oml_runner.data.decoded import ensure_decoded
 
     data_files = _find(dataset, places, download=True)
     assert data_files is not None
     path = _decoded_path(dataset, catalog_of(data_files))
     ensure_decoded(path, data_files, dataset)
-    for note in read_decoded(path)[1].notes:
-        say_once(f"Note: {note}")
 
 
 def load(dataset: Images, decoded: Path) -> ImageSet:
@@ -65,13 +83,17 @@ def load(dataset: Images, decoded: Path) -> ImageSet:
     except OSError as error:
         raise unreadable_cache(decoded, "decoded images", error) from error
     sizes = np.array(index.sizes, dtype=np.int64)
-    splits = {
-        split: np.array(numbers, dtype=np.int64)
-        for split, numbers in dataset.split(index.names).items()
-    }
-    official = index.training_sizes and dataset.keeps_official_split
-    training = np.array(index.training_sizes, dtype=np.int64) if official else None
-    return ImageSet(images, sizes.cumsum() - sizes, sizes, splits, training)
+    splits = dataset.split(index.names)
+    training = index.training_sizes if dataset.keeps_official_split else None
+    of_test = _by_split(training, splits)["test"] if training else ()
+    return ImageSet(
+        images,
+        sizes.cumsum() - sizes,
+        sizes,
+        {split: np.array(numbers, dtype=np.int64) for split, numbers in splits.items()},
+        np.array(training, dtype=np.int64) if training else None,
+        Samples(_by_split(index.digests, splits), True, of_test),
+    )
 
 
 def _decoded_path(dataset: Images, catalog: Catalog) -> Path:

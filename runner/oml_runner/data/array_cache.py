@@ -6,13 +6,24 @@ import numpy as np
 
 from oml_runner.data.arrays import ArraySet
 from oml_runner.data.folders import cache_folder, unreadable_cache, unwritable_cache
-from oml_runner.data.model import SPLITS
+from oml_runner.data.model import SPLITS, Survey
 from oml_runner.errors import DamagedFileError, OmlError
 from oml_runner.storage.atomic import replacing
 
 
 def path_of(fingerprint: str) -> Path:
     return cache_folder() / "decoded" / f"arrays-{fingerprint}.npz"
+
+
+def survey_of(arrays: ArraySet) -> Survey:
+    fingerprint, splits = arrays.fingerprint(), arrays.splits.items()
+    return Survey(
+        fingerprint,
+        {split: arrays.sizes[tasks].tolist() for split, tasks in splits},
+        path_of(fingerprint),
+        {split: [str(arrays.labels[task]) for task in tasks] for split, tasks in splits},
+        samples=arrays.samples(),
+    )
 
 
 def write(path: Path, arrays: ArraySet) -> None:

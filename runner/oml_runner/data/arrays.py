@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from oml_runner.data.copies import Samples, digest
 from oml_runner.data.model import SPLITS
 from oml_runner.data.repeats import Repeat, find_repeats
 from oml_runner.errors import InputError, suggest
@@ -41,25 +42,43 @@ class ArraySet:
             self.inputs, numbers, [f"one with the label {self.labels[n]}" for n in numbers]
         )
 
+    def samples(self) -> Samples:
+        return samples_of(self.inputs, self.targets, self.sizes, self.splits)
+
     def named(self) -> dict[str, NDArray[Any]]:
         targets = {} if self.targets is None else {"targets": self.targets}
         return {"inputs": self.inputs, "sizes": self.sizes} | targets | self.splits
 
     def fingerprint(self) -> str:
-        digest = hashlib.sha256()
+        hashed = hashlib.sha256()
         for name, array in self.named().items():
-            digest.update(f"{name} {array.dtype} {array.shape}".encode())
-            digest.update(np.ascontiguousarray(array).data)
-        return digest.hexdigest()[:16]
+            hashed.update(f"{name} {array.dtype} {array.shape}".encode())
+            hashed.update(np.ascontiguousarray(array).data)
+        return hashed.hexdigest()[:16]
 
 
-class _Samples(NamedTuple):
+def samples_of(
+    inputs: NDArray[Any],
+    targets: NDArray[Any] | None,
+    sizes: NDArray[np.int64],
+    splits: Mapping[str, NDArray[np.int64]],
+) -> Samples:
+    """In regression a sample is an input with its target, because functions share inputs."""
+    parts = [inputs] if targets is None else [inputs, targets]
+    digests = (digest(b"".join(p.tobytes() for p in row)) for row in zip(*parts, strict=True))
+    tasks = ["".join(itertools.islice(digests, size)) for size in sizes.tolist()]
+    by_split = {name: [tasks[n] for n in numbers] for name, numbers in splits.items()}
+    return Samples(by_split, has_classes=targets is None)
+
+
+class _Split(NamedTuple):
     inputs: NDArray[Any]
     targets: NDArray[np.float32] | None
     labels: NDArray[Any]
+    has_own_labels: bool
 
 
-def from_splits(returned: object, note: Callable[[str], None]) -> ArraySet:
+def from_splits(returned: object, note: Callable[[str], None] | None = None) -> ArraySet:
     """Raises `InputError` unless `returned` is what a data set's function should return."""
     if not isinstance(returned, Mapping):
         found = type(returned).__name__
@@ -71,11 +90,12 @@ def from_splits(returned: object, note: Callable[[str], None]) -> ArraySet:
     parts = {name: _sorted_samples(name, returned[name]) for name in SPLITS if name in returned}
     _check_alike(parts)
     tasks = {name: np.unique(part.labels, return_counts=True) for name, part in parts.items()}
-    for (one, (labels, _)), (other, (others, _)) in itertools.combinations(tasks.items(), 2):
+    labelled = {name: tasks[name][0] for name, part in parts.items() if part.has_own_labels}
+    for (one, labels), (other, others) in itertools.combinations(labelled.items(), 2):
         if len(shared := np.intersect1d(labels, others)):
-            note(
-                f"the label {shared[0]} is in both {one} and {other}. It counts as two tasks. "
-                f"If it is one, the {other} tasks aren't unseen."
+            raise InputError(
+                f"the label {shared[0]} is in both {one} and {other}, but each split needs classes "
+                "or functions of its own. If they are different ones, give them different labels"
             )
     counts = [len(tasks[name][0]) if name in tasks else 0 for name in SPLITS]
     numbers = np.split(np.arange(sum(counts), dtype=np.int64), np.cumsum(counts)[:-1])
@@ -89,20 +109,17 @@ def from_splits(returned: object, note: Callable[[str], None]) -> ArraySet:
     )
 
 
-def _sorted_samples(split: str, given: object) -> _Samples:
+def _sorted_samples(split: str, given: object) -> _Split:
     if not isinstance(given, tuple | list) or len(given) not in (2, 3):
         raise InputError(f"{split} should be {_FORMS}")
     inputs, *targets, labels = (_numbers(split, part) for part in given)
-    if (
-        not targets
-        and labels.dtype.kind == "f"
-        and labels.shape == inputs.shape[:2] != inputs.shape[:1]
-    ):
+    is_floats = labels.dtype.kind == "f" and labels.shape[1:] not in ((), (1,))
+    if by_function := not targets and is_floats and labels.shape == inputs.shape[:2]:
         # [function, sample], as `evaluate_online` takes them.
         inputs, targets = inputs.reshape(-1, *inputs.shape[2:]), [labels.ravel()]
         labels = np.arange(len(labels)).repeat(labels.shape[1])
-    if labels.dtype.kind == "f":
-        raise InputError(f"{split} has labels of type {labels.dtype}. It should be {_FORMS}")
+    if (labels := as_whole_numbers(labels)).dtype.kind == "f":
+        raise InputError(f"{split} has labels that aren't whole numbers. It should be {_FORMS}")
     if not inputs.size:
         raise InputError(f"{split} has no samples")
     for array in (*targets, labels):
@@ -115,11 +132,21 @@ def _sorted_samples(split: str, given: object) -> _Samples:
     # Bytes and booleans are pixels. Wider integers are taken for tokens.
     is_tokens = inputs.dtype.kind in "iu" and inputs.itemsize > 1
     inputs = inputs[:, None] if inputs.ndim == 1 else inputs
-    return _Samples(
+    return _Split(
         (inputs.astype(np.int64) if is_tokens else _finite(split, "inputs", inputs))[order],
         _finite(split, "targets", targets[0].ravel())[order] if targets else None,
         labels.ravel()[order],
+        has_own_labels=not by_function,
     )
+
+
+def as_whole_numbers(labels: NDArray[Any]) -> NDArray[Any]:
+    """Turn floats into integers if all of them are whole. Anything else stays as it is."""
+    if labels.dtype.kind != "f":
+        return labels
+    with np.errstate(invalid="ignore"):
+        whole = labels.astype(np.int64)
+    return whole if (whole == labels).all() else labels
 
 
 def _numbers(split: str, given: Any) -> NDArray[Any]:
@@ -145,8 +172,8 @@ def _finite(split: str, name: str, array: NDArray[Any]) -> NDArray[np.float32]:
     return floats
 
 
-def _check_alike(parts: Mapping[str, _Samples]) -> None:
-    def described(part: _Samples) -> str:
+def _check_alike(parts: Mapping[str, _Split]) -> None:
+    def described(part: _Split) -> str:
         problem = "classes" if part.targets is None else "regression"
         return f"{part.inputs.dtype} inputs of shape {list(part.inputs.shape[1:])} for {problem}"
 

@@ -1,6 +1,7 @@
 """Name, count and fingerprint a data set's classes, once for each state of its files."""
 
 import hashlib
+import itertools
 import json
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -10,12 +11,11 @@ from typing import NamedTuple, Self
 
 from oml_runner.data.files import ImageFile, PackedImage, read_all, unreadable, walk
 from oml_runner.data.folders import cache_folder
-from oml_runner.data.repeats import Repeat, find_repeats
-from oml_runner.errors import DamagedFileError
+from oml_runner.errors import DamagedFileError, InputError
 from oml_runner.storage.checksums import read_checked_json, write_checked_json
 
 # Raise this when the same files come to be listed differently.
-_REVISION = 3
+_REVISION = 4
 _TIFF_MARKS = (b"II", b"MM")
 
 Classes = dict[str, list[ImageFile | PackedImage]]
@@ -63,7 +63,10 @@ class Catalog:
     fingerprint: str
     names: list[str]
     sizes: list[int]
-    repeats: list[Repeat]
+    digests: list[str]
+    """[class]: those of its images' pixels, joined."""
+    equal_files: dict[str, list[str]]
+    """By digest, two names of each image that occurs more than once."""
     training_sizes: list[int] | None
 
     @property
@@ -89,20 +92,36 @@ def contents(classes: Classes) -> Iterator[tuple[ImageFile | PackedImage, bytes]
 
 
 def _catalogue(classes: Classes, training_sizes: list[int] | None) -> Catalog:
+    # Pillow is imported late, so that planning on a known data set stays fast.
+    from oml_runner.data.pixels import has_unusual_scale, look_at
+
     sizes = list(map(len, classes.values()))
     fingerprint = hashlib.sha256(json.dumps(list(zip(classes, sizes, strict=True))).encode())
-    digests = []
-    for _, content in contents(classes):
-        digests.append(hashlib.sha256(content).digest())
-        fingerprint.update(digests[-1])
-        if content.startswith(_TIFF_MARKS):
-            from oml_runner.data.pixels import has_unusual_scale
-
+    digests, dark, deep = [], [], 0
+    first_files: dict[str, object] = {}
+    equal_files = {}
+    for file, content in contents(classes):
+        fingerprint.update(hashlib.sha256(content).digest())
+        if content.startswith(_TIFF_MARKS) and has_unusual_scale(content):
             # The first release misread these, so its results must not count as done.
-            fingerprint.update(b"rescaled" if has_unusual_scale(content) else b"")
-    numbers = [number for number, size in enumerate(sizes) for _ in range(size)]
-    repeats = find_repeats(digests, numbers, [file for files in classes.values() for file in files])
-    return Catalog(fingerprint.hexdigest()[:16], list(classes), sizes, repeats, training_sizes)
+            fingerprint.update(b"rescaled")
+        look = look_at(file, content)
+        digests.append(look.digest)
+        if (first := first_files.setdefault(look.digest, file)) is not file:
+            equal_files[look.digest] = [str(first), str(file)]
+        deep += look.is_deep
+        dark += [file] * look.is_dark
+    # A few may be pictures of the dark.
+    if 2 * len(dark) > deep:
+        raise InputError(
+            f"{dark[0]}: uses under a sixteenth of its range of more than 8 bits, and would be "
+            f"read as black or nearly. {len(dark):,} image(s) are like that. If they hold 8, 10 "
+            "or 12 bits, scale them to the full range."
+        )
+    remaining = iter(digests)
+    joined = ["".join(itertools.islice(remaining, size)) for size in sizes]
+    short = fingerprint.hexdigest()[:16]
+    return Catalog(short, list(classes), sizes, joined, equal_files, training_sizes)
 
 
 def _signature(data_files: DataFiles) -> str:

@@ -12,7 +12,7 @@ import os
 import shutil
 import tokenize
 import zlib
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 
 from oml_runner.console.bars import progress
 from oml_runner.console.messages import say
-from oml_runner.data.catalog import DataFiles, Listing, contents
+from oml_runner.data.catalog import Catalog, Classes, DataFiles, catalog_of, contents
 from oml_runner.data.folders import unwritable_cache
 from oml_runner.data.pixels import to_pixels
 from oml_runner.errors import DamagedFileError
@@ -41,10 +41,9 @@ class Index:
     names: list[str]
     sizes: list[int]
     checksum: int
-    """CRC-32 of the array's header and pixels, the names and the sizes."""
-    notes: list[str] = field(default_factory=list)
-    """On images that were read in a way that their owner may not expect."""
-    training_sizes: list[int] | None = None
+    """CRC-32 of the array's header and pixels, and of the other fields."""
+    digests: list[str]
+    training_sizes: list[int] | None
 
 
 def ensure_decoded(path: Path, data_files: DataFiles, dataset: Images) -> None:
@@ -60,7 +59,7 @@ def ensure_decoded(path: Path, data_files: DataFiles, dataset: Images) -> None:
                 say(f"{path} is damaged, so it is decoded again.")
                 path.unlink()
             discard_partials(path)
-            _write(path, data_files.listing(), dataset)
+            _write(path, data_files.listing().classes, catalog_of(data_files), dataset)
     except OSError as error:
         raise unwritable_cache(path, "decoded images", error) from error
 
@@ -87,7 +86,7 @@ def _read(path: Path) -> tuple[NDArray[np.uint8], Index, int]:
 def _is_sound(path: Path) -> bool:
     try:
         _, index, end = _read(path)
-        checksum = _checksum_of(index.names, index.sizes, index.training_sizes)
+        checksum = _checksum_of(index)
         with path.open("rb") as file:
             while chunk := file.read(min(_CHUNK_BYTES, end - file.tell())):
                 checksum = zlib.crc32(chunk, checksum)
@@ -96,14 +95,13 @@ def _is_sound(path: Path) -> bool:
     return checksum == index.checksum
 
 
-def _checksum_of(*lists: list[str] | list[int] | None) -> int:
-    return zlib.crc32(json.dumps([part for part in lists if part]).encode())
+def _checksum_of(described: Index | Catalog) -> int:
+    fields = [described.names, described.sizes, described.digests, described.training_sizes]
+    return zlib.crc32(json.dumps(fields).encode())
 
 
-def _write(path: Path, listing: Listing, dataset: Images) -> None:
-    classes = listing.classes
-    names, sizes = list(classes), [len(files) for files in classes.values()]
-    count, side = sum(sizes), dataset.image_size
+def _write(path: Path, classes: Classes, catalog: Catalog, dataset: Images) -> None:
+    count, side = sum(catalog.sizes), dataset.image_size
     shape = (count, *dataset.input_spec.shape)
     if (needed := math.prod(shape)) > (free := shutil.disk_usage(path.parent).free):
         raise OSError(errno.ENOSPC, f"they need {needed:,} bytes, and {free:,} are free")
@@ -115,17 +113,15 @@ def _write(path: Path, listing: Listing, dataset: Images) -> None:
         header = {"descr": "|u1", "fortran_order": False, "shape": shape}
         np.lib.format.write_array_header_1_0(file, header)
         file.seek(0)
-        checksum = zlib.crc32(file.read(), _checksum_of(names, sizes, listing.training_sizes))
-        oddities: dict[str, list[object]] = {}
+        checksum = zlib.crc32(file.read(), _checksum_of(catalog))
         squash = dataset.fit == "squash"
         for image, content in contents(classes):
-            pixels = to_pixels(
-                image, content, dataset.channels, side, squash=squash, oddities=oddities
-            )
+            pixels = to_pixels(image, content, dataset.channels, side, squash=squash)
             row = (255 - pixels if dataset.dark_ink else pixels).tobytes()
             file.write(row)
             checksum = zlib.crc32(row, checksum)
             advance(1)
-        notes = [f"{len(of):,} image(s), such as {of[0]}, {what}." for what, of in oddities.items()]
-        index = Index(names, sizes, checksum, notes, listing.training_sizes)
+        index = Index(
+            catalog.names, catalog.sizes, checksum, catalog.digests, catalog.training_sizes
+        )
         file.write(json.dumps(asdict(index)).encode())

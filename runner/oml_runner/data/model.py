@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from oml_runner.data.copies import Samples
+
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
@@ -38,6 +40,8 @@ class Survey:
     """What may spoil a result."""
     training_sizes: dict[str, list[int]] = field(default_factory=dict)
     """Like `class_sizes`, for the training part of an official split. Empty without one."""
+    samples: Samples | None = None
+    """None if they are generated, and so never repeat."""
 
     def smallest_class(self, split: str) -> str:
         sizes = self.class_sizes[split]
@@ -56,3 +60,4 @@ class ImageSet:
     """The class numbers of each split, ascending."""
     training_sizes: NDArray[np.int64] | None = None
     """[class]: under an official split, how many of its first images are training images."""
+    samples: Samples | None = None

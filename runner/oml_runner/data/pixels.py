@@ -1,13 +1,16 @@
 """Turn an image file of any size and mode into a square of 8-bit pixels."""
 
 import io
+import math
 import warnings
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from oml_runner.data.copies import digest
 from oml_runner.errors import InputError
 
 MAX_PIXELS = 100_000_000
@@ -15,28 +18,43 @@ MAX_PIXELS = 100_000_000
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _BITS, _PHOTOMETRIC, _SAMPLE_FORMAT = 258, 262, 339
 _WHITE_IS_ZERO, _SIGNED = 0, 2
-_DARK = 16
-_LOW_RANGE = (
-    "use under a sixteenth of their range of more than 8 bits, and so are read as black or nearly. "
-    "If they hold 8, 10 or 12 bits, scale them to the full range"
-)
-_FRAMES = "have several frames, of which only the first is read"
+_TOO_DARK = 16
+_JPEG_MARK = b"\xff\xd8"
+
+
+class Look(NamedTuple):
+    """What the catalog notes of an image."""
+
+    digest: str
+    """The same for equal pixels in any lossless format."""
+    is_deep: bool = False
+    is_dark: bool = False
+    """True for a deep image that uses under a sixteenth of its range."""
+
+
+def look_at(file: object, content: bytes) -> Look:
+    if content.startswith(_JPEG_MARK):  # Photos are slow to decode, and saving one changes it.
+        return Look(digest(content))
+    image, is_deep = _read(file, content, "RGB")
+    is_dark = is_deep and bool(np.asarray(image).max() < _TOO_DARK)
+    # Dark images lose what tells them apart when they are cut to 8 bits.
+    pixels = content if is_dark else repr(image.size).encode() + image.tobytes()
+    return Look(digest(pixels), is_deep, is_dark)
 
 
 def to_pixels(
-    file: object,
-    content: bytes,
-    channels: int,
-    side: int,
-    *,
-    squash: bool = False,
-    oddities: dict[str, list[object]] | None = None,
+    file: object, content: bytes, channels: int, side: int, *, squash: bool = False
 ) -> NDArray[np.uint8]:
-    """[channel, row, column]: the image's central square or all of it, upright and resized.
+    """[channel, row, column]: the image's central square or all of it, upright and resized."""
+    image, _ = _read(file, content, "RGB" if channels == 3 else "L")
+    square = (Image.Image.resize if squash else ImageOps.fit)(
+        image, (side, side), Image.Resampling.LANCZOS
+    )
+    return np.asarray(square, dtype=np.uint8).reshape(side, side, channels).transpose(2, 0, 1)
 
-    `file` names it. It is listed in `oddities` under anything that its owner should know.
-    """
-    oddities = {} if oddities is None else oddities
+
+def _read(file: object, content: bytes, mode: str) -> tuple[Image.Image, bool]:
+    """Return the image in 8 bits, and whether it had more. `file` names it in errors."""
     too_large = f"{file}: has more than the limit of {MAX_PIXELS:,} pixels. Scale it down."
     try:
         # Pillow warns of odd metadata, and of sizes that the limit here already covers.
@@ -44,16 +62,14 @@ def to_pixels(
             image = Image.open(io.BytesIO(content), formats=_FORMATS)
             if image.width * image.height > MAX_PIXELS:
                 raise InputError(too_large)
+            if _is_stack(image):
+                raise InputError(f"{file}: is a stack of pages. Save each as an image of its own.")
             is_deep = _is_deep(image, content)
-            if image.format != "MPO" and getattr(image, "is_animated", False):
-                oddities.setdefault(_FRAMES, []).append(file)
             ImageOps.exif_transpose(image, in_place=True)
-            opaque = _on_white(_eight_bit(image))
+            opaque = on_white(_eight_bit(image))
             # Pillow turns Lab into nothing but RGB.
             opaque = opaque.convert("RGB") if opaque.mode == "LAB" else opaque
-            flat = opaque.convert("RGB" if channels == 3 else "L")
-            if is_deep and np.asarray(flat).max() < _DARK:
-                oddities.setdefault(_LOW_RANGE, []).append(file)
+            return opaque.convert(mode), is_deep
     except Image.DecompressionBombError:
         raise InputError(too_large) from None
     except UnidentifiedImageError:
@@ -61,10 +77,17 @@ def to_pixels(
         raise InputError(f"{file}: {problem}. Replace or remove it.") from None
     except (OSError, ValueError, SyntaxError, EOFError, TypeError) as error:
         raise InputError(f"{file}: can't be decoded ({error}). Replace or remove it.") from error
-    square = (Image.Image.resize if squash else ImageOps.fit)(
-        flat, (side, side), Image.Resampling.LANCZOS
-    )
-    return np.asarray(square, dtype=np.uint8).reshape(side, side, channels).transpose(2, 0, 1)
+
+
+def _is_stack(image: Image.Image) -> bool:
+    """A TIFF's second page may be only a preview, which is smaller than the first."""
+    if image.format != "TIFF" or not getattr(image, "is_animated", False):
+        return False
+    first = image.size
+    image.seek(1)
+    second = image.size
+    image.seek(0)
+    return math.prod(second) >= math.prod(first)
 
 
 def has_unusual_scale(content: bytes) -> bool:
@@ -111,7 +134,7 @@ def _eight_bit(image: Image.Image) -> Image.Image:
     return Image.fromarray(255 - grey if is_inverted else grey)
 
 
-def _on_white(image: Image.Image) -> Image.Image:
+def on_white(image: Image.Image) -> Image.Image:
     if not image.has_transparency_data:
         return image
     return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))

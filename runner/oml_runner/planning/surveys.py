@@ -1,13 +1,19 @@
 """Survey each of a study's data sets once, and hold its points to what they have."""
 
+import json
 import re
 from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 from oml_runner.data import Places, Survey
+from oml_runner.data.copies import WAY_FORWARD, digest, keeps_copies
 from oml_runner.errors import InputError
 from oml_runner.kinds.configs import RunConfig, about_stream_data
 from oml_runner.kinds.mistakes import Mistake
+from oml_runner.planning.seen import seen_by_file
+from oml_runner.planning.starts import Start, WeightsFile, find_starts
 from oml_runner.spec.pairs import GridPoint
 from oml_runner.spec.study import Study
 
@@ -24,6 +30,13 @@ class _Use(NamedTuple):
     def placed(self, mistake: Mistake) -> tuple[GridPoint, Mistake]:
         own = self.config is self.point.config
         return self.point, mistake if own else about_stream_data(mistake)
+
+
+class _Training(NamedTuple):
+    """A pretraining's data set, and whether it also saw the validation classes."""
+
+    key: str
+    validated: bool
 
 
 class Surveys:
@@ -46,8 +59,14 @@ class Surveys:
         return self._found[self._uses[id(point)][0].key]
 
     def of_other_streams(self, point: GridPoint) -> Survey | None:
-        """That of `evaluation.dataset`, if the point has one."""
-        return next((self._found[use.key] for use in self._uses[id(point)][1:]), None)
+        """Return the streams' data, unless it is the pretraining's with no sample left out."""
+        uses = self._uses[id(point)]
+        survey = self._found[uses[-1].key]
+        samples = None if keeps_copies(point.config.evaluation) else survey.samples
+        if samples and any(samples.copies):
+            fingerprint = digest(f"{survey.fingerprint} {samples.copies}".encode())
+            return replace(survey, fingerprint=fingerprint)
+        return survey if len(uses) > 1 else None
 
     def check(self) -> None:
         self._study.refuse(
@@ -57,6 +76,70 @@ class Surveys:
             if (survey := self._found[use.key]) is not _ABSENT
             for mistake in use.config.dataset.check_data(use.config, survey)
         )
+        self._study.refuse(self._unstated_scaling())
+        self._study.refuse(self._seen_test_samples(find_starts(self._study)))
+
+    def _unstated_scaling(self) -> Iterator[tuple[GridPoint, Mistake]]:
+        for pretraining, streams in (uses for uses in self._uses.values() if len(uses) > 1):
+            trained, other = pretraining.config.dataset.input_settings, streams.config.dataset
+            for key, value in other.input_settings.items():
+                if trained.get(key, value) != value and key not in other.model_fields_set:
+                    ours, theirs = json.dumps(value), json.dumps(trained[key])
+                    message = (
+                        f"isn't inherited, and would be {ours} for an encoder that was trained "
+                        f"with {theirs}. Write the one that is meant"
+                    )
+                    yield streams.placed(Mistake(("dataset", key), message))
+
+    def _seen_test_samples(self, starts: list[Start]) -> Iterator[tuple[GridPoint, Mistake]]:
+        checked: set[object] = set()
+        for position, point in enumerate(self._study.points):
+            streams, keep = self._uses[id(point)][-1], keeps_copies(point.config.evaluation)
+            survey = self._found[streams.key]
+            if not (samples := survey.samples):
+                continue
+            names = survey.class_names["test"]
+            if (streams.key, keep) not in checked:
+                checked.add((streams.key, keep))
+                if refusal := samples.refusal(names, keep_copies=keep):
+                    yield streams.placed(Mistake.at("dataset", refusal))
+            for key, trainer, source in self._sources(position, starts):
+                is_own_data = isinstance(source, _Training) and source.key == streams.key
+                if is_own_data or (streams.key, keep, source) in checked:
+                    continue
+                checked.add((streams.key, keep, source))
+                found = samples.found_in(self._seen_by(source), keep_copies=keep)
+                if not keep:  # The data set's own copies are left out anyway.
+                    pairs = zip(found, samples.copies, strict=True)
+                    found = [sorted(set(seen) - set(left_out)) for seen, left_out in pairs]
+                if count := sum(map(len, found)):
+                    message = (
+                        f"{trainer} saw {count:,} of the test samples, such as "
+                        f"{samples.example(found, names)}. Test on classes that are unseen"
+                    )
+                    yield point, Mistake.at(key, message if keep else f"{message}. {WAY_FORWARD}")
+
+    def _sources(
+        self, position: int, starts: list[Start]
+    ) -> Iterator[tuple[str, str, _Training | Path]]:
+        """Yield all that trained a point's encoder: the key to blame, its name, and its data."""
+        start: Start = position
+        while isinstance(start, int):
+            point = self._study.points[start]
+            if (method := point.config.pretrain).needs_data:
+                key = "evaluation.dataset" if start == position else "pretrain.start_from"
+                validated = bool(list(method.stream_demands()))
+                training = _Training(self._uses[id(point)][0].key, validated)
+                yield key, f"the arm {point.pretrain}", training
+            start = starts[start]
+        if isinstance(start, WeightsFile):
+            yield "pretrain.start_from", f"the run that made {start.path}", start.path
+
+    def _seen_by(self, source: _Training | Path) -> list[str]:
+        if isinstance(source, Path):
+            return seen_by_file(source, self._places)
+        samples = self._found[source.key].samples
+        return samples.seen_in_pretraining(validated=source.validated) if samples else []
 
     def decode(self) -> None:
         for use in self._distinct.values():
@@ -67,17 +150,7 @@ class Surveys:
         kinds = dict.fromkeys(use.config.dataset.kind for use in absent)
         notes = [f"The {kind} data isn't here yet, so all its runs count as new." for kind in kinds]
         notes += dict.fromkeys(f"Note: {n}" for found in self._found.values() for n in found.notes)
-        transfers = (uses for uses in self._uses.values() if len(uses) > 1)
-        return [*notes, *dict.fromkeys(n for uses in transfers for n in self._doubts(*uses))]
-
-    def _doubts(self, pretraining: _Use, streams: _Use) -> Iterator[str]:
-        """What may be meant, but is more often a slip."""
-        trained, streamed = (use.config.dataset.input_settings for use in (pretraining, streams))
-        if differing := [key for key in trained if streamed.get(key, trained[key]) != trained[key]]:
-            yield f"evaluation.dataset has another {', '.join(differing)} than the pretraining's."
-        first, second = self._found[pretraining.key], self._found[streams.key]
-        if first is not _ABSENT and first.fingerprint == second.fingerprint:
-            yield "evaluation.dataset is the pretraining's data. Its classes may not be unseen."
+        return notes
 
 
 def _uses_of(point: GridPoint) -> Iterator[_Use]:

@@ -13,6 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from oml_runner.data.copies import Samples, keeps_copies
 from oml_runner.data.model import SPLITS
 from oml_runner.kinds.evaluation import Evaluation
 from oml_runner.kinds.methods.episodic import EpisodicMethod
@@ -42,12 +43,15 @@ class FiniteProblem(Problem):
         training_symmetries: int = 1,
         most_per_class: int | None = None,
         training_sizes: Numbers | None = None,
+        samples: Samples | None = None,
     ) -> None:
         """The samples lie class after class. With `targets` for them, each class is a function.
 
         Under an official split, each class's first `training_sizes` samples are for learning.
         """
-        self._training_sizes = training_sizes
+        self._training_sizes, self.samples = training_sizes, samples
+        copies = zip(splits["test"].tolist(), samples.copies, strict=True) if samples else ()
+        self._copies = {number: positions for number, positions in copies if positions}
         self.device, self.splits, self.sizes = device, splits, sizes
         self.criterion = CrossEntropy() if targets is None else SquaredError()
         self._host_starts = sizes.cumsum() - sizes
@@ -153,31 +157,46 @@ class FiniteProblem(Problem):
         """The positions that a stream learns of a class, and then those that test it."""
 
         def take(pool: Numbers, count: int) -> Numbers:
-            return rng.choice(pool, count, replace=False) if protocol.draw_samples else pool[:count]
+            if protocol.draw_samples:
+                pool = rng.choice(pool, min(count, len(pool)), replace=False)
+            # A pool is short only by the copies that it lost. Other samples count twice for them.
+            return pool[:count] if len(pool) >= count else np.resize(pool, count)
 
         train, test = protocol.train_samples, protocol.test_samples
-        pools = self._pools(number, protocol)
+        copies = [] if keeps_copies(protocol) else self._copies.get(number, [])
+        pools = self._pools(number, protocol, copies)
         if held_out:
             return take(pools[0], train)
+        if copies:
+            tested = take(np.setdiff1d(pools[-1], copies, assume_unique=True), test)
+            learned = take(np.setdiff1d(pools[0], tested, assume_unique=True), train)
+            return np.concatenate([learned, tested])
         if len(pools) == 1:
             return take(pools[0], train + test)
         return np.concatenate([take(pools[0], train), take(pools[1], test)])
 
-    def _pools(self, number: int, protocol: Evaluation) -> list[Numbers]:
+    def _pools(self, number: int, protocol: Evaluation, copies: list[int]) -> list[Numbers]:
         """A class's positions: as one pool, or as one for learning and one for testing."""
         positions = np.arange(self.sizes[number])
         if self._training_sizes is not None:
             return np.split(positions, [self._training_sizes[number]])
-        if protocol.draw_samples and protocol.tune_on in ("held_out_images", "train_images"):
+        if not protocol.draw_samples:
+            learned = protocol.train_samples
+        elif protocol.tune_on in ("held_out_images", "train_images"):
             # Whatever one stream learns may tune, so no stream of any seed may be tested on it.
-            shuffled = numpy_generator("pools", int(number)).permutation(positions)
+            positions = numpy_generator("pools", int(number)).permutation(positions)
             used = protocol.train_samples + protocol.test_samples
-            return np.split(shuffled, [-(len(positions) * protocol.test_samples // used)])
-        return [positions]
+            learned = len(positions) - len(positions) * protocol.test_samples // used
+        else:
+            return [positions]
+        if copies:  # They can still be learned, so they come first.
+            positions = positions[np.argsort(~np.isin(positions, copies), kind="stable")]
+        return [positions[:learned], positions[learned:]]
 
     def features(self, encode: Encode, samples: int | None) -> Features:
         skipped = 0 if self._training_sizes is None else self._training_sizes
         reach = self.sizes if samples is None else self.sizes.clip(max=skipped + samples)
+        reach = np.where(np.isin(np.arange(len(reach)), list(self._copies)), self.sizes, reach)
         return FeatureTable(self, encode, reach, _CACHE_BYTES)
 
     def streamed_classes(self, protocol: Evaluation) -> int:

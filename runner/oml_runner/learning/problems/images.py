@@ -28,6 +28,7 @@ class ImageProblem(FiniteProblem):
             training_symmetries=dataset.symmetries,
             most_per_class=most,
             training_sizes=data.training_sizes,
+            samples=data.samples,
         )
         self.dataset = dataset
         self.input_spec = TensorSpec(tuple(data.images.shape[1:]))

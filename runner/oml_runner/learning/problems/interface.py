@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from oml_runner.data.copies import Samples
 from oml_runner.kinds.evaluation import Evaluation
 from oml_runner.kinds.layers.base import TensorSpec
 from oml_runner.kinds.methods.episodic import EpisodicMethod
@@ -68,6 +69,8 @@ class Problem(ABC):
     device: torch.device
     criterion: Criterion
     input_spec: TensorSpec
+    samples: Samples | None = None
+    """None if they are generated."""
     values_per_key = 2
     """The numbers by which a stream names each sample."""
 

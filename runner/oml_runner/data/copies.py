@@ -1,0 +1,107 @@
+"""Find the test samples that pretraining, tuning or the stream itself may have seen."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+WAY_FORWARD = (
+    "If samples are equal by chance, as small discrete inputs are, "
+    "set evaluation.keep_copies = true"
+)
+
+_DIGITS = 16
+_FEW = 0.05
+"""The largest share of the test samples that is left out. More are no accident."""
+
+Positions = list[list[int]]
+"""Some samples of each test class or function."""
+
+
+def digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:_DIGITS]
+
+
+def keeps_copies(protocol: object) -> bool:
+    return getattr(protocol, "keep_copies", False)
+
+
+def each_digest(joined: str) -> list[str]:
+    return [joined[at : at + _DIGITS] for at in range(0, len(joined), _DIGITS)]
+
+
+@dataclass(frozen=True)
+class Samples:
+    """A data set, as far as it takes to recognise its samples anywhere else."""
+
+    digests: Mapping[str, Sequence[str]]
+    """For each split, a string for each class or function: its samples' digests, joined."""
+    has_classes: bool = True
+    training_sizes: Sequence[int] = ()
+    """Under an official split, how many of each test class's first samples never test."""
+    files: Mapping[str, Sequence[str]] = field(default_factory=dict, compare=False)
+    """By digest, the names of files that are equal."""
+
+    def seen_in_pretraining(self, *, validated: bool) -> list[str]:
+        return [*self.digests["train"], *(self.digests["validation"] if validated else ())]
+
+    def found_in(self, seen: Iterable[str], *, keep_copies: bool) -> Positions:
+        """The test samples that are among the `seen` classes or functions."""
+        tasks = list(map(each_digest, seen))
+        if keep_copies:  # Even then, a whole class isn't equal by chance.
+            whole = {"".join(sorted(task)) for task in tasks}
+            return [
+                list(tested) if "".join(sorted(task)) in whole else []
+                for task, tested in self._test_tasks()
+            ]
+        known, found = set().union(*tasks), []
+        for task, tested in self._test_tasks():
+            shared = [position for position in tested if task[position] in known]
+            # Different functions may well cross at some points.
+            found.append(shared if self.has_classes or _is_most(shared, tested) else [])
+        return found
+
+    @cached_property
+    def copies(self) -> Positions:
+        """The test samples that occur twice in the data set. Streams don't test on them."""
+        everywhere = Counter(sample for task, _ in self._test_tasks() for sample in task)
+        seen, found = self._in_other_splits(keep_copies=False), []
+        for (task, tested), in_others in zip(self._test_tasks(), seen, strict=True):
+            counts = everywhere if self.has_classes else Counter(task)
+            found.append(sorted({*in_others, *(p for p in tested if counts[task[p]] > 1)}))
+        return found
+
+    def refusal(self, names: Sequence[object], *, keep_copies: bool) -> str | None:
+        """Say why the copies are too many to leave out, if they are. `names` are the classes'."""
+        found = self._in_other_splits(keep_copies=True) if keep_copies else self.copies
+        tested = [positions for _, positions in self._test_tasks()]
+        count, total = sum(map(len, found)), sum(map(len, tested))
+        if count <= _FEW * total and not any(map(_is_most, found, tested)):
+            return None
+        example = self.example(found, names)
+        fix = "Remove the copies" + ("" if keep_copies else f". {WAY_FORWARD}")
+        return (
+            f"{count:,} of the {total:,} test samples also occur in another split or twice among "
+            f"the test samples, so they aren't unseen. One is {example}. {fix}"
+        )
+
+    def example(self, found: Positions, names: Sequence[object]) -> str:
+        """Name a sample of the class that has the most."""
+        number = max(range(len(found)), key=lambda number: len(found[number]))
+        position = found[number][0]
+        files = self.files.get(each_digest(self.digests["test"][number])[position])
+        equal = f" ({' and '.join(files)} are equal)" if files else ""
+        return f"sample {position} of {names[number]!r}{equal}"
+
+    def _in_other_splits(self, *, keep_copies: bool) -> Positions:
+        return self.found_in(self.seen_in_pretraining(validated=True), keep_copies=keep_copies)
+
+    def _test_tasks(self) -> Iterator[tuple[list[str], range]]:
+        """Each one's digests, and the positions that streams may be tested on."""
+        for number, task in enumerate(map(each_digest, self.digests["test"])):
+            yield task, range(self.training_sizes[number] if self.training_sizes else 0, len(task))
+
+
+def _is_most(some: Sequence[int], of: Sequence[int]) -> bool:
+    return 2 * len(some) > len(of)
