@@ -30,7 +30,7 @@ def test_a_grid_runs_and_is_followed_and_drawn_with_the_files_gone(study):
     with (study.store.root / "report" / "tiny" / "summary.csv").open(encoding="utf-8") as file:
         assert {row["model.encoder[0].width"] for row in csv.DictReader(file)} == {"4", "8"}
     assert set(load_study("results").chosen_margin.values.ravel()) <= {0, 1}
-    encoder = load_encoder("results", "mine model.encoder[0].width=4")
+    encoder = load_encoder("results", "mine model.encoder[0].width=4", trust_code=True)
     assert encoder.layers[0].module.body[0].weight.shape == (4, 6)
 
 

@@ -116,7 +116,8 @@ def test_a_prior_whose_size_depends_on_the_outputs(study):
     study.edit(
         "learner.py", "self.margin = margin", "self.margin = margin; self.a = nn.Linear(1, outputs)"
     )
-    message = study.refusal(THROUGH("{kind='learner.py:Perceptron'}"))
+    only_through = ["online.mine.on=['other']", "online.ridge.kind=ridge"]
+    message = study.refusal(THROUGH("{kind='learner.py:Perceptron'}"), *only_through)
     assert "a.bias has the shape [3] there, and [4] here" in message
 
 
@@ -126,21 +127,19 @@ def test_two_files_of_one_name_and_revision(study):
     assert "the same name and revision" in study.refusal("online.v2.kind=v2/learner.py:Perceptron")
 
 
-def test_a_misspelt_override_and_a_module_from_elsewhere_get_a_note(study, capsys, monkeypatch):
-    study.write("elsewhere/loose_helper.py", "")
-    monkeypatch.syspath_prepend(study.folder / "elsewhere")
-    study.edit("method.py", "def loss(self", "import loose_helper as _helper\n    def los(self")
+def test_a_misspelt_override_gets_a_note(study, capsys):
+    study.edit("method.py", "def loss(self", "def los(self")
     study.plan()
-    notes = capsys.readouterr().err
-    assert "Did you mean to override loss?" in notes
-    assert "loose_helper.py, which is neither beside it" in notes
+    assert "Did you mean to override loss?" in capsys.readouterr().err
 
 
 def test_pretraining_through_a_learner_that_changes_its_parameters(study):
     study.edit(
-        "learner.py", "self.margin = margin", "self.margin = margin; self.a = nn.Linear(1, 1)"
+        "learner.py",
+        "self.margin = margin",
+        "self.margin = margin; self.a = nn.Linear(1, 1, False)",
     )
-    study.edit("learner.py", "scores[y] -= self.margin", "self.a.bias.data += 1")
+    study.edit("learner.py", "scores[y] -= self.margin", "self.a.weight.data += 1")
     method = THROUGH("{kind='learner.py:Perceptron'}")
     assert study.work(method, only=["other"]) == [1]
     assert "learn changes its parameters" in study.cause(study.plan(method).tasks[1].pretraining.id)

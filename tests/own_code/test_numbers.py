@@ -5,6 +5,7 @@ import torch
 from numpy.testing import assert_array_equal
 
 from oml_runner import load_encoder
+from oml_runner.errors import InputError
 from oml_runner.storage.results import read_result
 from own_code.study import SPEC, with_learner
 
@@ -93,13 +94,14 @@ class Other(Mine):
     )
     method = "pretrain.mine={learner.kind='mine.py:Mine',steps=150,lr=0.2,schedule='cosine'}"
     assert study.scores(method)["test_mse"].max() < 1e-3
-    assert study.scores(method, "online.mine.kind=mine.py:Other")["test_mse"].min() > 1
+    with pytest.raises(InputError, match="starting values of level"):
+        study.plan(method, "online.mine.kind=mine.py:Other")
 
 
 def test_a_method_without_its_penalty_trains_as_its_parent(study):
     def weights(*overrides):
         study.scores(*overrides)
-        return load_encoder(study.store.root, "mine").state_dict()
+        return load_encoder(study.store.root, "mine", trust_code=True).state_dict()
 
     study.edit("layers.py", "rate=0.2", "rate=0.0")
     parent = weights("pretrain.mine.kind=oml")
@@ -167,5 +169,5 @@ def test_tokens_an_lstm_a_frozen_embedding_and_views_of_a_convolution(study):
     layers = "{kind='layers.py:Reader'},{kind='conv',channels=4,kernel=2},{kind='layers.py:View'}"
     overrides = [f"model.encoder=[{layers}]", "online.mine.lr_candidates=[0.1, 0.01]"]
     assert not study.scores(*overrides, "evaluation.frozen_layers=0")["diverged"].any()
-    table = load_encoder(study.store.root, "mine").layers[0].module.table
+    table = load_encoder(study.store.root, "mine", trust_code=True).layers[0].module.table
     assert torch.equal(table.weight, torch.eye(16))

@@ -18,7 +18,7 @@ LEARNERS = {
 class Mine(nn.Module):
     def __init__(self, features, outputs):
         super().__init__()
-        self.outputs, self.project = outputs, nn.Linear(features, 5)
+        self.outputs, self.project = outputs, nn.Linear(features, 5).requires_grad_(False)
         self.register_buffer("keys", torch.empty(0, 5))
         self.register_buffer("labels", torch.empty(0))
     def learn(self, inputs, targets):
@@ -44,12 +44,24 @@ class Mine(nn.Linear):
 class Mine(nn.Linear):
     seen = 0
     def __init__(self, features, outputs):
-        super().__init__(features, outputs)
+        super().__init__(features, outputs, bias=False)
     def learn(self, inputs, targets):
         self.seen += 1
         self.weight.data[targets] += inputs / self.seen
     def predict(self, inputs):
         return self(inputs)
+""",
+    "a module's generator": """
+import numpy as np
+RNG = np.random.default_rng(0)
+class Mine(nn.Module):
+    def __init__(self, features, outputs):
+        super().__init__()
+        self.register_buffer("weight", torch.tensor(RNG.normal(size=(outputs, features))).float())
+    def learn(self, inputs, targets):
+        self.weight[targets] += RNG.normal() * inputs
+    def predict(self, inputs):
+        return inputs @ self.weight.T
 """,
     "extra state": """
 class Mine(nn.Module):
@@ -177,7 +189,7 @@ def test_state_outside_the_parameters_outlives_a_resume_and_loads(tmp_path):
     stopped.scores(*overrides)
     assert stopped.numbers() == calm.numbers()
     inputs = torch.from_numpy(array_cache.read(pretraining.decoded).inputs[:100])
-    features = load_encoder(calm.store.root, "mine")(inputs).detach()
+    features = load_encoder(calm.store.root, "mine", trust_code=True)(inputs).detach()
     assert_allclose(features.mean(0), activation, atol=1e-5)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from oml_runner.kinds.mistakes import Key, Mistake
@@ -65,3 +65,16 @@ class Kind(Section):
     def title(self) -> str:
         """The kind's name in a message, with its file and line if it is a user's."""
         return self.definition.title if self.definition else self.kind
+
+
+def own_kinds(value: object) -> Iterator[Kind]:
+    """Yield each kind within a table that is a user's own."""
+    if isinstance(value, Kind) and value.definition:
+        yield value
+    if isinstance(value, Section | list):
+        for entry in value if isinstance(value, list) else vars(value).values():
+            yield from own_kinds(entry)
+
+
+def definitions(value: object) -> list[Definition]:
+    return [kind.definition for kind in own_kinds(value) if kind.definition]

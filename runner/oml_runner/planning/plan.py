@@ -1,6 +1,6 @@
 """Give a study's runs their ids, and find which of them are missing."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -8,12 +8,11 @@ from typing import Any
 from oml_runner.data import Places
 from oml_runner.errors import InputError, suggest
 from oml_runner.kinds.configs import PretrainingConfig
-from oml_runner.kinds.kind import Kind
+from oml_runner.kinds.kind import definitions
 from oml_runner.kinds.own.frames import blaming_own_code
-from oml_runner.kinds.own.reference import Definition
-from oml_runner.kinds.section import Section
-from oml_runner.planning import identity
+from oml_runner.planning import identity, own_inputs
 from oml_runner.planning.inventory import find_done, repair_records
+from oml_runner.planning.own_revisions import check_revisions
 from oml_runner.planning.portable import portable_spec
 from oml_runner.planning.reuse import same_weights, without_idle_validation
 from oml_runner.planning.starts import Start, WeightsFile, find_starts
@@ -87,10 +86,11 @@ def make_plan(
             raise InputError(f"--only {label}: no such pretraining arm. {suggest(label, labels)}")
     if prepare:
         store.check_writable()
-    own_code = dict.fromkeys(found for point in study.points for found in _own_code(point.config))
-    _check_revisions(own_code)
+    own_code = dict.fromkeys(definitions([point.config for point in study.points]))
+    check_revisions(own_code, store)
     starts, surveys = find_starts(study), Surveys(study, places, download=prepare)
     surveys.check()
+    inputs = [own_inputs.of_run(point.config) for point in study.points]
     if prepare:
         surveys.decode()
         for layer in {repr(k): k for point in study.points for k in point.config.layers}.values():
@@ -99,7 +99,7 @@ def make_plan(
         Sources(store).save(definition.source for definition in own_code)
         for file in {start for start in starts if isinstance(start, WeightsFile)}:
             file.copy_to(store)
-    plan = _identify(study, store, surveys, starts, only or labels)
+    plan = _identify(study, store, surveys, starts, inputs, only or labels)
     files = [start.digest for start in starts if isinstance(start, WeightsFile)]
     plan.manifest["spec"] = portable_spec(study, starts)
     plan.manifest["sources"] = sorted({*files, *(code.source.id for code in own_code)})
@@ -116,27 +116,13 @@ def make_plan(
     return plan
 
 
-def _own_code(value: object) -> Iterator[Definition]:
-    if isinstance(value, Kind) and value.definition:
-        yield value.definition
-    if isinstance(value, Section | list):
-        for entry in value if isinstance(value, list) else vars(value).values():
-            yield from _own_code(entry)
-
-
-def _check_revisions(own_code: Iterable[Definition]) -> None:
-    first: dict[str, Definition] = {}
-    for definition in own_code:
-        other = first.setdefault(repr(definition.identity), definition)
-        if other.source.syntax_id != definition.source.syntax_id:
-            raise InputError(
-                f"{other.title} and {definition.title} differ, but have the same name and "
-                "revision, and so would share their runs. Give one another revision."
-            )
-
-
 def _identify(
-    study: Study, store: Store, surveys: Surveys, starts: list[Start], selected: Collection[str]
+    study: Study,
+    store: Store,
+    surveys: Surveys,
+    starts: list[Start],
+    inputs: list[own_inputs.RunInputs],
+    selected: Collection[str],
 ) -> Plan:
     stored = [point.config.model_dump(mode="json") for point in study.points]
 
@@ -148,9 +134,10 @@ def _identify(
         start_file = start.digest if isinstance(start, WeightsFile) else None
         config = point.config.model_copy(update={"seed": seed})
         origin = start_run.id if start_run else start_file
-        run_id = identity.pretraining_id(config, survey.fingerprint, origin)
+        data = own_inputs.with_inputs(survey.fingerprint, inputs[position].pretraining)
+        run_id = identity.pretraining_id(config, data, origin)
         origin = (start_run and start_run.unvalidated_id) or origin
-        plain = identity.pretraining_id(without_idle_validation(config), survey.fingerprint, origin)
+        plain = identity.pretraining_id(without_idle_validation(config), data, origin)
         return PretrainingRun(
             id=run_id,
             unvalidated_id=None if plain == run_id else plain,
@@ -162,6 +149,7 @@ def _identify(
             decoded=survey.decoded,
             start_run=start_run,
             start_file=start_file,
+            inputs=inputs[position].pretraining,
         )
 
     entries: list[ManifestRun] = []
@@ -170,9 +158,10 @@ def _identify(
     for position, point in enumerate(study.points):
         other = surveys.of_other_streams(point)
         fingerprint, decoded = (other.fingerprint, other.decoded) if other else (None, None)
+        data = own_inputs.with_inputs(fingerprint, inputs[position].evaluation)
         for seed in study.seeds:
             parent = pretraining(position, seed)
-            run_id = identity.evaluation_id(point.config, parent.id, fingerprint)
+            run_id = identity.evaluation_id(point.config, parent.id, data)
             entries.append(_entry(point, seed, parent.id, run_id))
             if point.pretrain in selected:
                 run = EvaluationRun(
@@ -182,7 +171,8 @@ def _identify(
                     fingerprint=fingerprint,
                     decoded=decoded,
                     copy_of=parent.copy_of
-                    and identity.evaluation_id(point.config, parent.copy_of, fingerprint),
+                    and identity.evaluation_id(point.config, parent.copy_of, data),
+                    inputs=inputs[position].evaluation,
                 )
                 pretrainings.setdefault(parent.id, parent)
                 evaluations.setdefault(parent.id, {}).setdefault(run_id, run)

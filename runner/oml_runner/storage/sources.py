@@ -4,11 +4,12 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from oml_runner.errors import DamagedFileError, InputError
+from oml_runner.kinds.kind import definitions
 from oml_runner.kinds.own.importing import Imports
 from oml_runner.kinds.own.reference import SOURCE_KEY, as_submitted
 from oml_runner.kinds.own.source import SourceCode
@@ -26,6 +27,13 @@ class Sources:
     """By id, those that came with a file of weights."""
     _imports: Imports = field(default_factory=Imports)
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Drop the modules that `parse` has imported."""
+        self._imports.close()
+
     def save(self, sources: Iterable[SourceCode]) -> None:
         for source in sources:
             try:
@@ -41,12 +49,18 @@ class Sources:
         return {i: self.read(i).model_dump_json() for i in source_ids(stored)}
 
     def parse(self, model: type[T], stored: dict[str, Any]) -> T:
-        """Turn a stored table into its model. This imports any own code that it names."""
+        """Turn a stored table into its model. This imports any own code that it names, and
+        gives torch the settings that this code makes on import."""
         try:
             submitted = as_submitted(stored, self.read, self._imports)
-            return model.model_validate(submitted, context=STORED)
+            parsed = model.model_validate(submitted, context=STORED)
         except ValidationError as error:
             raise InputError("; ".join(details["msg"] for details in error.errors())) from error
+        for definition in definitions(parsed):
+            from oml_runner.learning import torch_settings
+
+            torch_settings.apply(definition.torch_settings)
+        return parsed
 
 
 def read_source(path: Path, source_id: str) -> SourceCode:

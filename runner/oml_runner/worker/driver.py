@@ -11,6 +11,7 @@ from typing import Any, Protocol
 import torch
 
 from oml_runner.errors import DamagedFileError
+from oml_runner.learning import torch_settings
 from oml_runner.storage.atomic import discard_partials
 from oml_runner.storage.status import Status
 from oml_runner.worker import checkpoints
@@ -42,6 +43,9 @@ class Driver:
     report_seconds: float = 1.0
     on_checkpoint: Callable[[], None] = lambda: None
     on_step: Callable[[], None] = lambda: None
+    check: Callable[[], None] = lambda: None
+    """Raises if the work so far must not be kept."""
+    _settings: dict[str, Any] = field(default_factory=torch_settings.current)
     _earlier_seconds: float = 0.0
     _started: float = field(default_factory=time.monotonic)
 
@@ -52,6 +56,7 @@ class Driver:
 
     def run(self) -> None:
         self._resume()
+        self.check()
         saved = reported = time.monotonic()
         warm: tuple[float, int] | None = None
         logged = -math.inf
@@ -63,6 +68,7 @@ class Driver:
                 log.info("stopped at %s", status.progress())
                 raise Stopped
             self.work.step()
+            self.check()
             self.on_step()
             now = time.monotonic()
             if now - saved >= self.checkpoint_seconds:
@@ -80,11 +86,13 @@ class Driver:
                     logged = now
 
     def _save(self) -> None:
-        state = self.work.state_dict()
-        checkpoints.save(
-            self.checkpoint,
-            {"state": state, "seconds": self.seconds, "threads": torch.get_num_threads()},
-        )
+        content = {
+            "state": self.work.state_dict(),
+            "seconds": self.seconds,
+            "threads": torch.get_num_threads(),
+            "settings": torch_settings.changed_since(self._settings),
+        }
+        checkpoints.save(self.checkpoint, content)
         self.on_checkpoint()
 
     def _resume(self) -> None:
@@ -98,6 +106,7 @@ class Driver:
             return
         # The thread count decides how sums are rounded, so the run keeps the one it began with.
         torch.set_num_threads(saved["threads"])
+        torch_settings.apply(saved.get("settings", {}))
         self.work.load_state_dict(saved["state"])
         self._earlier_seconds = saved["seconds"]
         log.info("resumed at step %d", self.work.progress()[0])

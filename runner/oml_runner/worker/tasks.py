@@ -13,13 +13,13 @@ import torch
 
 from oml_runner.errors import DamagedFileError, NewerFormatError, OmlError
 from oml_runner.kinds.configs import PretrainingConfig, RunConfig
-from oml_runner.kinds.datasets.base import Dataset
+from oml_runner.kinds.kind import own_kinds
 from oml_runner.learning import devices
 from oml_runner.learning.encoders.network import Encoder, starting_network
 from oml_runner.learning.evaluation.protocol import OnlineEvaluation
 from oml_runner.learning.evaluation.representation import Representation
 from oml_runner.learning.online.states import load_tensors, on_device
-from oml_runner.learning.problems.interface import Problem
+from oml_runner.learning.unsaved_state import restore_network, restore_unsaved
 from oml_runner.planning.starts import WeightsFile
 from oml_runner.planning.task import (
     STOPPED_STATUS,
@@ -40,7 +40,8 @@ from oml_runner.worker.attempts import attempt
 from oml_runner.worker.driver import Driver, Work, log
 from oml_runner.worker.encoders import encoder_part
 from oml_runner.worker.events import EventFile
-from oml_runner.worker.problems import build_problem
+from oml_runner.worker.own_evaluation import OwnEvaluation
+from oml_runner.worker.run_scope import RunScope, run_scope
 from oml_runner.worker.starting_weights import load_starting_weights
 from oml_runner.worker.stopping import Stopped, StopRequest
 
@@ -55,8 +56,8 @@ class Worker:
         self._settings = settings
         self._stop = stop
         self._store = Store(settings.results)
-        self._sources = Sources(self._store)
-        self._representations: dict[object, Representation] = {}
+        self._shared: dict[object, Representation] = {}
+        """The last evaluation's network and features, by their data, if the next may use them."""
 
     def run(self) -> int:
         """Carry out the task and return the exit status. Each failure is recorded with its run."""
@@ -83,53 +84,58 @@ class Worker:
         )
 
     @functools.cached_property
-    def _config(self) -> PretrainingConfig:
-        return self._sources.parse(PretrainingConfig, self._pretraining.config)
-
-    @functools.cached_property
-    def _problem(self) -> Problem:
-        return self._build_problem(self._config.dataset, self._pretraining.decoded)
-
-    def _build_problem(self, dataset: Dataset, decoded: Path | None) -> Problem:
-        return build_problem(self._config, dataset, decoded, self._device, stop=self._stop)
-
-    @functools.cached_property
     def _weights(self) -> dict[str, Any]:
         path = self._store.weights(self._pretraining.id)
         return checkpoints.load(path, _KEYS_OF_WEIGHTS)
 
-    def _representation(self, run: EvaluationRun, config: RunConfig) -> Representation:
-        """Evaluations on the same data share one, and so its features. Only the latest is kept."""
+    def _representation(
+        self, run: EvaluationRun, config: RunConfig, scope: RunScope
+    ) -> Representation:
+        """Build the network from its stored weights, unless the last evaluation's will do."""
+        shared, self._shared = self._shared, {}
+        if (key := _data_of(run)) in shared and not scope.changed_settings():
+            return shared[key]
+        shared.clear()
+        build = functools.partial(scope.build_problem, config, device=self._device, stop=self._stop)
+        problem = build(config.dataset, self._pretraining.decoded)
+        network = starting_network(config, problem)
+        load_tensors(network, self._weights["network"])
+        if _has_own_network(config):
+            restore_network(network, self._weights.get("unsaved", []))
         other = config.evaluation.dataset
-        if (key := (repr(other), run.fingerprint)) not in self._representations:
-            self._representations.clear()
-            network = starting_network(self._config, self._problem)
-            load_tensors(network, self._weights["network"])
-            problem = self._build_problem(other, run.decoded) if other else self._problem
-            self._representations[key] = Representation(network, problem)
-        return self._representations[key]
+        return Representation(network, build(other, run.decoded) if other else problem)
 
-    def _start_encoder(self, encoder: Encoder) -> tuple[float, int]:
-        """Returns the seconds and the samples that earlier pretrainings put into it."""
-        run, store = self._pretraining, self._store
-        if run.start_file:
-            path = store.starting_weights(run.start_file)
-            if WeightsFile.at(path).digest != run.start_file:
+    def _earlier_weights(self) -> dict[str, Any] | None:
+        """Return those of the pretraining that this one starts from, and make them if need be."""
+        if not (earlier := self._pretraining.start_run):
+            return None
+        maker = Worker(Task(pretraining=earlier, evaluations=[]), self._settings, self._stop)
+        if (exit_status := maker.run()) == STOPPED_STATUS:
+            raise Stopped
+        if exit_status:
+            status = read_status(self._store, earlier.id)
+            raise OmlError(
+                f"it starts from {earlier.label}, which failed: {status and status.cause}"
+            )
+        return maker._weights
+
+    def _start_encoder(
+        self, encoder: Encoder, config: PretrainingConfig, earlier: dict[str, Any] | None
+    ) -> tuple[tuple[float, int], list[dict[str, Any]]]:
+        """Return the seconds and samples of earlier pretrainings, and their unsaved state."""
+        if digest := self._pretraining.start_file:
+            path = self._store.starting_weights(digest)
+            if WeightsFile.at(path).digest != digest:
                 raise DamagedFileError(f"{path} is damaged. Run its spec again.")
-            load_starting_weights(encoder, path, self._config.pretrain.start_from)
-        elif earlier := run.start_run:
-            maker = Worker(Task(pretraining=earlier, evaluations=[]), self._settings, self._stop)
-            if (exit_status := maker.run()) == STOPPED_STATUS:
-                raise Stopped
-            if exit_status:
-                status = read_status(store, earlier.id)
-                raise OmlError(
-                    f"it starts from {earlier.label}, which failed: {status and status.cause}"
-                )
-            load_tensors(encoder, encoder_part(maker._weights["network"]))
-            seconds, samples = maker._weights.get("start_cost", _NO_COST)
-            return seconds + maker._weights["seconds"], samples + maker._weights["samples_seen"]
-        return _NO_COST
+            load_starting_weights(encoder, path, config.pretrain.start_from)
+        if earlier is None:
+            return _NO_COST, []
+        load_tensors(encoder, encoder_part(earlier["network"]))
+        states = earlier.get("unsaved", []) if any(own_kinds(config.model)) else []
+        unsaved = [{"encoder": state["encoder"]} for state in states if "encoder" in state]
+        restore_unsaved(encoder, "encoder", unsaved)
+        seconds, samples = earlier.get("start_cost", _NO_COST)
+        return (seconds + earlier["seconds"], samples + earlier["samples_seen"]), unsaved
 
     def _ensure_weights(self) -> None:
         run, store = self._pretraining, self._store
@@ -143,12 +149,16 @@ class Worker:
         except NewerFormatError:
             return  # They are left alone, and each evaluation that needs them fails with this.
         write_json(store.pretraining_config(run.id), run.config)
-        trained = self._copied_weights() or self._train()
+        if not (trained := self._copied_weights()):
+            earlier = self._earlier_weights()
+            log.info("pretraining %s on %s", run.label, devices.name(self._device))
+            with run_scope(store, run) as scope:
+                trained = self._train(scope, earlier)
         if run.unvalidated_id:
             write_json(store.same_weights(run.unvalidated_id), run.id)
         described = {
             "config": _compact(run.config),
-            "sources": self._sources.named_in(run.config["model"]),
+            "sources": Sources(store).named_in(run.config["model"]),
         }
         discard_partials(store.weights(run.id))
         checkpoints.save(store.weights(run.id), trained | described)
@@ -171,20 +181,20 @@ class Worker:
                 return stored
         return None
 
-    def _train(self) -> dict[str, Any]:
+    def _train(self, scope: RunScope, earlier: dict[str, Any] | None) -> dict[str, Any]:
         run, store = self._pretraining, self._store
-        log.info("pretraining %s on %s", run.label, devices.name(self._device))
-        config = self._config
-        network = starting_network(config, self._problem)
-        start_cost = self._start_encoder(network.encoder)
+        config = scope.parse(PretrainingConfig)
+        problem = scope.build_problem(config, config.dataset, run.decoded, self._device, self._stop)
+        network = starting_network(config, problem)
+        start_cost, unsaved = self._start_encoder(network.encoder, config, earlier)
         seconds, samples_seen = 0.0, 0
-        if training := config.pretrain.build(network, self._problem, config.seed):
+        if training := config.pretrain.build(network, problem, config.seed):
 
             def write_history() -> None:
                 if training.completed:  # Or else a failure to resume would erase the history.
                     write_checked_json(store.history(run.id), training.history, durable=False)
 
-            driver = self._driver(run.id, training, store.pretraining_checkpoint(run.id))
+            driver = self._driver(run.id, training, scope, store.pretraining_checkpoint(run.id))
             driver.on_checkpoint = write_history
             if self._settings.events:
                 events = EventFile(self._settings.events, run)
@@ -197,9 +207,11 @@ class Worker:
                 raise
             write_history()
             seconds, samples_seen = driver.seconds, training.samples_seen
+            unsaved += filter(None, [training.unsaved_state()])
         return {
             "network": on_device(network.state_dict(), torch.device("cpu")),
-            "inputs": tuple(self._problem.input_spec),
+            "inputs": tuple(problem.input_spec),
+            "unsaved": unsaved,
             "seconds": seconds,
             "samples_seen": samples_seen,
             "start_cost": start_cost,
@@ -231,13 +243,22 @@ class Worker:
 
     def _evaluate(self, run: EvaluationRun) -> Result:
         log.info("evaluating %s on %s", run.label, devices.name(self._device))
-        config = self._sources.parse(RunConfig, run.config)
-        representation = self._representation(run, config)
-        evaluation = OnlineEvaluation(representation, config.online, config.evaluation, config.seed)
-        driver = self._driver(run.id, evaluation, self._store.evaluation_checkpoint(run.id))
-        driver.run()
-        statistics = representation.statistics(config.evaluation.representation_samples)
-        attributes = self._identity(run) | self._attributes(run, config, driver.seconds)
+        with run_scope(self._store, self._pretraining, run) as scope:
+            config = scope.parse(RunConfig)
+            representation = self._representation(run, config, scope)
+            evaluation = (
+                OwnEvaluation(representation, config)
+                if any(own_kinds(config))
+                else OnlineEvaluation(representation, config.online, config.evaluation, config.seed)
+            )
+            checkpoint = self._store.evaluation_checkpoint(run.id)
+            (driver := self._driver(run.id, evaluation, scope, checkpoint)).run()
+            statistics = representation.statistics(config.evaluation.representation_samples)
+            described = self._attributes(run, config, representation, driver.seconds)
+            # Own code in the network, or own settings of torch, could leave a trace in it.
+            if not (_has_own_network(config) or scope.changed_settings()):
+                self._shared = {_data_of(run): representation}
+        attributes = self._identity(run) | described
         return Result(evaluation.arrays() | statistics, attributes)
 
     def _identity(self, run: EvaluationRun) -> dict[str, str | int | float]:
@@ -247,22 +268,24 @@ class Worker:
             "config": _compact(run.config),
         }
 
-    def _driver(self, run_id: str, work: Work, checkpoint: Path) -> Driver:
+    def _driver(self, run_id: str, work: Work, scope: RunScope, checkpoint: Path) -> Driver:
         report = functools.partial(write_status, self._store, run_id)
         save_every, report_every = self._settings.checkpoint_seconds, self._settings.report_seconds
-        return Driver(work, checkpoint, save_every, self._stop, report, report_every)
+        return Driver(
+            work, checkpoint, save_every, self._stop, report, report_every, check=scope.check_inputs
+        )
 
     def _attributes(
-        self, run: EvaluationRun, config: RunConfig, seconds: float
+        self, run: EvaluationRun, config: RunConfig, representation: Representation, seconds: float
     ) -> dict[str, str | int | float]:
         tuned_on = config.evaluation.tune_on
         start_seconds, start_samples = self._weights.get("start_cost", _NO_COST)
-        encoder = self._representation(run, config).network.encoder
+        encoder = representation.network.encoder
         # A frozen backbone is no part of the network.
         layers = zip(config.model.encoder, config.encoder_layers, strict=True)
         fixed = sum(summary.weights for layer, summary in layers if layer.is_fixed)
         return {
-            "metric": self._problem.criterion.metric,
+            "metric": representation.problem.criterion.metric,
             "tuned_on": tuned_on,
             "used_test_images": int(tuned_on == "test_images"),
             "shuffled_passes": config.online.shuffled_passes,
@@ -280,6 +303,14 @@ class Worker:
             "commit": self._settings.commit,
             "created": datetime.now(UTC).isoformat(timespec="seconds"),
         }
+
+
+def _has_own_network(config: PretrainingConfig) -> bool:
+    return any(own_kinds([config.model, config.pretrain]))
+
+
+def _data_of(run: EvaluationRun) -> object:
+    return repr(run.config["evaluation"].get("dataset")), run.fingerprint
 
 
 def _compact(config: dict[str, Any]) -> str:

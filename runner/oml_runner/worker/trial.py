@@ -25,6 +25,7 @@ from oml_runner.storage.sources import Sources
 from oml_runner.storage.store import Store
 from oml_runner.worker.failures import cause
 from oml_runner.worker.problems import build_problem
+from oml_runner.worker.run_scope import stored_table
 
 _TRAINING_STEPS, _TRAINING_SECONDS = 3, 2.0
 _PIECES = 3
@@ -44,7 +45,7 @@ def time_task(task: Task, options: WorkerOptions) -> Timings:
         options.device, memory_share=options.memory_share, graphs=options.graphs
     )
     sources = Sources(Store(options.results))
-    config = sources.parse(PretrainingConfig, task.pretraining.config)
+    config = sources.parse(PretrainingConfig, stored_table(task.pretraining, None))
     # A backbone is timed at work, whatever the cache holds.
     build = functools.partial(build_problem, config, device=device, recall=lambda _, make: make())
     problem = build(config.dataset, task.pretraining.decoded)
@@ -58,7 +59,7 @@ def time_task(task: Task, options: WorkerOptions) -> Timings:
     representations: dict[str, Representation] = {}
     unfilled = 0
     for run in task.evaluations:
-        whole = sources.parse(RunConfig, run.config)
+        whole = sources.parse(RunConfig, stored_table(task.pretraining, run))
         protocol, other = whole.evaluation, whole.evaluation.dataset
         if repr(other) not in representations:
             streamed = build(other, run.decoded) if other else problem

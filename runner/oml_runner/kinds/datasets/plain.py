@@ -53,7 +53,9 @@ class PlainDataset(PlainKind, FiniteDataset, extra="allow"):
         assert survey.decoded is not None
         if array_cache.is_sound(survey.decoded):
             return
-        if (arrays := self._arrays()).fingerprint() != survey.fingerprint:
+        with self.definition.with_its_settings():
+            arrays = self._arrays()
+        if arrays.fingerprint() != survey.fingerprint:
             raise OwnCodeError(
                 f"{self.title} returns other arrays each time, so no run could be repeated or "
                 "resumed. Give its random generator a seed, as in np.random.default_rng(0)."

@@ -1,8 +1,7 @@
 """Import own code from its captured text, within a package of its own.
 
 So two files of one name don't clash, a user's `data.py` hides nothing from the runner, and a second
-study in the same notebook sees an edit. Only captured modules can be imported from beside the file,
-which keeps code that is in no id from running.
+study in the same notebook sees an edit.
 """
 
 import builtins
@@ -12,27 +11,59 @@ import importlib.abc
 import itertools
 import linecache
 import sys
-from collections.abc import Collection, Sequence
+import weakref
+from collections.abc import Collection, Iterable, Sequence
 from importlib.machinery import ModuleSpec
-from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, Protocol
 
-from oml_runner.console.messages import say_once
 from oml_runner.errors import OwnCodeError
 from oml_runner.kinds.own.frames import PACKAGE_PREFIX, calling_own_code
-from oml_runner.kinds.own.source import LIBRARIES, ModuleText, SourceCode, is_installed
+from oml_runner.kinds.own.inputs import is_own_module, start_auditing
+from oml_runner.kinds.own.source import ModuleText, SourceCode
+
+Statement = tuple[str, tuple[str, ...], int]
+"""An `import` as Python passes it on: the module, the names from it, and the leading dots."""
+
+
+class Listener(Protocol):
+    def on_import(
+        self, importer: dict[str, Any], statement: Statement, found: Iterable[object]
+    ) -> None: ...
+
+
+listeners: weakref.WeakSet[Listener] = weakref.WeakSet()
+"""They are told whenever own code imports other own code."""
 
 _package_numbers = itertools.count()
 
 
+def repeat(importer: dict[str, Any], statement: Statement) -> None:
+    """Run an `import` again for the module whose global variables are `importer`."""
+    name, names, level = statement
+    importer["__builtins__"]["__import__"](name, importer, None, names, level)
+
+
 class Imports:
-    """The own code of one study or worker. Kinds that share a file share its module."""
+    """The own code of one study or run. Kinds that share a file share its module."""
 
     def __init__(self) -> None:
         self._packages: list[_Package] = []
+        self._settings: dict[str, dict[str, Any]] = {}
 
-    def main_module(self, source: SourceCode) -> ModuleType:
+    def load(self, source: SourceCode) -> tuple[ModuleType, dict[str, Any]]:
+        """Return the main module, and the settings of torch that its import made. They are undone,
+        so that they reach only the work of this code."""
+        from oml_runner.learning import torch_settings
+
+        start_auditing()
+        with torch_settings.restored() as before:
+            module = self._main_module(source)
+            return module, self._settings.setdefault(
+                source.id, torch_settings.changed_since(before)
+            )
+
+    def _main_module(self, source: SourceCode) -> ModuleType:
         with calling_own_code(f"{source.main} can't be imported"):
             if source.installed:
                 return _import_installed(source)
@@ -42,6 +73,14 @@ class Imports:
                 sys.meta_path.insert(0, package)
             package.add(source)
             return importlib.import_module(f"{package.name}.{source.main}")
+
+    def close(self) -> None:
+        """Let go of the modules, and so of all that they hold."""
+        for package in self._packages:
+            sys.meta_path.remove(package)
+            for name in [name for name in sys.modules if name.partition(".")[0] == package.name]:
+                del sys.modules[name]
+        self._packages.clear()
 
 
 def _import_installed(source: SourceCode) -> ModuleType:
@@ -99,19 +138,14 @@ class _Package(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         level: int = 0,
     ) -> ModuleType:
         """The `import` statement of own code, which finds the modules `beside` it first."""
-        top = name.partition(".")[0]
-        if level or top not in beside:
-            module = __import__(name, globals, locals, fromlist or (), level)
-            if not level and top not in LIBRARIES and top not in sys.stdlib_module_names:
-                _note_if_loose(sys.modules.get(name, module))
-            return module
-        module = __import__(f"{self.name}.{name}", globals, locals, fromlist or ())
-        return module if fromlist else sys.modules[f"{self.name}.{top}"]
-
-
-def _note_if_loose(module: ModuleType) -> None:
-    if (file := getattr(module, "__file__", None)) and not is_installed(Path(file)):
-        say_once(
-            f"Note: your code imports {file}, which is neither beside it nor beside the spec. "
-            "An edit there makes no new ids, and reaches queued jobs."
-        )
+        top, names = name.partition(".")[0], tuple(fromlist or ())
+        is_beside = not level and top in beside
+        full_name = f"{self.name}.{name}" if is_beside else name
+        module = __import__(full_name, globals, locals, names, level)
+        if is_beside and not names:
+            module = sys.modules[f"{self.name}.{top}"]
+        if listeners and is_own_module(getattr(module, "__name__", None)):
+            found = [module, sys.modules.get(full_name), *(getattr(module, n, None) for n in names)]
+            for listener in list(listeners):
+                listener.on_import(globals, (name, names, level), found)
+        return module

@@ -2,7 +2,8 @@
 
 import ast
 import inspect
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -30,6 +31,8 @@ class Definition:
     source: SourceCode
     name: str
     value: Any
+    torch_settings: Mapping[str, Any]
+    """Those that its import changes, such as the default dtype."""
     _memory: dict[Hashable, Any] = field(default_factory=dict)
 
     @cached_property
@@ -55,11 +58,21 @@ class Definition:
         )
         return f"{self.name} ({shown_path(module.path)}{next(lines, '')})"
 
+    @contextmanager
+    def with_its_settings(self) -> Iterator[None]:
+        """Within the block, torch is set as its import left it. No change outlives the block."""
+        from oml_runner.learning import torch_settings
+
+        with torch_settings.restored():
+            torch_settings.apply(self.torch_settings)
+            yield
+
     def remembered(self, key: Hashable, work: Callable[[], T]) -> T:
         """Call `work` once for each key, however many grid points ask. Its refusal is kept too."""
         if key not in self._memory:
             try:
-                self._memory[key] = work()
+                with self.with_its_settings():
+                    self._memory[key] = work()
             except OwnCodeError as error:
                 self._memory[key] = error
         if isinstance(found := self._memory[key], OwnCodeError):
@@ -95,7 +108,7 @@ class Reference(str):
         place, _, name = (part.strip() for part in self.rpartition(":"))
         read = SourceCode.of_file if place.endswith(".py") else SourceCode.of_module
         source = self.stored or read(place, self.folders)
-        module = self.imports.main_module(source)
+        module, settings = self.imports.load(source)
         if not hasattr(module, name):
             defined = [
                 key
@@ -103,7 +116,7 @@ class Reference(str):
                 if callable(value) and getattr(value, "__module__", "").startswith(module.__name__)
             ]
             raise OwnCodeError(f"{place} defines nothing called {name!r}. {suggest(name, defined)}")
-        return Definition(source, name, getattr(module, name))
+        return Definition(source, name, getattr(module, name), settings)
 
 
 def located(value: Any, folders: Sequence[Path], imports: Imports, in_kind: bool = False) -> Any:

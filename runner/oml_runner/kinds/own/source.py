@@ -7,7 +7,8 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -58,6 +59,35 @@ class SourceCode(BaseModel, frozen=True):
         trees = {name: _meaning(module.parse()) for name, module in self.modules.items()}
         return _digest([trees.pop(self.main, None), trees])
 
+    def strings(self) -> Iterator[str]:
+        """Yield every string that the code spells out."""
+        for module in self.modules.values():
+            constants = (n.value for n in ast.walk(module.parse()) if isinstance(n, ast.Constant))
+            yield from (value for value in constants if isinstance(value, str))
+
+    def imported_from_elsewhere(self, is_library: Callable[[str], bool]) -> list[Path]:
+        """Find the other modules that its `import` statements lead to, also those that never ran.
+
+        Call this after the code was imported, because it may add to Python's search path.
+        """
+        modules, unread, seen = dict(self.modules), list(self.modules), set[str]()
+        while unread and not self.installed:
+            importer = unread.pop()
+            with suppress(OwnCodeError):  # Python reports a broken module if it is ever imported.
+                for name in sorted(set(_imports(importer, modules[importer])) - seen):
+                    seen.add(name)
+                    package = name.partition(".")[0]
+                    for root in () if package in self.modules else _import_roots(package):
+                        if not is_library(f"{root / package}/"):
+                            new = {n: m for n, m in _along(name, root).items() if n not in modules}
+                            modules |= new
+                            unread += new
+        return [module.path for name, module in modules.items() if name not in self.modules]
+
+    @classmethod
+    def of_one_module(cls, path: Path) -> Self:
+        return cls(main=path.stem, modules={path.stem: _read(path)})
+
     @classmethod
     def of_file(cls, name: str, folders: Sequence[Path]) -> Self:
         paths = [folder / os.path.expanduser(name.replace("\\", "/")) for folder in folders]
@@ -99,7 +129,8 @@ def _import_roots(package: str) -> list[Path]:
         return []
     if found is None:
         return []
-    places = found.submodule_search_locations or [found.origin or ""]
+    file = found.origin if found.has_location else None
+    places = found.submodule_search_locations or [file or ""]
     return [Path(place).parent for place in places if place]
 
 

@@ -1,7 +1,7 @@
 """One stream's instance of a user's plain learner: how it starts, is called and is saved."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 import torch
@@ -56,6 +56,32 @@ class OwnModule:
             for name, buffer in list(self._module.named_buffers()):
                 if buffer.grad_fn is not None:
                     self._replace(name, buffer.detach())
+
+    def idle_parameters(self, stream: Iterable[tuple[Tensor, Tensor]]) -> list[str]:
+        """Learn and predict until every trainable parameter was written to, and name the rest."""
+        trainable = {name for name, w in self._module.named_parameters() if w.requires_grad}
+        first: dict[str, tuple[Tensor, int]] = {}
+
+        def look() -> list[str]:
+            # A lazy module's parameters get their starting values only in the first step.
+            weights = self._module.named_parameters()
+            built = {n: w for n, w in weights if n in trainable and not nn.parameter.is_lazy(w)}
+            for name in built.keys() - first.keys():
+                first[name] = built[name].detach().clone(), built[name]._version
+            return [
+                name
+                for name, weight in built.items()
+                if weight._version == first[name][1] and weight.equal(first[name][0])
+            ]
+
+        look()
+        for inputs, targets in stream:
+            self.learn(inputs, targets)
+            if not look():
+                return []
+        with torch.no_grad():  # It may put off its fitting until it has to predict.
+            self.predict(inputs[0])
+        return look()
 
     def predict(self, inputs: Tensor) -> Tensor:
         self._module.train(self._in_pretraining)

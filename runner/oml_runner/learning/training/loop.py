@@ -9,16 +9,20 @@ import torch
 from torch import Tensor
 
 from oml_runner.errors import DivergedError, OwnCodeError
+from oml_runner.kinds.kind import own_kinds
 from oml_runner.kinds.methods.trained import TrainedMethod
 from oml_runner.learning import devices
 from oml_runner.learning.adam import FusedAdam
+from oml_runner.learning.encoders.blocks import ForeignBlock
 from oml_runner.learning.encoders.network import Network
 from oml_runner.learning.graphs.step import GraphedStep
-from oml_runner.learning.online.states import is_storable, load_tensors, loose_attributes, on_device
+from oml_runner.learning.held_state import HeldState
+from oml_runner.learning.online.states import load_tensors, loose_attributes, on_device
 from oml_runner.learning.problems.interface import Problem
 from oml_runner.learning.randomness import derive, seed_globals
 from oml_runner.learning.training.step import Step
 from oml_runner.learning.training.validation import validation
+from oml_runner.learning.unsaved_state import UnsavedState
 
 _HISTORY_POINTS = 200
 _LONGEST_WINDOW = 100
@@ -62,6 +66,13 @@ class Training:
         self._rate = torch.zeros((), dtype=precision, device=problem.device)
         self._samples_per_step = 0
         self._graph = self._new_graph()
+        self._held: HeldState | None = None
+        self._unsaved: UnsavedState | None = None
+        self._unsaved_at_best: dict[str, Any] | None = None
+        if any(own_kinds(method)) or any(type(m) is ForeignBlock for m in network.modules()):
+            self._held = HeldState({"network": network, "method": method}, network.parameters())
+            self._held.require_saveable()
+            self._unsaved = UnsavedState(network)
 
     def _new_graph(self) -> GraphedStep | None:
         device = self.problem.device
@@ -97,6 +108,10 @@ class Training:
             self._work()
         self.samples_seen += self._samples_per_step
         self.completed += 1
+        if self._held and self.completed == 1:
+            # State that can't be saved is refused now, and not hours later.
+            self._held.snapshot()
+            self._unsaved_now()
         if self.completed % self._window == 0 or self.finished:
             self._record_loss()
         every = self.method.validation.every
@@ -187,6 +202,7 @@ class Training:
         earlier = self.history["validation_score"]
         if settings.keep_best and all(sign * score > sign * other for other in earlier):
             self._best = copy.deepcopy(dict(self.network.state_dict()))
+            self._unsaved_at_best = self._unsaved_now()
         self.history["validation_step"].append(self.completed)
         earlier.append(score)
         if settings.keep_best and self.finished:
@@ -198,6 +214,13 @@ class Training:
         found = {n: loose_attributes(m) for n, m in modules if type(m).__module__[:6] != "torch."}
         return found | {"method": self.method.__pydantic_private__ or {}}
 
+    def unsaved_state(self) -> dict[str, Any]:
+        """Return what training has changed in the network outside its `state_dict`."""
+        return self._unsaved_now() if self._unsaved_at_best is None else self._unsaved_at_best
+
+    def _unsaved_now(self) -> dict[str, Any]:
+        return self._unsaved.snapshot() if self._unsaved else {}
+
     def state_dict(self) -> dict[str, Any]:
         return {
             "completed": self.completed,
@@ -207,19 +230,23 @@ class Training:
             "optimizer": self._adam.tensors(),
             "loss_sum": self._loss_sum,
             "best": self._best,
-            "attributes": {
-                name: {key: value for key, value in loose.items() if is_storable(value)}
-                for name, loose in self._loose_attributes().items()
-            },
+            "held": self._held and self._held.snapshot(),
+            "unsaved_at_best": self._unsaved_at_best,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.completed, self.samples_seen = state["completed"], state["samples_seen"]
         self.history, self._best = state["history"], state["best"]
-        load_tensors(self.network, state["network"])
+        self._unsaved_at_best = state.get("unsaved_at_best")
+        if self._held and state.get("held"):
+            self._held.restore(state["held"])  # This gives the buffers their shapes.
+            self.network.load_state_dict(state["network"])
+        else:
+            load_tensors(self.network, state["network"])
         self._adam.load(state["optimizer"])
         self._loss_sum.copy_(state["loss_sum"])
         self._graph = self._new_graph()  # Loading has moved the buffers.
+        # Older checkpoints hold only the attributes that are plain values.
         owners = dict(self.network.named_modules(prefix="network")) | {"method": self.method}
         for name, attributes in state.get("attributes", {}).items():
             for key, value in attributes.items():
