@@ -131,11 +131,58 @@ def test_an_npz_of_colour_or_grey_images_with_numbers_or_names(tmp_path):
     assert (found.images == PIXELS["test"][[1, 3, 0, 2], :1]).all()
 
 
+COLOUR = PIXELS["test"].transpose(0, 2, 3, 1)
+GREY, MASKS = COLOUR[..., 0], COLOUR[..., 0] > 127
+OPAQUE = np.concatenate([COLOUR, np.full_like(COLOUR[..., :1], 255)], 3)
+AS_SAVED = {
+    "channels first": (PIXELS["test"], COLOUR),
+    "one channel first": (GREY[:, None], GREY),
+    "one channel last": (GREY[..., None], GREY),
+    "opaque": (OPAQUE, COLOUR),
+    "transparent": (OPAQUE * np.uint8([1, 1, 1, 0]), np.full_like(COLOUR, 255)),
+    "int64": (COLOUR.astype(">i8"), COLOUR),
+    "16 bits": (COLOUR * np.uint16(257), COLOUR),
+    "0 to 1": ((COLOUR / 255).astype("f2"), COLOUR),
+    "-1 to 1": (PIXELS["test"] / np.float32(127.5) - 1, COLOUR),
+    "0 to 255": (COLOUR.astype("f4"), COLOUR),
+    "booleans": (MASKS, MASKS * np.uint8(255)),
+    "zeros and ones": (MASKS.astype("u1"), MASKS * np.uint8(255)),
+}
+
+
+@pytest.mark.parametrize("form", AS_SAVED)
+def test_arrays_as_people_save_them_are_the_same_data_as_clean_ones(form, tmp_path):
+    def fingerprint(file, images, labels):
+        np.savez(tmp_path / file, images=images, labels=labels)
+        dataset = Npz(kind="npz", file=file, train=["10"], test=["2"])
+        return dataset.survey(Places(tmp_path), download=False).fingerprint
+
+    (saved, clean), labels = AS_SAVED[form], np.array([10, 2, 10, 7])
+    as_column = labels.astype("f4")[:, None]
+    assert fingerprint("saved.npz", saved, as_column) == fingerprint("clean.npz", clean, labels)
+
+
+@pytest.mark.parametrize(
+    ("save", "cause"),
+    [(np.save, "holds only one array"), (lambda f, a: pickle.dump(a, f), "is no .npz archive")],
+)
+def test_a_sound_file_of_another_kind_is_not_called_damaged(save, cause, tmp_path):
+    with (tmp_path / "lone").open("wb") as file:
+        save(file, COLOUR)
+    with pytest.raises(InputError, match=f"{cause}. Save images and labels with np.savez"):
+        prepared(Npz(kind="npz", file="lone", train=["0"], test=["1"]), tmp_path)
+
+
 @pytest.mark.parametrize(
     ("images", "labels", "settings", "message"),
     [
-        (PIXELS["test"], [10, 2, 2, 2], {}, "with 1 or 3 channels last"),
-        (PIXELS["test"][:, 0] / 255, [10, 2, 2, 2], {}, "should be uint8"),
+        (PIXELS["test"][:, :2], [10, 2, 2, 2], {}, "with 1, 3 or 4 channels"),
+        (PIXELS["test"] / 64 - 2, [10, 2, 2, 2], {}, "from -2 to 1.98"),
+        (PIXELS["test"] / 255 - 0.5, [10, 2, 2, 2], {}, "from -0.5 to 0.5"),
+        (PIXELS["test"] * np.uint16(16), [10, 2, 2, 2], {}, "uint16 pixels from 0 to 4080"),
+        (PIXELS["test"] * np.nan, [10, 2, 2, 2], {}, "from nan"),
+        (PIXELS["test"].astype(object), [10, 2, 2, 2], {}, r"Save np\.stack"),
+        (PIXELS["test"], [10, 2, 2, 2.5], {}, "should be a whole number"),
         (PIXELS["test"][:, 0], np.array(list("abab"), object), {}, r"Save labels\.astype"),
         (PIXELS["test"][:, 0], [10, 2], {}, "for each of the 4 images"),
         (PIXELS["test"][:, 0], [10, 2, 2, 2], {"images": "image"}, "Did you mean 'images'"),

@@ -15,7 +15,7 @@ from oml_runner.errors import DamagedFileError, InputError
 from oml_runner.storage.checksums import read_checked_json, write_checked_json
 
 # Raise this when the same files come to be listed differently.
-_REVISION = 4
+_REVISION = 5
 _TIFF_MARKS = (b"II", b"MM")
 
 Classes = dict[str, list[ImageFile | PackedImage]]

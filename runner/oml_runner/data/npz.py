@@ -1,7 +1,9 @@
 """A user's images and labels in a NumPy archive. A class is named as its label is written."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from oml_runner.data import packed
 from oml_runner.data.catalog import Classes, DataFiles
@@ -22,20 +24,21 @@ def find(name: str, images: str, labels: str, places: Places) -> DataFiles:
 def _classes(path: Path, images_name: str, labels_name: str) -> Classes:
     import numpy as np
 
-    with packed.opened(path, "a .npz archive") as file, np.load(file) as archive:
-        for key, name in (("images", images_name), ("labels", labels_name)):
-            if name not in archive:
-                raise InputError(f"dataset.{key}: {path} has no {name!r}. {suggest(name, archive)}")
-        images = archive[images_name]
-        try:
-            labels = archive[labels_name]
-        except ValueError as error:
-            raise InputError(
-                f"dataset.labels: {path} holds them as Python objects, which can run code when "
-                "they are read. Save labels.astype(str) instead."
-            ) from error
-        if labels.dtype.kind == "S":
-            labels = np.char.decode(labels, "utf-8")
+    from oml_runner.data.arrays import as_whole_numbers
+
+    with packed.opened(path, "a .npz archive") as file:
+        start = file.read(len(np.lib.format.MAGIC_PREFIX))
+        if start and not start.startswith(b"PK"):
+            is_npy = start == np.lib.format.MAGIC_PREFIX
+            found = "is a .npy file, which holds only one array" if is_npy else "is no .npz archive"
+            fix = f"np.savez(file, {images_name}=..., {labels_name}=...)"
+            raise InputError(f"dataset.file: {path} {found}. Save images and labels with {fix}.")
+        file.seek(0)
+        with np.load(file) as archive:
+            images = _array(archive, "images", images_name, path, "np.stack(images)")
+            labels = _array(archive, "labels", labels_name, path, "labels.astype(str)")
+        labels = np.char.decode(labels, "utf-8") if labels.dtype.kind == "S" else labels
+    labels = as_whole_numbers(labels)
     if labels.dtype.kind not in "iuU" or labels.size != len(images):
         raise InputError(
             f"dataset.labels: should be a whole number or a string for each of the {len(images)} "
@@ -43,3 +46,19 @@ def _classes(path: Path, images_name: str, labels_name: str) -> Classes:
         )
     classes = packed.by_class(path, images, map(str, labels.ravel().astype(str)))
     return {name: classes[name] for name in map(str, np.unique(labels).astype(str))}
+
+
+def _array(archive: Mapping[str, Any], key: str, name: str, path: Path, instead: str) -> Any:
+    import numpy as np
+
+    if name not in archive:
+        raise InputError(f"dataset.{key}: {path} has no {name!r}. {suggest(name, archive)}")
+    try:
+        return np.atleast_1d(archive[name])
+    except ValueError as error:
+        if "allow_pickle" not in str(error):
+            raise
+        raise InputError(
+            f"dataset.{key}: {path} holds them as Python objects, which can run code when they "
+            f"are read. Save {instead} instead."
+        ) from error

@@ -73,12 +73,10 @@ def unpickle(file: IO[bytes]) -> Any:
 
 
 def by_class(path: Path, images: NDArray[Any], names: Iterable[str]) -> Classes:
-    """Group `images` [image, row, column], with or without channels last, by class name."""
-    if images.dtype != "uint8" or images.shape[3:] not in ((), (1,), (3,)) or images.ndim < 3:
-        raise InputError(
-            f"{path}: its images should be uint8 [image, row, column], with 1 or 3 channels last "
-            f"or none, but are {images.dtype} {list(images.shape)}."
-        )
+    """Group `images` by class name."""
+    from oml_runner.data.pixel_arrays import as_images
+
+    images = as_images(images, f"{path}: its images")
     classes: Classes = {}
     for number, (pixels, name) in enumerate(zip(images, names, strict=True)):
         classes.setdefault(name, []).append(PackedImage(path, number, pixels))

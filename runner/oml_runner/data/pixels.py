@@ -14,11 +14,12 @@ from oml_runner.data.copies import digest
 from oml_runner.errors import InputError
 
 MAX_PIXELS = 100_000_000
+TOO_DARK = 16
+"""An 8-bit image whose brightest pixel is below this looks black."""
 
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _BITS, _PHOTOMETRIC, _SAMPLE_FORMAT = 258, 262, 339
 _WHITE_IS_ZERO, _SIGNED = 0, 2
-_TOO_DARK = 16
 _JPEG_MARK = b"\xff\xd8"
 
 
@@ -36,7 +37,7 @@ def look_at(file: object, content: bytes) -> Look:
     if content.startswith(_JPEG_MARK):  # Photos are slow to decode, and saving one changes it.
         return Look(digest(content))
     image, is_deep = _read(file, content, "RGB")
-    is_dark = is_deep and bool(np.asarray(image).max() < _TOO_DARK)
+    is_dark = is_deep and bool(np.asarray(image).max() < TOO_DARK)
     # Dark images lose what tells them apart when they are cut to 8 bits.
     pixels = content if is_dark else repr(image.size).encode() + image.tobytes()
     return Look(digest(pixels), is_deep, is_dark)

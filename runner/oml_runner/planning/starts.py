@@ -17,6 +17,8 @@ from oml_runner.storage.atomic import replacing
 from oml_runner.storage.store import Store
 
 _AFTER_PRETRAINING = ("online.", "evaluation.")
+_OLD_FORMAT_MARK = 0x1950A86A20F9469CFC6C.to_bytes(10, "little")
+"""The number that torch.save starts with when it writes no zip archive."""
 
 
 @dataclass(frozen=True)
@@ -72,10 +74,15 @@ def _start_of(study: Study, point: GridPoint, files: dict[Path, WeightsFile]) ->
         fix = suggest(name, study.document.table["pretrain"].keys() - {point.pretrain})
         raise InputError(f"no arm has this label, and there is no file {path}. {fix}")
     if path not in files:
-        if not zipfile.is_zipfile(path):
+        if not _is_torch_file(path):
             raise InputError(f"{path} is truncated, or wasn't written by torch.save")
         files[path] = WeightsFile.at(path)
     return files[path]
+
+
+def _is_torch_file(path: Path) -> bool:
+    with path.open("rb") as file:
+        return _OLD_FORMAT_MARK in file.read(32) or zipfile.is_zipfile(file)
 
 
 def _point_of_arm(study: Study, point: GridPoint, label: str) -> int:
