@@ -167,3 +167,26 @@ def test_ids_of_code_without_inputs_are_those_of_the_settings_alone(tmp_path):
     (pretraining, evaluation), config = plan.tasks[0].runs, plan.study.points[0].config
     assert pretraining.id == identity.pretraining_id(config, pretraining.fingerprint)
     assert evaluation.id == identity.evaluation_id(config, pretraining.id)
+
+
+def test_a_package_that_pip_put_on_the_search_path_is_a_library(lab, monkeypatch):
+    shutil.move(lab.folder / "lib", lab.folder / "target")
+    lab.write("target/lab-1.0.dist-info/RECORD", "lab/__init__.py,,\nlab/deep.py,,")
+    monkeypatch.syspath_prepend(lab.folder / "target")
+    lab.edit("learner.py", BUILT, f"{BUILT}; import lab.deep")
+    assert lab.plan().tasks[0].evaluations[0].inputs == {}
+
+
+def test_a_loose_package_with_compiled_parts_counts_as_a_whole(lab):
+    lab.write("lib/lab/fast.so", "one")
+    lab.edit("learner.py", BUILT, f"{BUILT}; import lab.deep")
+    before = lab.ids()
+    lab.write("lib/lab/fast.so", "other")
+    assert kept(lab, before) == [True, False]
+
+
+def test_a_file_that_the_code_makes_once_and_then_reads_is_an_input(lab):
+    made = "p = pathlib.Path('made.txt'); p.read_text() if p.exists() else p.write_text('1')"
+    lab.edit("method.py", "import random", "import pathlib, random")
+    lab.edit("method.py", "def loss", f"def prepare(self, _): {made}\n    def loss")
+    assert lab.work() == [0]

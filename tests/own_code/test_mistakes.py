@@ -36,7 +36,7 @@ EDITS = [
     ("data.py", '"validation"', '"val"', "dataset.kind", "'val' is no split"),
     ("data.py", "return {", "return 0, {", "dataset.kind", "should return a dict"),
     ("data.py", "labels, 10)", "labels, 9)", "dataset.kind", "has 100 inputs, and needs one value"),
-    ("data.py", "labels, 10)", "labels, 10) / 1", "dataset.kind", "labels of type float64"),
+    ("data.py", "labels, 10)", "labels, 10) / 2", "dataset.kind", "that aren't whole numbers"),
     ("data.py", "noise *", "np.nan *", "dataset.kind", "train has inputs that are NaN"),
     ("data.py", "noise *", "nose *", "dataset.kind", "line 6, in split: NameError"),
     ("data.py", "(-1, 6)", "(-1, 2, 3)[:, : len(labels) // 4]", "dataset.kind", "but train has"),
@@ -116,6 +116,7 @@ def test_a_prior_whose_size_depends_on_the_outputs(study):
     study.edit(
         "learner.py", "self.margin = margin", "self.margin = margin; self.a = nn.Linear(1, outputs)"
     )
+    study.edit("learner.py", "@ self.weight.T", "@ self.weight.T + self.a(inputs[:, :1])")
     only_through = ["online.mine.on=['other']", "online.ridge.kind=ridge"]
     message = study.refusal(THROUGH("{kind='learner.py:Perceptron'}"), *only_through)
     assert "a.bias has the shape [3] there, and [4] here" in message

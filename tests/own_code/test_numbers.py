@@ -88,7 +88,7 @@ class Other(Mine):
 
         def blobs():
             def split(first):
-                return np.ones((50, 2)), np.full(50, 5), first + np.arange(50) % 5
+                return np.random.rand(50, 2), np.full(50, 5), first + np.arange(50) % 5
             return {"train": split(0), "validation": split(5), "test": split(10)}
         """,
     )
@@ -168,6 +168,7 @@ def test_tokens_an_lstm_a_frozen_embedding_and_views_of_a_convolution(study):
     study.text = SPEC.replace('"learner.py:Perceptron", margin_candidates = [0.0, 1.0]', '"sgd"')
     layers = "{kind='layers.py:Reader'},{kind='conv',channels=4,kernel=2},{kind='layers.py:View'}"
     overrides = [f"model.encoder=[{layers}]", "online.mine.lr_candidates=[0.1, 0.01]"]
-    assert not study.scores(*overrides, "evaluation.frozen_layers=0")["diverged"].any()
+    protocol = ["evaluation.frozen_layers=0", "evaluation.keep_copies=true"]
+    assert not study.scores(*overrides, *protocol)["diverged"].any()
     table = load_encoder(study.store.root, "mine", trust_code=True).layers[0].module.table
     assert torch.equal(table.weight, torch.eye(16))

@@ -216,6 +216,6 @@ def test_planning_and_evaluating_leave_a_callers_random_numbers_alone(study):
     study.plan()
     online, protocol = {"kind": "learner.py:Perceptron"}, {"learned": [2], "streams": 1}
     evaluate_online(
-        torch.nn.Identity(), test=data, validation=data, online=online, evaluation=protocol
+        torch.nn.Identity(), test=data, validation=-data, online=online, evaluation=protocol
     )
     assert draws() == expected

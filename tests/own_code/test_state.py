@@ -6,8 +6,9 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
-from oml_runner.errors import InputError
+from oml_runner.errors import InputError, OwnCodeError
 from oml_runner.learning import safe_pickle, torch_settings
+from oml_runner.learning.held_state import HeldState
 from oml_runner.storage.results import read_result
 from oml_runner.worker import checkpoints
 from own_code.study import FILES, SPEC, OwnStudy, with_learner
@@ -154,6 +155,24 @@ def test_such_state_that_appears_in_training_fails_the_first_step(study):
     assert "method._order is a list_iterator" in study.cause(study.ids()[0])
 
 
+class Table:
+    """Stands for a library's class, which leaves its cache out of a pickle."""
+
+    rows = 0
+
+    def __getstate__(self):
+        return {"rows": self.rows}
+
+
+def test_a_library_may_fill_a_cache_that_no_checkpoint_can_hold():
+    held = HeldState({"table": (table := Table())})
+    table.cache = lambda: None
+    held.restore(held.snapshot())
+    table.rows = 1
+    with pytest.raises(OwnCodeError, match=r"table\.cache is a function"):
+        held.snapshot()
+
+
 def test_a_checkpoint_builds_nothing_but_data():
     forged = torch.tensor(list(pickle.dumps(print)), dtype=torch.uint8)
     with pytest.raises(pickle.UnpicklingError, match=r"builtins\.print"):
@@ -281,7 +300,16 @@ def test_parameters_that_nothing_trains_are_refused_by_name(tmp_path):
 def test_start_from_brings_no_prior_along(study):
     study.text = SPEC.replace("method.py:Noisy", "oml")
     study.edit("learner.py", "self.margin =", "self.a = nn.Linear(1, 1); self.margin =")
+    study.edit("learner.py", "@ self.weight.T", "@ self.weight.T * self.a(inputs[:, :1])")
     through = "pretrain.through={kind='through_learner',learner.kind='learner.py:Perceptron'}"
     study.plan(through, "online.mine.on=['through']", "online.other.kind=ridge")
     with pytest.raises(InputError, match=r"starting values of a\.weight"):
         study.plan(through, "pretrain.mine.start_from=through")
+
+
+def test_a_parameter_that_pretraining_cannot_reach_is_refused(study):
+    study.text = SPEC.replace('"method.py:Noisy"', '"through_learner"')
+    study.edit("learner.py", "self.margin =", "self.a = nn.Linear(1, 1); self.margin =")
+    study.edit("learner.py", "weight.T", "weight.T * self.a.weight + self.a.bias.detach()")
+    with pytest.raises(InputError, match=r"starting values of a\.bias: no gradient reaches them"):
+        study.plan("pretrain.mine.learner.kind=learner.py:Perceptron")

@@ -27,6 +27,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 
 from oml_runner.errors import OwnCodeError
 from oml_runner.kinds.kind import Kind
@@ -48,8 +50,12 @@ _WRAPPED = {
     classmethod: ("__func__",),
     property: ("fget",),
 }
+_WITHOUT_STATE = ("oml_runner.", "logging", "pathlib", "typing", "enum", "pydantic", "numpy")
 _CACHE = type(functools.cache(id))
 _MISSING = object()
+
+_Change = tuple[list[Any], dict[Any, Any], object]
+"""An object's keys, its new parts, and any new content."""
 
 
 class HeldState:
@@ -59,6 +65,7 @@ class HeldState:
         self._objects: dict[str, Any] = {}
         self._names: dict[int, str] = {}
         self._at_start: dict[str, tuple[dict[Any, Any], object]] = {}
+        self._pickles: dict[str, int] = {}
         self._imports: list[tuple[str, importing.Statement]] = []
         self._add(roots)
         importing.listeners.add(self)
@@ -80,14 +87,22 @@ class HeldState:
         self.require_saveable()
         changes = dict(self._changes(under))
         try:
-            return safe_pickle.dump(changes, self._names) | {"imports": list(self._imports)}
-        except safe_pickle.ERRORS as error:
-            for name, (_, parts, _) in changes.items():
-                for key, value in parts.items():
+            dumped = safe_pickle.dump(changes, self._names)
+        except safe_pickle.ERRORS:
+            dumped = safe_pickle.dump(dict(self._without_caches(changes)), self._names)
+        return dumped | {"imports": list(self._imports)}
+
+    def _without_caches(self, changes: dict[str, _Change]) -> Iterator[tuple[str, _Change]]:
+        """A library's object that pickles as it did has only filled a cache. Refuse all else."""
+        same = (n for n, was in self._pickles.items() if _checksum(self._objects[n]) == was)
+        unchanged = tuple(f"{name}." for name in same)
+        for name, change in changes.items():
+            if not name.startswith(unchanged):
+                for key, value in change[1].items():
                     if not safe_pickle.can_dump(value, self._names):
-                        fix = "Make it at the top of your module, in __init__ or in prepare"
-                        raise _unsaveable(f"{name}.{key}", value, fix) from error
-            raise
+                        fix = "Make it before the first step, and don't replace it"
+                        raise _unsaveable(f"{name}.{key}", value, fix)
+                yield name, change
 
     @torch.no_grad()
     def restore(self, snapshot: Mapping[str, Any]) -> None:
@@ -121,12 +136,14 @@ class HeldState:
             while name in self._objects:
                 name += "'"
             self._objects[name], self._names[id(value)] = value, name
-            parts = _parts(value)
+            parts, links = _parts(value), _links(value)
+            if (checksum := _checksum(value)) is not None:
+                self._pickles[name], links["__dict__"] = checksum, vars(value)
             self._at_start[name] = parts, self._summary(value)
             # Other keys, such as the numbers of torch's hooks, may differ between processes.
             queue += (
                 (f"{name}.{key if isinstance(key, str) else position}", part)
-                for position, (key, part) in enumerate([*parts.items(), *_links(value).items()])
+                for position, (key, part) in enumerate([*parts.items(), *links.items()])
                 if not isinstance(part, _PLAIN)
             )
 
@@ -139,10 +156,7 @@ class HeldState:
             return content.shape, zlib.crc32(flat.view(torch.uint8).numpy().data)
         return zlib.crc32(pickle.dumps(content))
 
-    def _changes(
-        self, under: str
-    ) -> Iterator[tuple[str, tuple[list[Any], dict[Any, Any], object]]]:
-        """Yield each changed object's name, with its keys, its new parts and any new content."""
+    def _changes(self, under: str) -> Iterator[tuple[str, _Change]]:
         for name, value in [item for item in self._objects.items() if item[0].startswith(under)]:
             (before, summary), now = self._at_start[name], _parts(value)
             new = {k: part for k, part in now.items() if not _same(before.get(k, _MISSING), part)}
@@ -189,20 +203,21 @@ def _defined_as(value: Any) -> str | None:
     return str(name.partition(".")[2] if name.startswith(PACKAGE_PREFIX) else name)
 
 
-def _has_attributes_to_save(value: object) -> bool:
-    """False for a handle, such as a file, a logger or a connection, which stays as it is."""
-    module = type(value).__module__
-    if isinstance(value, (type, ModuleType, FunctionType, Tensor, *_GENERATORS)):
-        return False
-    if isinstance(value, nn.Module | Kind) or is_own_module(module):
-        return True
-    if module.startswith(("oml_runner.", "logging", "pathlib", "typing", "enum", "pydantic")):
-        return False
-    if module.startswith("torch.optim"):
-        return True
+def _is_all_state(value: object) -> bool:
+    """Whether all of an object's attributes are state, whatever they hold."""
+    is_own = is_own_module(type(value).__module__) and not isinstance(value, (type, *_GENERATORS))
+    return is_own or isinstance(value, nn.Module | Kind | Optimizer | LRScheduler)
+
+
+def _checksum(value: object) -> int | None:
+    """Sum up a library's object that is data. A handle, such as a file or a logger, gives None."""
+    is_code = isinstance(value, (type, ModuleType, FunctionType, _CACHE, *_WRAPPED))
+    is_known = isinstance(value, (Tensor, *_GENERATORS)) or _is_all_state(value)
+    if is_code or is_known or type(value).__module__.startswith(_WITHOUT_STATE):
+        return None
     with suppress(Exception):  # An object's own way of being pickled may raise anything.
-        return hasattr(value, "__dict__") and bool(pickle.dumps(value))
-    return False
+        return zlib.crc32(pickle.dumps(value)) if hasattr(value, "__dict__") else None
+    return None
 
 
 def _slots(value: object) -> list[str]:
@@ -282,7 +297,7 @@ def _links(value: Any) -> dict[Any, Any]:
         names = ("__wrapped__",)
     else:
         names = _WRAPPED.get(type(value), ())
-        if not names and _has_attributes_to_save(value):
+        if not names and _is_all_state(value):
             names = ("__dict__",)
     links: dict[Any, Any] = {name: getattr(value, name, None) for name in names}
     if isinstance(value, tuple):

@@ -68,12 +68,17 @@ def _inputs_of(
         key += (run.features, run.stream_outputs, run.dataset.has_classes)
     elif isinstance(kind, Method):
         key += (repr(run.model), run.dataset.input_spec)
-    return kind.definition.remembered(key, lambda: _watch(kind, run, inputs, in_training))
+
+    def found() -> dict[str, str]:
+        if (seen := _watch(kind, run, inputs, in_training)).written:
+            # The code may have made a file which it will read from now on.
+            seen = _watch(kind, run, inputs, in_training)
+        return {path: digest for path, digest in seen.read.items() if Path(path).exists()}
+
+    return kind.definition.remembered(key, found)
 
 
-def _watch(
-    kind: Kind, run: RunConfig, inputs: TensorSpec | None, in_training: bool
-) -> dict[str, str]:
+def _watch(kind: Kind, run: RunConfig, inputs: TensorSpec | None, in_training: bool) -> Inputs:
     """Import the code anew, as a job does, so that no cache in it hides a file from us."""
     from oml_runner.learning import made_up
     from oml_runner.learning.held_state import HeldState
@@ -110,7 +115,7 @@ def _watch(
                 seen.add((folder / Path(name).expanduser()).resolve())
         for path in source.imported_from_elsewhere(is_library):
             seen.add(path)
-    return {path: found for path, found in seen.read.items() if Path(path).exists()}
+    return seen
 
 
 def _overrides_prepare(method: Method) -> bool:

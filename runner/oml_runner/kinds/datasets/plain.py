@@ -6,9 +6,7 @@ import inspect
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from oml_runner.console.messages import say_once
 from oml_runner.data import Places, Survey
-from oml_runner.data.repeats import describe_repeats
 from oml_runner.errors import InputError, OwnCodeError
 from oml_runner.kinds.datasets.base import FiniteDataset
 from oml_runner.kinds.layers.base import TensorSpec
@@ -74,13 +72,8 @@ class PlainDataset(PlainKind, FiniteDataset, extra="allow"):
             from oml_runner.data import array_cache
 
             arrays = self._arrays()
-            fingerprint = arrays.fingerprint()
-            sizes = {name: arrays.sizes[tasks].tolist() for name, tasks in arrays.splits.items()}
-            splits = {name: tasks.tolist() for name, tasks in arrays.splits.items()}
-            names = {name: [str(arrays.labels[t]) for t in tasks] for name, tasks in splits.items()}
-            notes = [f"{self.title}: {note}" for note in describe_repeats(arrays.repeats(), splits)]
             return _Overview(
-                Survey(fingerprint, sizes, array_cache.path_of(fingerprint), names, notes),
+                array_cache.survey_of(arrays),
                 TensorSpec(arrays.inputs.shape[1:], integer=arrays.inputs.dtype.kind == "i"),
                 has_classes=arrays.targets is None,
             )
@@ -94,6 +87,6 @@ class PlainDataset(PlainKind, FiniteDataset, extra="allow"):
         with seeded_globals("data"), calling_own_code(f"{self.title} fails"):
             returned = self.call()
         try:
-            return from_splits(returned, lambda note: say_once(f"Note: {self.title}: {note}"))
+            return from_splits(returned)
         except InputError as error:
             raise OwnCodeError(f"{self.title}: {error}") from error

@@ -87,9 +87,8 @@ class PlainLearner(PlainKind, Learner, extra="allow"):
         classes = run.dataset.has_classes
         try:
             self.once((*sizes, classes), lambda: self._try_out(*sizes, classes=classes))
-            if not self._is_pretrained(run):
-                steps = run.evaluation.learned[-1] * run.evaluation.train_samples // sizes[2]
-                self.require_learned(*sizes, steps, classes=classes)
+            steps = run.evaluation.learned[-1] * run.evaluation.train_samples // sizes[2]
+            self.require_trained(*sizes, steps, classes=classes, prior=self._is_pretrained(run))
         except OwnCodeError as error:
             yield Mistake.at("online.kind", str(error))
 
@@ -97,23 +96,28 @@ class PlainLearner(PlainKind, Learner, extra="allow"):
         learners = (value for _, value in run.pretrain if isinstance(value, Learner))
         return any(learner.code_identity == self.code_identity for learner in learners)
 
-    def require_learned(
-        self, features: int, outputs: int, batch: int, steps: int, *, classes: bool
+    def require_trained(
+        self, features: int, outputs: int, batch: int, steps: int, *, classes: bool, prior: bool
     ) -> None:
-        """Refuse trainable parameters that a stream of so many steps leaves as they started."""
-        sizes = (features, outputs, batch, min(steps, _MOST_TRIAL_STEPS), classes)
-        if idle := self.once(("idle", sizes), lambda: self._idle_parameters(*sizes)):
-            raise OwnCodeError(
-                f"{self.title} would be scored with the starting values of {', '.join(idle)}: "
-                "learn never changes them, and no pretraining has trained them. Keep this arm `on` "
-                "arms of the kind through_learner with the same learner. If they are meant to stay "
-                "as they start, give them requires_grad=False"
-            )
+        """Refuse trainable parameters that nothing trains. `prior` says that pretraining tries."""
+        sizes = (features, outputs, batch, min(steps, _MOST_TRIAL_STEPS), classes, prior)
+        if not (idle := self.once(("idle", sizes), lambda: self._idle_parameters(*sizes))):
+            return
+        cause = (
+            "no gradient reaches them in pretraining"
+            if prior
+            else "learn never changes them, and no pretraining has trained them. Keep this arm "
+            "`on` arms of the kind through_learner with the same learner"
+        )
+        raise OwnCodeError(
+            f"{self.title} would be scored with the starting values of {', '.join(idle)}: {cause}. "
+            "If they are meant to stay as they start, give them requires_grad=False"
+        )
 
     def _idle_parameters(
-        self, features: int, outputs: int, batch: int, steps: int, classes: bool
+        self, features: int, outputs: int, batch: int, steps: int, classes: bool, prior: bool
     ) -> list[str]:
-        """Name the parameters that no candidate changes on made-up data."""
+        """Name the parameters that no candidate trains on made-up data."""
         from oml_runner.learning import made_up
         from oml_runner.learning.online.own_module import OwnModule
         from oml_runner.learning.randomness import seeded_globals
@@ -121,13 +125,14 @@ class PlainLearner(PlainKind, Learner, extra="allow"):
         idle: list[str] | None = None
         with seeded_globals("trial"), calling_own_code(f"{self.title} can't be built"):
             for searched in self.candidates():
-                trial = OwnModule(self.call(features, outputs, **searched), outputs, self.title)
+                module = self.call(features, outputs, **searched)
+                trial = OwnModule(module, outputs, self.title, in_pretraining=prior)
                 stream = (
                     made_up.batches(1, batch, features, outputs if classes else None)
                     for _ in range(steps)
                 )
                 try:
-                    found = trial.idle_parameters(stream)
+                    found = (trial.without_gradient if prior else trial.never_changed)(stream)
                 except (Exception, SystemExit):  # As in `_try_out`, the run shows a real one.
                     return []
                 if not (idle := [name for name in found if idle is None or name in idle]):

@@ -8,6 +8,7 @@ import functools
 import hashlib
 import importlib.util
 import os
+import re
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Mapping
@@ -18,7 +19,7 @@ from typing import Any
 
 from oml_runner.errors import OwnCodeError
 from oml_runner.kinds.own.frames import PACKAGE_PREFIX, shown_path
-from oml_runner.kinds.own.source import LIBRARIES, SourceCode, is_installed
+from oml_runner.kinds.own.source import COMPILED, LIBRARIES, SourceCode, is_installed
 
 _SYSTEM_FOLDERS = ("/dev", "/etc", "/proc", "/sys", sysconfig.get_path("stdlib"))
 # These read caches and source lines for themselves, also when own code has called them.
@@ -30,7 +31,7 @@ _NOT_READING_FOR_OWN_CODE = (
     "linecache",
     "importlib.metadata",
 )
-_WRITING = os.O_WRONLY | os.O_TRUNC | os.O_EXCL
+_WRITING = os.O_WRONLY | os.O_APPEND | os.O_TRUNC | os.O_EXCL
 
 _loaded_modules: set[str] = set()
 """The files of the loose modules that own code has loaded."""
@@ -106,7 +107,16 @@ def is_library(file: str) -> bool:
     """Whether a file belongs to Python, the system or an installed package."""
     modules = filter(None, map(sys.modules.get, LIBRARIES))
     folders = (*_SYSTEM_FOLDERS, *(folder for module in modules for folder in module.__path__))
-    return file.startswith(tuple(f"{folder}/" for folder in folders)) or is_installed(Path(file))
+    folders += tuple(place for folder in sys.path for place in _installed_into(folder))
+    return f"{file}/".startswith(tuple(f"{f}/" for f in folders)) or is_installed(Path(file))
+
+
+@functools.cache
+def _installed_into(folder: str) -> set[str]:
+    """Find what `pip install --target` has put into a folder of Python's search path."""
+    records = () if is_installed(Path(folder)) else Path(folder).glob("*.dist-info/RECORD")
+    lines = (line for record in records for line in record.read_text("utf-8").splitlines())
+    return {str(Path(folder, re.split("[/,]", line)[0]).absolute()) for line in lines if line}
 
 
 def is_own_module(name: object) -> bool:
@@ -119,9 +129,13 @@ def forget_loose_modules() -> None:
     """Make the next import of each loose module run it anew."""
     if not _loaded_modules:
         return
-    for name, module in list(sys.modules.items()):
-        is_loose = getattr(module, "__dict__", {}).get("__file__") in _loaded_modules
-        if is_loose and not name.startswith(PACKAGE_PREFIX):
+    modules = list(sys.modules.items())
+    files = {name: str(getattr(module, "__dict__", {}).get("__file__")) for name, module in modules}
+    # A package with compiled parts can't be imported twice.
+    compiled = {name.partition(".")[0] for name, file in files.items() if file.endswith(COMPILED)}
+    for name, file in files.items():
+        is_kept = name.startswith(PACKAGE_PREFIX) or name.partition(".")[0] in compiled
+        if file in _loaded_modules and not is_kept:
             del sys.modules[name]
             parent, _, child = name.rpartition(".")
             getattr(sys.modules.get(parent), "__dict__", {}).pop(child, None)
@@ -137,14 +151,14 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     if event != "open" or isinstance(arguments[0], int) or not _opened_by_own_code(sys._getframe()):
         return
     file, writes = os.path.abspath(os.fsdecode(arguments[0])), arguments[2] & _WRITING  # noqa: PTH100
+    with suppress(ValueError):  # An import reads the compiled copy in place of the source.
+        file = importlib.util.source_from_cache(file) if file.endswith(".pyc") else file
     if is_library(file):
         return
     if writes:
         for watcher in _watchers:
             watcher.written.add(file)
         return
-    with suppress(ValueError):  # An import reads the compiled copy in place of the source.
-        file = importlib.util.source_from_cache(file) if file.endswith(".pyc") else file
     if sys._getframe(1).f_globals.get("__name__") == "importlib._bootstrap_external":
         _loaded_modules.add(file)
     for watcher in _watchers:

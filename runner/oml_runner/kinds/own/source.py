@@ -20,6 +20,7 @@ from oml_runner.kinds.own.frames import shown_path
 
 # The built-in kinds run on these too, and their versions are in no id.
 LIBRARIES = {"oml_runner", "torch", "numpy"}
+COMPILED = ".so"
 
 
 class ModuleText(BaseModel, frozen=True):
@@ -71,6 +72,7 @@ class SourceCode(BaseModel, frozen=True):
         Call this after the code was imported, because it may add to Python's search path.
         """
         modules, unread, seen = dict(self.modules), list(self.modules), set[str]()
+        packages: set[Path] = set()
         while unread and not self.installed:
             importer = unread.pop()
             with suppress(OwnCodeError):  # Python reports a broken module if it is ever imported.
@@ -78,11 +80,13 @@ class SourceCode(BaseModel, frozen=True):
                     seen.add(name)
                     package = name.partition(".")[0]
                     for root in () if package in self.modules else _import_roots(package):
-                        if not is_library(f"{root / package}/"):
+                        if not any(is_library(f"{root / package}{end}") for end in ("", ".py")):
+                            packages.add(root / package)
                             new = {n: m for n, m in _along(name, root).items() if n not in modules}
                             modules |= new
                             unread += new
-        return [module.path for name, module in modules.items() if name not in self.modules]
+        found = [module.path for name, module in modules.items() if name not in self.modules]
+        return found + [path for package in packages for path in _if_compiled(package)]
 
     @classmethod
     def of_one_module(cls, path: Path) -> Self:
@@ -120,6 +124,12 @@ class SourceCode(BaseModel, frozen=True):
 
 def is_installed(path: Path) -> bool:
     return not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+
+
+def _if_compiled(package: Path) -> list[Path]:
+    """All of a package's code if any is compiled, because nothing shows what that imports."""
+    compiled = [*package.parent.glob(f"{package.name}.*so"), *package.rglob(f"*{COMPILED}")]
+    return compiled and [*compiled, *package.rglob("*.py")]
 
 
 def _import_roots(package: str) -> list[Path]:

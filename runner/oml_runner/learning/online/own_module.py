@@ -57,7 +57,7 @@ class OwnModule:
                 if buffer.grad_fn is not None:
                     self._replace(name, buffer.detach())
 
-    def idle_parameters(self, stream: Iterable[tuple[Tensor, Tensor]]) -> list[str]:
+    def never_changed(self, stream: Iterable[tuple[Tensor, Tensor]]) -> list[str]:
         """Learn and predict until every trainable parameter was written to, and name the rest."""
         trainable = {name for name, w in self._module.named_parameters() if w.requires_grad}
         first: dict[str, tuple[Tensor, int]] = {}
@@ -82,6 +82,22 @@ class OwnModule:
         with torch.no_grad():  # It may put off its fitting until it has to predict.
             self.predict(inputs[0])
         return look()
+
+    @torch.enable_grad()
+    def without_gradient(self, stream: Iterable[tuple[Tensor, Tensor]]) -> list[str]:
+        """Learn and predict until a gradient has reached every parameter, and name the rest."""
+        idle = {name: w for name, w in self._module.named_parameters() if w.requires_grad}
+        for step, (inputs, targets) in enumerate(stream, 1):
+            if not idle:
+                break
+            self.learn(inputs, targets)
+            # Each look goes back through the whole stream, so it looks ever more rarely.
+            if step.bit_count() == 1 and (total := self.predict(inputs[0]).sum()).requires_grad:
+                slopes = torch.autograd.grad(
+                    total, list(idle.values()), retain_graph=True, allow_unused=True
+                )
+                idle = {n: w for (n, w), s in zip(idle.items(), slopes, strict=True) if s is None}
+        return list(idle)
 
     def predict(self, inputs: Tensor) -> Tensor:
         self._module.train(self._in_pretraining)
