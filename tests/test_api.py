@@ -130,14 +130,13 @@ def regression_tasks(count, level):
     return inputs, level + np.arange(count)[:, None].repeat(20, axis=1)
 
 
-def test_evaluate_online_on_regression_arrays_by_hand(monkeypatch):
-    monkeypatch.setattr("oml_runner.api.evaluation.keeps_copies", lambda _: True)
+def test_evaluate_online_on_regression_arrays_by_hand():
     scores = evaluate_online(
         nn.Identity(),
         test=regression_tasks(1, level=3.0),
         validation=regression_tasks(1, level=5.0),
         online={"kind": "sgd", "lr_candidates": [0.001, 0.01]},
-        evaluation={"learned": [1], "streams": 2, "output_init": "zeros"},
+        evaluation={"learned": [1], "streams": 2, "output_init": "zeros", "keep_copies": True},
     )
     # The weight and the bias each move by 2 * lr times the residual, in each of 15 steps.
     left = (1 - 4 * np.array([0.001, 0.01])) ** 30
@@ -166,8 +165,7 @@ def test_evaluate_online_can_train_the_encoder_and_leaves_the_original_alone():
     assert encoder[0].weight.requires_grad
 
 
-def test_evaluate_online_runs_a_modules_own_forward_on_tokens(monkeypatch):
-    monkeypatch.setattr("oml_runner.api.evaluation.keeps_copies", lambda _: True)
+def test_evaluate_online_runs_a_modules_own_forward_on_tokens():
 
     class Lookup(nn.Sequential):
         def forward(self, tokens):
@@ -177,7 +175,7 @@ def test_evaluate_online_runs_a_modules_own_forward_on_tokens(monkeypatch):
     tokens = np.arange(4)[:, None, None].repeat(20, axis=1)
     online = {"kind": "oracle", "lr_candidates": [0.3]}
     protocol = {"learned": [4], "streams": 2, "tuning_streams": 1, "frozen_layers": 0}
-    protocol |= {"tune_on": "test_images"}
+    protocol |= {"tune_on": "test_images", "keep_copies": True}
     scores = evaluate_online(
         encoder, test=tokens, validation=tokens, online=online, evaluation=protocol
     )

@@ -19,12 +19,7 @@ from oml_runner import InputError, evaluate_online, oml_loss
 WIDTH, RATES = 6, [0.05, 0.01]
 PROTOCOL = {"learned": [2], "streams": 2, "tuning_streams": 1, "train_samples": 3}
 PROTOCOL |= {"test_samples": 2, "output_init": "zeros", "draw_samples": False}
-PROTOCOL |= {"tune_on": "test_images"}
-
-
-@pytest.fixture(autouse=True)
-def repeated_samples_stay(monkeypatch):
-    monkeypatch.setattr("oml_runner.api.evaluation.keeps_copies", lambda _: True)
+PROTOCOL |= {"tune_on": "test_images", "keep_copies": True}
 
 
 class Recurrent(nn.Module):

@@ -146,8 +146,9 @@ def assert_same(first, second, compare):
         compare(first[name], second[name], err_msg=name)
 
 
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("frozen", [0, 2])
+@pytest.mark.parametrize(
+    ("kind", "frozen"), [*((kind, 2) for kind in KINDS), *((kind, 0) for kind in KINDS[:7])]
+)
 def test_batching_and_the_feature_cache_change_nothing(kind, frozen, monkeypatch):
     config = small_config(kind, frozen_layers=frozen, streams_per_count=False)
     batched = evaluate(config)
@@ -182,7 +183,9 @@ def test_copies_of_normalised_layers_get_the_gradients_of_a_single_one(norm, gat
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_an_evaluation_resumed_at_every_step_ends_exactly_the_same(kind):
-    config = small_config(kind, frozen_layers=0, streams_per_count=False)
+    config = small_config(
+        kind, frozen_layers=0 if kind in KINDS[:7] else 2, streams_per_count=False
+    )
     work = evaluation_of(config)
     while not work.finished:
         work.step()

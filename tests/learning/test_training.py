@@ -66,7 +66,7 @@ def test_zapping_redraws_some_rows_now_and_then_and_keeps_the_biases():
 
 @pytest.mark.usefixtures("float64")
 def test_asb_is_sgd_on_a_zapped_class_and_then_adam_on_a_batch():
-    method = {"kind": "asb", "steps": 3, "shots": 5, "queries": 5, "remember": 4}
+    method = {"kind": "asb", "steps": 3, "lr": 1e-3, "shots": 5, "queries": 5, "remember": 4}
     training = make_training(make_config("images", pretrain=method))
     network = copy.deepcopy(training.network)
     sgd, adam = torch.optim.SGD(network.parameters(), 0.1), torch.optim.Adam(network.parameters())

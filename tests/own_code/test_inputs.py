@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from oml_runner import load_encoder
 from oml_runner.errors import InputError
 from oml_runner.kinds.own.inputs import forget_loose_modules
 from oml_runner.planning import identity
@@ -108,6 +109,15 @@ def test_what_own_code_writes_is_no_input(lab):
     lab.write("log.txt", "more")
     assert not lab.plan().unfinished()
     assert lab.plan().tasks[0].evaluations[0].inputs == {}
+
+
+def test_an_encoder_does_not_load_with_a_file_that_has_changed(lab):
+    lab.edit("layers.py", BUILT, f"{BUILT}; {READ}")
+    assert lab.work() == [0]
+    load_encoder(lab.store.root, "mine", trust_code=True)
+    lab.write("gain.txt", "2.0")
+    with pytest.raises(InputError, match="which its layers read, changed"):
+        load_encoder(lab.store.root, "mine", trust_code=True)
 
 
 def test_a_job_fails_on_a_file_that_has_changed_since_planning(lab):

@@ -6,6 +6,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
+from oml_runner import evaluate_online, load_encoder
 from oml_runner.errors import InputError, OwnCodeError
 from oml_runner.learning import safe_pickle, torch_settings
 from oml_runner.learning.held_state import HeldState
@@ -202,6 +203,7 @@ def test_evaluation_and_a_later_pretraining_get_what_a_layer_holds_outside_its_s
     assert study.work(later) == [0, 0]
     results = (study.store.result(task.runs[1].id) for task in study.plan(later).tasks)
     assert_allclose([read_result(path).arrays["mean_activation"][0] for path in results], [44, 66])
+    assert load_encoder(study.store.root, "later", trust_code=True)(torch.ones(1, 6))[0, 0] == 66
 
 
 DRAWING = """
@@ -293,6 +295,10 @@ class Mine(nn.Module):
 def test_parameters_that_nothing_trains_are_refused_by_name(tmp_path):
     study = with_learner(tmp_path, IDLE)
     assert "starting values of project.weight, project.bias: learn never" in study.refusal()
+    test, validation = torch.rand(2, 3, 20, 2)
+    tables = {"online": {"kind": f"{tmp_path}/mine.py:Mine"}, "evaluation": {"learned": [2]}}
+    with pytest.raises(OwnCodeError, match="starting values of project"):
+        evaluate_online(torch.nn.Identity(), test=test, validation=validation, **tables)
     study.edit("mine.py", "(features, 4)", "(features, 4).requires_grad_(False)")
     assert study.work() == [0]
 

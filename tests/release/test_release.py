@@ -3,9 +3,11 @@
 import json
 import subprocess
 import sys
+import tomllib
 import zipfile
 
 import pytest
+import tomli_w
 from numpy.testing import assert_allclose
 
 from oml_runner.execution.jobs.ledger import Ledger
@@ -20,8 +22,9 @@ from release.record import (
     tiny_study,
 )
 from running.project import Project
-from support.commands import run
+from support.commands import TINY_SINE, run
 from support.images import write_files
+from support.released import with_released_defaults
 
 IDS = json.loads((STORED / "ids.json").read_text())
 
@@ -33,7 +36,7 @@ def stored():
 
 
 @pytest.mark.parametrize("command", IDS)
-def test_every_shipped_spec_keeps_its_ids(command, tmp_path):
+def test_a_spec_with_recorded_results_or_a_sources_recipe_keeps_its_ids(command, tmp_path):
     name, _, smoke = command.partition(" ")
     assert digest_of_ids(name, tmp_path, smoke=bool(smoke)) == IDS[command]
 
@@ -71,7 +74,9 @@ def test_every_kind_of_state_resumes_from_the_middle_of_a_stream(name, stored, t
 
 @pytest.fixture
 def submitted(stored, tmp_path):
-    project = Project(tmp_path)
+    spec = tomllib.loads(TINY_SINE)
+    one = with_released_defaults(spec | {"pretrain": spec["pretrain"]["oml"]})
+    project = Project(tmp_path, tomli_w.dumps(one | {"pretrain": {"oml": one["pretrain"]}}))
     project.store.write_manifest(project.plan(prepare=True).manifest)
     for name in (name for name in stored if name.startswith("jobs/")):
         (project.store.root / name).parent.mkdir(parents=True, exist_ok=True)

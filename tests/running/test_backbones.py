@@ -103,6 +103,21 @@ def test_a_frozen_one_gives_the_models_features_and_encodes_each_image_once(
     assert_allclose(stored["mean_activation"], expected.mean(0), atol=1e-5)
 
 
+def test_the_models_mean_and_std_apply_once_whoever_states_them(cached, tmp_path):
+    settings = '{"image_processor_type": "ViTImageProcessor", "image_mean": 0.3, "image_std": 0.2}'
+    (tmp_path / "cache" / "backbones" / COMMIT / "preprocessor_config.json").write_text(settings)
+
+    def mean_features(*more, **options):
+        arms = (f"model.encoder=[{layer(**options)}]", "pretrain.none.kind=scratch", *more)
+        assert cached.work(*arms, only=["none"]) == [0]
+        run = next(r for t in cached.plan(*arms).tasks for r in t.runs if "none/" in r.label)
+        return read_result(cached.store.result(run.id)).arrays["mean_activation"]
+
+    unasked = mean_features()
+    assert_allclose(mean_features("dataset.mean=[0.3]", "dataset.std=[0.2]"), unasked, atol=1e-4)
+    assert abs(mean_features(normalize="false") - unasked).max() > 0.01
+
+
 def test_the_manuals_recipe_runs(cached):
     manual = (Path(__file__).parents[2] / "docs" / "methods.md").read_text(encoding="utf-8")
     recipe = next(block for block in manual.split("```") if 'kind = "backbone"' in block)

@@ -84,15 +84,54 @@ def test_a_runs_weights_say_what_they_saw(shapes):
         shapes.plan(f"dataset={other()}")
 
 
+def test_weights_remember_their_whole_chain_when_the_data_has_moved(shapes):
+    second = "pretrain.second={kind='scratch', start_from='first'}"
+    assert not any(shapes.work(second))
+    shapes.store.weights(shapes.plan(second).tasks[1].pretraining.id).rename(shapes.folder / "a.pt")
+    (shapes.folder / "shapes.npz").rename(shapes.folder / "moved.npz")
+    shapes.name, shapes.text = "untrained", UNTRAINED + 'start_from = "a.pt"'
+    with pytest.raises(InputError, match=r"a\.pt saw 40"):
+        shapes.plan(f"dataset={other('moved')}")
+
+
+def test_weights_of_the_first_release_are_checked_by_the_data_that_they_name(shapes):
+    assert shapes.work() == [0]
+    stored = torch.load(shapes.store.weights(shapes.ids()[0]))
+    del stored["seen"]
+    torch.save(stored, shapes.folder / "a.pt")
+    shapes.name, shapes.text = "untrained", UNTRAINED + 'start_from = "a.pt"'
+    with pytest.raises(InputError, match=r"a\.pt saw 40"):
+        shapes.plan(f"dataset={other()}")
+
+
+def test_own_arrays_may_repeat_by_name_unless_a_whole_class_does(project):
+    project.text = 'dataset.kind = "bits.py:bits"' + UNTRAINED.partition("[dataset]")[0]
+    project.text += "[pretrain.first]\nkind = 'scratch'"
+    project.spec.with_name("bits.py").write_text(
+        "import numpy as np\n"
+        "def bits(seed=2):\n"
+        "    def split(seed, first):\n"
+        "        inputs = np.random.default_rng(seed).random((40, 3)) < 0.5\n"
+        "        return inputs, first + np.arange(40) % 2\n"
+        "    return {'train': split(0, 0), 'validation': split(1, 2), 'test': split(seed, 4)}\n"
+    )
+    with pytest.raises(InputError, match=r"40 of the 40 .* evaluation\.keep_copies = true"):
+        project.plan()
+    assert project.work("evaluation.keep_copies=true") == [0]
+    with pytest.raises(InputError, match="aren't unseen"):
+        project.plan("evaluation.keep_copies=true", "dataset.seed=0")
+
+
 def test_only_a_copy_that_is_left_out_is_in_the_evaluations_id(shapes):
-    def streams_fingerprint(*copy):
+    def streams_fingerprint(*copy, keep="false"):
         images = IMAGES.copy()
         images[copy] = IMAGES[0, 0]
         save(shapes, images)
-        return shapes.plan().tasks[0].evaluations[0].fingerprint
+        return shapes.plan(f"evaluation.keep_copies={keep}").tasks[0].evaluations[0].fingerprint
 
     assert streams_fingerprint(1, 0) is streams_fingerprint(6, 0) is None
     assert streams_fingerprint(4, 0) is not None
+    assert streams_fingerprint(4, 0, keep="true") is None
 
 
 @pytest.mark.parametrize("tune_on", ["validation", "held_out_images"])

@@ -11,6 +11,7 @@ from torch.optim.swa_utils import AveragedModel
 
 from oml_runner import InputError
 from oml_runner.api.own_encoder import as_encoder
+from oml_runner.storage.torch_files import texts_in
 from oml_runner.worker.starting_weights import load_starting_weights
 
 
@@ -98,3 +99,4 @@ def test_planning_takes_the_older_format(project):
     file = project.spec.with_name("start.pt")
     torch.save(Net(1).state_dict(), file, _use_new_zipfile_serialization=False)
     assert project.plan().tasks[1].pretraining.start_file
+    assert "body.weight" in texts_in(file)

@@ -15,6 +15,7 @@ from oml_runner.kinds.section import Added, Section
 from oml_runner.planning import identity
 from oml_runner.spec.toml_file import as_toml
 from support.commands import TINY_SINE
+from support.released import with_released_defaults
 
 BARE_SINE = """
 dataset.kind = "sine"
@@ -59,13 +60,13 @@ PINNED = {
     ("omniglot", "maml_rep", "replay"): ("371221aa0b23ad00", "96f5e0d55240651b"),
     ("omniglot", "anml", "mer"): ("4a9ac399a9240dfb", "c7e370e8dc44dcce"),
     ("mini_imagenet", "oml", "ewc"): ("c5601d2811e45d62", "50ed10dc6d132e41"),
-    ("image_folder", "oml", "prototypes"): ("bb5f6f2805e8bdf1", "6772a1d85983915c"),
+    ("image_folder", "oml", "prototypes"): ("bb5f6f2805e8bdf1", "7d8a18fad204f037"),
 }
 
 
 @pytest.mark.parametrize("kinds", PINNED, ids="-".join)
-def test_ids_are_pinned(kinds):
-    assert ids(RunConfig.model_validate(tables(*kinds))) == PINNED[kinds]
+def test_the_changelogs_lines_restore_the_ids_of_the_release(kinds):
+    assert ids(RunConfig.model_validate(with_released_defaults(tables(*kinds)))) == PINNED[kinds]
 
 
 settings = st.fixed_dictionaries(
@@ -109,11 +110,11 @@ def test_writing_out_every_default_in_any_order_keeps_the_ids(kinds, random):
         "evaluation.learned=[10,9,8,7,6,5,4,3,2,1]",
         "evaluation.frozen_layers=1",
         "evaluation.frozen_layers=encoder",
-        "dataset.id_scale=1",
-        "dataset.id_scale=1.0",
+        "dataset.id_scale=3",
+        "dataset.id_scale=3.0",
         "pretrain.oml.weight_decay=0",
         "pretrain.oml.weight_decay=-0.0",
-        "pretrain.oml.lr={grid=[0.0001]}",
+        "pretrain.oml.lr={grid=[0.003]}",
         "pretrain.oml.validation={}",
         "description=other",
         "checkpoint_seconds=5",

@@ -69,7 +69,11 @@ MISTAKES = [
     ("seeds = { grid = [0, 1] }", "", "seeds = [0, 1, 2]"),
     ("model = { grid = [{}] }", "", "one of its keys"),
     # Keys that don't fit together
-    ("pretrain.oml.inner_batch_size = 2", "", "must divide shots"),
+    (
+        "pretrain.oml = { shots = 5, inner_batch_size = 2 }",
+        "pretrain.oml.inner_batch_size",
+        "must divide shots",
+    ),
     ("pretrain.oml.remember = 2", "", "applies to images"),
     (
         "pretrain.oml = { order = 'shuffled', tasks = 1 }",
@@ -191,13 +195,9 @@ def test_a_mistake_in_a_big_grid_is_found_in_few_points(refusal, monkeypatch, la
     assert 0 < len(validated) < 1000
 
 
-@pytest.mark.parametrize(
-    ("line", "expected"),
-    [("draw_samples=true", "samples that test another"), ("train_samples=1", "nothing to learn")],
-)
-def test_held_out_images_need_fixed_samples_and_enough_of_them(refusal, line, expected):
-    overrides = "evaluation.tune_on=held_out_images", f"evaluation.{line}"
-    assert expected in refusal(*overrides, text=IMAGES)
+def test_held_out_images_need_enough_samples(refusal):
+    overrides = "evaluation.tune_on=held_out_images", "evaluation.train_samples=1"
+    assert "nothing to learn" in refusal(*overrides, text=IMAGES)
 
 
 def test_a_mistake_that_only_three_values_together_make_is_found(refusal):

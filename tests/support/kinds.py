@@ -51,6 +51,7 @@ LEARNERS = [
 def online_config(base, kind, frozen, learned=2):
     online = {"kind": kind} | ({} if kind in WITHOUT_A_RATE else {"lr_candidates": [0.01, 0.001]})
     online |= {"replayed": 1} if kind == "mer" else {}
+    frozen = "encoder" if kind in (*WITHOUT_A_RATE, "pglr") else frozen
     return make_config(
         base, online=online, evaluation={"learned": [learned], "frozen_layers": frozen}
     )

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from oml_runner.data import ImageSet
-from oml_runner.kinds.configs import RunConfig
+from oml_runner.kinds.configs import METHODS, RunConfig
 from oml_runner.learning.encoders.network import starting_network
 from oml_runner.learning.problems.images import ImageProblem
 from oml_runner.learning.training.loop import Training
@@ -23,10 +23,10 @@ BASES = {
         "model": {
             "encoder": [{"kind": "conv", "channels": 3}, {"kind": "linear", "width": 10}],
         },
-        "evaluation": {"learned": [2, 4], "train_samples": 4, "test_samples": 3},
+        "evaluation": {"learned": [2, 4], "train_samples": 4, "test_samples": 3, "reset": "head"},
     },
     "sine": {
-        "dataset": {"kind": "sine", "train_functions": 20, "test_functions": 20},
+        "dataset": {"kind": "sine", "train_functions": 20, "test_functions": 20, "id_scale": 1.0},
         "model": {
             "encoder": [{"kind": "linear", "width": 8}, {"kind": "linear", "width": 10}],
             "init": "torch",
@@ -34,6 +34,17 @@ BASES = {
         "evaluation": {"learned": [2, 4], "train_samples": 6, "batch_size": 2, "test_samples": 5},
     },
 }
+# The reference loops of the tests do just this, whatever the defaults are.
+PLAIN_PROTOCOL = {"output_init": "random", "draw_samples": False, "widen": {}}
+PLAIN_TRAINING = {
+    "lr": 1e-4,
+    "schedule": "constant",
+    "warmup_steps": 0,
+    "clip_norm": 0.0,
+    "logit_scale": 1.0,
+    "reset": "none",
+}
+EPISODE = ("tasks", "shots", "queries", "inner_lr")
 GATE = {"images": [{"kind": "conv", "channels": 2}], "sine": [{"kind": "linear", "width": 4}]}
 
 
@@ -51,9 +62,16 @@ def make_config(base, **tables):
     defaults = {
         "pretrain": {"kind": "oml"},
         "online": {"kind": "sgd"},
-        "evaluation": {"streams": 3, "tuning_streams": 2},
+        "evaluation": {"streams": 3, "tuning_streams": 2} | PLAIN_PROTOCOL,
     }
-    config = RunConfig.model_validate(merge(merge(BASES[base], defaults), tables))
+    tables = merge(merge(BASES[base], defaults), tables)
+    if method := METHODS.built_in.get(tables["pretrain"]["kind"]):
+        plain = {key: value for key, value in PLAIN_TRAINING.items() if key in method.model_fields}
+        sizes = {
+            key: method.model_fields[key].default for key in EPISODE if key in method.model_fields
+        }
+        tables["pretrain"] = plain | sizes | tables["pretrain"]
+    config = RunConfig.model_validate(tables)
     assert not list(config.check())
     return config
 

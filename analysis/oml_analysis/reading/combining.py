@@ -12,10 +12,10 @@ from pydantic import TypeAdapter, ValidationError
 
 from oml_analysis.reading.study import GROUPS, FinishedRun, Group, StudyResults
 from oml_runner.kinds.configs import RunConfig
-from oml_runner.kinds.own.reference import SOURCE_KEY
 from oml_runner.kinds.section import STORED
 from oml_runner.planning.identity import canonical
 from oml_runner.storage.store import ManifestRun
+from oml_runner.storage.trust import code_named_in
 
 _AFTER_PRETRAINING = ("online.", "evaluation.")
 
@@ -92,7 +92,7 @@ def _as_in_ids(name: str, stored: str) -> object:
     """A table without its paths, or the defaults of keys that an earlier release lacked."""
     table = json.loads(stored)
     # Own code and backbones would have to be imported for that.
-    if SOURCE_KEY not in stored and '"backbone"' not in stored:
+    if not any(code_named_in(table)) and '"backbone"' not in stored:
         with suppress(ValidationError, KeyError):
             return canonical(_adapter(name).validate_python(table, context=STORED))
     return table

@@ -14,10 +14,10 @@ from torch import Tensor, nn
 from oml_runner.api.given import as_plain, as_tensor, blaming
 from oml_runner.api.own_encoder import accepted_type, as_encoder, check_cut
 from oml_runner.data.arrays import samples_of
-from oml_runner.data.copies import keeps_copies
 from oml_runner.errors import InputError
 from oml_runner.kinds.evaluation import Evaluation
 from oml_runner.kinds.learners import AnyLearner
+from oml_runner.kinds.learners.plain import PlainLearner
 from oml_runner.kinds.mistakes import refuse
 from oml_runner.kinds.section import Count, Section
 from oml_runner.learning.encoders.network import Encoder, Network
@@ -105,6 +105,11 @@ def _evaluate(
         weight.requires_grad_(weight.is_floating_point())  # Here frozen_layers alone decides.
     with torch.no_grad():
         features = encoder(samples).shape[1]
+    if isinstance(learner := tables.online, PlainLearner):
+        longest, batch, classes = protocol.learned[-1], protocol.batch_size, problem.has_classes
+        outputs = protocol.stream_outputs(longest, classes=classes)
+        steps = longest * protocol.train_samples // batch
+        learner.require_trained(features, outputs, batch, steps, classes=classes, prior=False)
     network = Network(encoder, [features, *tables.head_widths, 1], seed=tables.seed).to(like)
     work = OnlineEvaluation(Representation(network, problem), tables.online, protocol, tables.seed)
     with blaming("the encoder or the learner fails on a stream"):
@@ -128,7 +133,7 @@ def _as_problem(tasks: Mapping[str, _Arrays], protocol: Evaluation) -> ArrayProb
     used = splits if protocol.tune_on == "validation" else splits | {"validation": test[:0]}
     on_host = None if values is None else values.cpu().numpy()
     known = samples_of(inputs.cpu().numpy(), on_host, sizes, used)
-    if refusal := known.refusal(test.tolist(), keep_copies=keeps_copies(protocol)):
+    if refusal := known.refusal(test.tolist(), keep_copies=protocol.keep_copies):
         raise InputError(f"test: {refusal}.")
     return ArrayProblem(inputs, values, sizes, splits, samples=known)
 
@@ -157,7 +162,8 @@ def _validated(given: dict[str, Any], encoder: Encoder, tasks: Mapping[str, _Arr
         tables = _Tables.model_validate(given)
     except ValidationError as error:
         refuse(f"{dotted(m.key)}: {m.message}" for m in explain(error, _Tables, given))
-    protocol = tables.evaluation
+    protocol = tables.evaluation.with_defaults(reset="head", widen=tables.online.default_widening())
+    protocol = protocol.fitted_to(min(len(split.inputs) for split in tasks.values()))
     mistakes = [*protocol.check(len(encoder.layers)), *tables.online.check_widening(protocol.widen)]
     problems = [f"{dotted(mistake.key)}: {mistake.message}" for mistake in mistakes]
     if len(shapes := {tuple(split.inputs.shape[2:]) for split in tasks.values()}) > 1:
@@ -182,4 +188,4 @@ def _validated(given: dict[str, Any], encoder: Encoder, tasks: Mapping[str, _Arr
     if not learner.adapts_encoder and protocol.frozen_layers not in all_frozen:
         problems.append(f"online.kind: {learner.title} needs a frozen encoder")
     refuse(problems)
-    return tables
+    return tables.model_copy(update={"evaluation": protocol})

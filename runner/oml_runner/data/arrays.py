@@ -2,7 +2,7 @@
 
 import hashlib
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from oml_runner.data.copies import Samples, digest
 from oml_runner.data.model import SPLITS
-from oml_runner.data.repeats import Repeat, find_repeats
 from oml_runner.errors import InputError, suggest
 
 _FORMS = (
@@ -32,15 +31,6 @@ class ArraySet:
     """The task numbers of each split."""
     labels: Sequence[int] = ()
     """[task], for messages. The cache doesn't keep them."""
-
-    def repeats(self) -> list[Repeat]:
-        """Of classes. Functions may well share their inputs."""
-        if self.targets is not None:
-            return []
-        numbers = np.arange(len(self.sizes)).repeat(self.sizes).tolist()
-        return find_repeats(
-            self.inputs, numbers, [f"one with the label {self.labels[n]}" for n in numbers]
-        )
 
     def samples(self) -> Samples:
         return samples_of(self.inputs, self.targets, self.sizes, self.splits)
@@ -78,7 +68,7 @@ class _Split(NamedTuple):
     has_own_labels: bool
 
 
-def from_splits(returned: object, note: Callable[[str], None] | None = None) -> ArraySet:
+def from_splits(returned: object) -> ArraySet:
     """Raises `InputError` unless `returned` is what a data set's function should return."""
     if not isinstance(returned, Mapping):
         found = type(returned).__name__

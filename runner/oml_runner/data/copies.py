@@ -23,10 +23,6 @@ def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:_DIGITS]
 
 
-def keeps_copies(protocol: object) -> bool:
-    return getattr(protocol, "keep_copies", False)
-
-
 def each_digest(joined: str) -> list[str]:
     return [joined[at : at + _DIGITS] for at in range(0, len(joined), _DIGITS)]
 

@@ -36,8 +36,6 @@ class Survey:
     """Where the decoded samples are cached, or will be. Absolute. None if they are generated."""
     class_names: dict[str, list[str]] = field(default_factory=dict)
     """In the order of `class_sizes`."""
-    notes: list[str] = field(default_factory=list)
-    """What may spoil a result."""
     training_sizes: dict[str, list[int]] = field(default_factory=dict)
     """Like `class_sizes`, for the training part of an official split. Empty without one."""
     samples: Samples | None = None

@@ -1,22 +1,24 @@
 """The resolved settings of one pretraining and of one evaluation, and their checks."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Annotated, Any, Self
 
 from pydantic import Field, ValidationInfo, field_validator
 
-from oml_runner.errors import OwnCodeError
+from oml_runner.errors import InputError, OwnCodeError
 from oml_runner.kinds.datasets import AnyDataset
 from oml_runner.kinds.evaluation import Evaluation, StreamDemand
 from oml_runner.kinds.family import Family
 from oml_runner.kinds.kind import Kind
+from oml_runner.kinds.layers.backbone import Backbone
 from oml_runner.kinds.layers.base import Layer, LayerSummary, summaries
 from oml_runner.kinds.learners import AnyLearner
 from oml_runner.kinds.limits import check_sizes
 from oml_runner.kinds.methods.base import Method, Scratch
 from oml_runner.kinds.mistakes import Mistake
 from oml_runner.kinds.model import Model
-from oml_runner.kinds.section import ClassesOnly, Section
+from oml_runner.kinds.section import STORED, ClassesOnly, Section
 
 METHODS = Family(
     Method, "a subclass of a method of oml_runner, such as Oml, BatchMethod or EpisodicMethod"
@@ -43,6 +45,29 @@ class PretrainingConfig(Section):
     @property
     def features(self) -> int:
         return self.model.features(self.dataset.input_spec)
+
+    @field_validator("pretrain")
+    @classmethod
+    def _resolve_method(cls, method: Method, info: ValidationInfo) -> Method:
+        """Fill in the defaults that depend on other keys. A stored config has all its values."""
+        tables = info.data
+        if info.context == STORED or not {"dataset", "model"} <= tables.keys():
+            return method
+        dataset = tables["dataset"]
+        with suppress(InputError):  # `RunConfig.check` reports it at its key.
+            method = method.suited_to(dataset, tables["model"])
+        return method.fitted_to(pool) if (pool := dataset.stated_pool) else method
+
+    @field_validator("model")
+    @classmethod
+    def _settle_normalisation(cls, model: Model, info: ValidationInfo) -> Model:
+        """A backbone that reads the images normalises them, unless the data set does."""
+        for name in ("encoder", "gate"):
+            layers = getattr(model, name)
+            if layers and isinstance(layers[0], Backbone) and "dataset" in info.data:
+                first = layers[0].reading(info.data["dataset"])
+                model = model.model_copy(update={name: [first, *layers[1:]]})
+        return model
 
 
 class RunConfig(PretrainingConfig):
@@ -94,6 +119,7 @@ class RunConfig(PretrainingConfig):
             return
         if not self.dataset.has_classes:
             yield from self._keys_for_classes()
+        yield from self._layers_that_cannot_learn()
         yield from self.online.check_widening(self.evaluation.widen)
         for kind in self.kinds:
             for mistake in kind.check(self) or ():
@@ -124,6 +150,20 @@ class RunConfig(PretrainingConfig):
     def kinds(self) -> list[Kind]:
         return [self.dataset, *self.layers, self.pretrain, self.online]
 
+    def _layers_that_cannot_learn(self) -> Iterator[Mistake]:
+        frozen, layers = self.evaluation.frozen_layers, len(self.model.encoder)
+        if frozen == "encoder" or frozen >= layers:
+            return
+        if not self.online.adapts_encoder:
+            why = f"{self.online.title} trains no layer of the encoder"
+            fix = 'Give its online arm evaluation.frozen_layers = "encoder"'
+        elif frozen < self.model.fixed_layers:
+            why = f"layer {self.model.fixed_layers} is a frozen backbone"
+            fix = "Raise it, or give the backbone frozen = false"
+        else:
+            return
+        yield Mistake.at("evaluation.frozen_layers", f"is {frozen} of {layers}, but {why}. {fix}")
+
     def _keys_for_classes(self) -> Iterator[Mistake]:
         message = "applies to images and other classes, not to regression"
         for table in ("model", "pretrain", "evaluation"):
@@ -136,16 +176,23 @@ class RunConfig(PretrainingConfig):
     @classmethod
     def _resolve_protocol(cls, given: Any, info: ValidationInfo) -> Any:
         """Fill in the defaults that depend on the other tables, as far as those are valid."""
-        if not isinstance(given, dict):
+        if not isinstance(given, dict) or info.context == STORED:
             return given
         tables = info.data
         protocol: dict[str, object] = {}
+        with suppress(InputError):
+            if "dataset" in tables and not tables["dataset"].has_classes:
+                protocol["reset"] = "none"
         for name in ("dataset", "pretrain"):
             protocol |= tables[name].protocol_defaults if name in tables else {}
+        if "online" in tables:
+            protocol["widen"] = tables["online"].default_widening()
+            if not tables["online"].adapts_encoder:
+                protocol["frozen_layers"] = "encoder"
+        if "model" in tables and protocol.get("frozen_layers") == 0:
+            protocol["frozen_layers"] = tables["model"].fixed_layers
         protocol |= given
-        adapts = "online" not in tables or tables["online"].adapts_encoder
-        whole = protocol.get("frozen_layers", "encoder") == "encoder"
-        if "model" in tables and (whole or not adapts):
+        if "model" in tables and protocol.get("frozen_layers", "encoder") == "encoder":
             protocol["frozen_layers"] = len(tables["model"].encoder)
         return protocol
 

@@ -18,6 +18,7 @@ from oml_runner.kinds.section import (
     Section,
     SetsTheTest,
     Tunable,
+    Unhashed,
 )
 
 
@@ -57,7 +58,8 @@ class Evaluation(Section):
     learned: Annotated[Choices[Count], AfterValidator(sorted)] = Field(
         default=[10, 50, 75, 100, 150, 200]
     )
-    """The numbers of classes or functions after which the score is taken."""
+    """The numbers of classes or functions after which the score is taken. The default stops at
+    as many as the data has."""
     streams: StreamCount = 50
     """Streams that are reported."""
     tuning_streams: StreamCount = 5
@@ -82,19 +84,24 @@ class Evaluation(Section):
     rate_per_count: bool = True
     """Choose a rate for each count. Otherwise the last count's rate serves all."""
     widen: Annotated[dict[str, Bounds], Added({}), Tunable] = Field(default={})
-    """Bounds up to which tuning may extend a list of candidates, as in `{ lr = [1e-7, 10] }`."""
+    """Bounds within which tuning adds candidates, as in `{ lr = [1e-7, 10] }`. By default it does
+    so for each list of a built-in learner that the spec doesn't write."""
     frozen_layers: Annotated[Natural | Literal["encoder"], Tunable] = "encoder"
     """How many of the encoder's layers stay fixed. For `scratch` the default is 0."""
-    reset: Annotated[Literal["head", "last_layer", "none"], Tunable] = "head"
-    """What is redrawn before each stream. An output layer of the wrong size always is."""
-    output_init: Annotated[Literal["random", "zeros"], Tunable] = "random"
+    reset: Annotated[Literal["head", "last_layer", "none"], Tunable] = "last_layer"
+    """What is redrawn before each stream. An output layer of the wrong size always is. The
+    default is `"none"` in regression, and `"head"` for `scratch`."""
+    output_init: Annotated[Literal["random", "zeros"], Tunable] = "zeros"
     """How a redrawn output layer starts."""
     outputs: Annotated[Count | Literal["classes"], ClassesOnly] = "classes"
     """The head's outputs for classes: a number, or as many as the stream has classes."""
     representation_samples: Count = 2000
     """Training inputs over which the representation's statistics are taken."""
-    draw_samples: Annotated[bool, Added(False)] = False
-    """Each stream draws its samples from all that a class has, instead of taking the first."""
+    draw_samples: Annotated[bool, Added(False)] = True
+    """Each stream draws a class's samples, instead of taking the first."""
+    # An id says which samples are left out, so it changes only where there are any.
+    keep_copies: Annotated[bool, Unhashed, Added(True)] = False
+    """Test also on samples that occur twice in the data, as small discrete inputs do by chance."""
     dataset: Annotated[AnyDataset | None, Added(None)] = None
     """Another data set for the tuning and the reported streams, with inputs of the same shape."""
 
@@ -102,6 +109,21 @@ class Evaluation(Section):
     def longest_stream(self) -> int:
         """Its training samples."""
         return self.learned[-1] * self.train_samples
+
+    def fitted_to(self, most: int) -> Self:
+        """Return it with the default counts cut down to streams of at most so many classes."""
+        most -= most % self.classes_per_task
+        if not 0 < most < self.learned[-1]:
+            return self
+        return self.with_defaults(learned=[*(n for n in self.learned if n < most), most])
+
+    def revisions(self) -> list[str]:
+        """Name each part of this protocol whose code has come to give other results, for the id."""
+        in_use = {
+            "widening 2": bool(self.widen),
+            "drawing 2": self.draw_samples and self.tune_on == "train_images",
+        }
+        return [name for name, is_used in in_use.items() if is_used]
 
     def for_tuning(self) -> Self:
         """The protocol of the tuning streams."""
@@ -144,4 +166,4 @@ class Evaluation(Section):
         learned = {min(tasks * self.classes_per_task, self.learned[-1]) for tasks in (1, 2)}
         samples = min(self.train_samples, _SMOKE_STEPS_PER_TASK * self.batch_size)
         cuts = {"learned": sorted(learned), "train_samples": samples, "widen": {}}
-        return super().rehearsal().model_copy(update=cuts)
+        return super().rehearsal()._changed(cuts)

@@ -47,6 +47,11 @@ class Model(Section):
             except InputError as error:
                 yield Mistake(("model", name, fitting), str(error))
 
+    @property
+    def fixed_layers(self) -> int:
+        """The number of layers up to the last frozen backbone, which can't learn online."""
+        return max((n for n, layer in enumerate(self.encoder, 1) if layer.is_fixed), default=0)
+
     def features(self, inputs: TensorSpec) -> int:
         *_, last = summaries(self.encoder, inputs)
         return last.output.size

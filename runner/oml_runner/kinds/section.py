@@ -1,5 +1,6 @@
 """The rules that every table of a spec follows."""
 
+import inspect
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Self, TypeVar
 
@@ -53,7 +54,27 @@ class Section(BaseModel):
             for name, limit in vars(ancestor).get("smoke_limits", {}).items():
                 if getattr(self, name) is not None:
                     update[name] = min(getattr(self, name), limit)
-        return self.model_copy(update=update)
+        return self._changed(update)
+
+    def with_defaults(self, **defaults: object) -> Self:
+        """Return it with these values, for the keys that neither spec nor user's class sets."""
+        return self._changed({k: value for k, value in defaults.items() if not self.is_chosen(k)})
+
+    def is_chosen(self, key: str) -> bool:
+        """Return whether the spec, or a user's subclass, gives this key its value."""
+        return key in self.model_fields_set or key in _declared_by_users(type(self))
+
+    def _changed(self, update: dict[str, Any]) -> Self:
+        """Copy it with other values, and keep the record of which keys the spec wrote."""
+        changed = self.model_copy(update=update)
+        changed.model_fields_set.intersection_update(self.model_fields_set)
+        return changed
+
+
+def _declared_by_users(section: type[Section]) -> set[str]:
+    ours = ("oml_runner.", "pydantic.")
+    theirs = (parent for parent in section.__mro__ if not parent.__module__.startswith(ours))
+    return {name for parent in theirs for name in inspect.get_annotations(parent)}
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ def pretraining_id(config: PretrainingConfig, fingerprint: str, start: str | Non
 def evaluation_id(config: RunConfig, pretraining: str, fingerprint: str | None = None) -> str:
     """`fingerprint` is that of the streams' data, if pretraining had other."""
     settings = [canonical(config.online), config.online.revision, canonical(config.evaluation)]
+    settings += config.evaluation.revisions()
     return _digest([pretraining, *settings, *filter(None, [fingerprint])])
 
 

@@ -89,7 +89,8 @@ def make_plan(
     own_code = dict.fromkeys(definitions([point.config for point in study.points]))
     check_revisions(own_code, store)
     starts, surveys = find_starts(study), Surveys(study, places, download=prepare)
-    surveys.check()
+    study = surveys.study
+    surveys.check(starts)
     inputs = [own_inputs.of_run(point.config) for point in study.points]
     if prepare:
         surveys.decode()

@@ -14,8 +14,11 @@ from oml_runner.kinds.section import STORED
 from oml_runner.storage.torch_files import plain_values
 
 
-def seen_by_file(weights: Path, places: Places) -> list[str]:
-    """Return the digests of the classes that a run's weights saw, or none if that is unknown."""
+def seen_by_file(weights: Path, places: Places | None) -> list[str]:
+    """Return the digests of the classes that a run's weights saw, or none if that is unknown.
+
+    Without `places`, no data is looked for.
+    """
     try:
         stored = plain_values(weights)
         if "seen" in stored:
@@ -28,7 +31,7 @@ def seen_by_file(weights: Path, places: Places) -> list[str]:
     with suppress(InputError, ValidationError):
         dataset = kind.model_validate(config["dataset"], context=STORED)
         assert isinstance(dataset, Dataset)
-        survey = dataset.survey(places, download=False)
+        survey = dataset.survey(places, download=False) if places else None
         if survey and survey.samples and stored.get("samples_seen"):
             validated = config["pretrain"].get("validation", {}).get("every")
             return survey.samples.seen_in_pretraining(validated=bool(validated))

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from oml_runner.data import Places, Survey
-from oml_runner.data.copies import WAY_FORWARD, digest, keeps_copies
+from oml_runner.data.copies import WAY_FORWARD, digest
 from oml_runner.errors import InputError
 from oml_runner.kinds.configs import RunConfig, about_stream_data
 from oml_runner.kinds.mistakes import Mistake
 from oml_runner.planning.seen import seen_by_file
-from oml_runner.planning.starts import Start, WeightsFile, find_starts
+from oml_runner.planning.starts import Start, WeightsFile
 from oml_runner.spec.pairs import GridPoint
 from oml_runner.spec.study import Study
 
@@ -41,10 +41,27 @@ class _Training(NamedTuple):
 
 class Surveys:
     def __init__(self, study: Study, places: Places, *, download: bool) -> None:
-        self._study, self._places = study, places
-        self._uses = {id(point): list(_uses_of(point)) for point in study.points}
-        self._distinct = {use.key: use for uses in self._uses.values() for use in uses}
+        self.study, self._places = study, places
+        uses = [list(_uses_of(point)) for point in study.points]
+        self._distinct = {use.key: use for of_point in uses for use in of_point}
         self._found = {key: self._survey(use, download) for key, use in self._distinct.items()}
+        self.study = replace(study, points=[self._fitted(*of_point) for of_point in uses])
+        """The study, with its defaults fitted to the data."""
+        self._uses = {id(point): list(_uses_of(point)) for point in self.study.points}
+
+    def _fitted(self, pretraining: _Use, streams: _Use | None = None) -> GridPoint:
+        def fitted(use: _Use) -> RunConfig:
+            survey = self._found[use.key]
+            return (
+                use.config if survey is _ABSENT else use.config.dataset.fitted(use.config, survey)
+            )
+
+        config = fitted(pretraining)
+        if streams:
+            counts = {"learned": fitted(streams).evaluation.learned}
+            protocol = config.evaluation.model_copy(update=counts)
+            config = config.model_copy(update={"evaluation": protocol})
+        return replace(pretraining.point, config=config)
 
     def _survey(self, use: _Use, download: bool) -> Survey:
         try:
@@ -52,7 +69,7 @@ class Surveys:
         except InputError as error:
             # The data package knows the key, and only the study knows which file and arm wrote it.
             if named := re.fullmatch(r"dataset\.(\w+): (.*)", str(error), re.DOTALL):
-                self._study.refuse([use.placed(Mistake(("dataset", named[1]), named[2]))])
+                self.study.refuse([use.placed(Mistake(("dataset", named[1]), named[2]))])
             raise
 
     def of_pretraining(self, point: GridPoint) -> Survey:
@@ -62,22 +79,22 @@ class Surveys:
         """Return the streams' data, unless it is the pretraining's with no sample left out."""
         uses = self._uses[id(point)]
         survey = self._found[uses[-1].key]
-        samples = None if keeps_copies(point.config.evaluation) else survey.samples
+        samples = None if point.config.evaluation.keep_copies else survey.samples
         if samples and any(samples.copies):
             fingerprint = digest(f"{survey.fingerprint} {samples.copies}".encode())
             return replace(survey, fingerprint=fingerprint)
         return survey if len(uses) > 1 else None
 
-    def check(self) -> None:
-        self._study.refuse(
+    def check(self, starts: list[Start]) -> None:
+        self.study.refuse(
             use.placed(mistake)
             for uses in self._uses.values()
             for use in uses
             if (survey := self._found[use.key]) is not _ABSENT
             for mistake in use.config.dataset.check_data(use.config, survey)
         )
-        self._study.refuse(self._unstated_scaling())
-        self._study.refuse(self._seen_test_samples(find_starts(self._study)))
+        self.study.refuse(self._unstated_scaling())
+        self.study.refuse(self._seen_test_samples(starts))
 
     def _unstated_scaling(self) -> Iterator[tuple[GridPoint, Mistake]]:
         for pretraining, streams in (uses for uses in self._uses.values() if len(uses) > 1):
@@ -93,8 +110,8 @@ class Surveys:
 
     def _seen_test_samples(self, starts: list[Start]) -> Iterator[tuple[GridPoint, Mistake]]:
         checked: set[object] = set()
-        for position, point in enumerate(self._study.points):
-            streams, keep = self._uses[id(point)][-1], keeps_copies(point.config.evaluation)
+        for position, point in enumerate(self.study.points):
+            streams, keep = self._uses[id(point)][-1], point.config.evaluation.keep_copies
             survey = self._found[streams.key]
             if not (samples := survey.samples):
                 continue
@@ -125,7 +142,7 @@ class Surveys:
         """Yield all that trained a point's encoder: the key to blame, its name, and its data."""
         start: Start = position
         while isinstance(start, int):
-            point = self._study.points[start]
+            point = self.study.points[start]
             if (method := point.config.pretrain).needs_data:
                 key = "evaluation.dataset" if start == position else "pretrain.start_from"
                 validated = bool(list(method.stream_demands()))
@@ -148,9 +165,7 @@ class Surveys:
     def notes(self) -> list[str]:
         absent = (use for key, use in self._distinct.items() if self._found[key] is _ABSENT)
         kinds = dict.fromkeys(use.config.dataset.kind for use in absent)
-        notes = [f"The {kind} data isn't here yet, so all its runs count as new." for kind in kinds]
-        notes += dict.fromkeys(f"Note: {n}" for found in self._found.values() for n in found.notes)
-        return notes
+        return [f"The {kind} data isn't here yet, so all its runs count as new." for kind in kinds]
 
 
 def _uses_of(point: GridPoint) -> Iterator[_Use]:

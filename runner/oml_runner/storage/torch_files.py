@@ -48,6 +48,11 @@ def _pickled_version(pickled: bytes) -> object:
 def texts_in(path: Path) -> list[str]:
     """Return every name and string in a file of torch's, also in one that a user saved."""
     try:
+        if not zipfile.is_zipfile(path):
+            # The older format starts with three pickles about itself, and then the content's.
+            with path.open("rb") as file:
+                values = [value for _ in range(4) for _, value, _ in pickletools.genops(file)]
+            return [value for value in values if isinstance(value, str)]
         with zipfile.ZipFile(path) as archive:
             names = archive.namelist()
             index = archive.read(next(name for name in names if name.endswith("/data.pkl")))

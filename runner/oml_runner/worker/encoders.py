@@ -6,12 +6,15 @@ from typing import Any
 
 from oml_runner.errors import InputError
 from oml_runner.kinds.configs import PretrainingConfig
+from oml_runner.kinds.kind import own_kinds
 from oml_runner.kinds.layers.base import TensorSpec
 from oml_runner.kinds.model import Model
+from oml_runner.kinds.own.inputs import Inputs
 from oml_runner.kinds.own.source import SourceCode
 from oml_runner.kinds.section import STORED
 from oml_runner.learning.encoders.network import Encoder, build_encoder
 from oml_runner.learning.online.states import load_tensors
+from oml_runner.learning.unsaved_state import restore_unsaved
 from oml_runner.storage.sources import Sources
 from oml_runner.storage.store import Store
 from oml_runner.storage.trust import code_named_in
@@ -37,8 +40,15 @@ def read_encoder(weights: Path, *, trust_code: bool) -> Encoder:
         inputs = TensorSpec(*stored["inputs"])
     else:  # Weights of the first release, whose data sets all state their shape.
         inputs = PretrainingConfig.model_validate(config, context=STORED).dataset.input_spec
-    encoder = build_encoder(sources.parse(Model, config["model"]), inputs, config["seed"])
+    with (seen := Inputs(held.values())).watching():
+        model = sources.parse(Model, config["model"])
+        encoder = build_encoder(model, inputs, config["seed"])
+    for path, digest in seen.read.items():
+        if digest not in stored.get("input_digests", [digest]):
+            raise InputError(f"{path}, which its layers read, changed after {weights} was made.")
     load_tensors(encoder, encoder_part(stored["network"]))
+    if any(own_kinds(model)):
+        restore_unsaved(encoder, "encoder", stored.get("unsaved", []))
     encoder.inputs = EncoderInputs(tuple(inputs.shape), config["dataset"])
     return encoder.eval()
 

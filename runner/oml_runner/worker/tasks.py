@@ -14,12 +14,15 @@ import torch
 from oml_runner.errors import DamagedFileError, NewerFormatError, OmlError
 from oml_runner.kinds.configs import PretrainingConfig, RunConfig
 from oml_runner.kinds.kind import own_kinds
+from oml_runner.kinds.methods.base import Method
 from oml_runner.learning import devices
 from oml_runner.learning.encoders.network import Encoder, starting_network
 from oml_runner.learning.evaluation.protocol import OnlineEvaluation
 from oml_runner.learning.evaluation.representation import Representation
 from oml_runner.learning.online.states import load_tensors, on_device
+from oml_runner.learning.problems.interface import Problem
 from oml_runner.learning.unsaved_state import restore_network, restore_unsaved
+from oml_runner.planning.seen import seen_by_file
 from oml_runner.planning.starts import WeightsFile
 from oml_runner.planning.task import (
     STOPPED_STATUS,
@@ -212,11 +215,23 @@ class Worker:
             "network": on_device(network.state_dict(), torch.device("cpu")),
             "inputs": tuple(problem.input_spec),
             "unsaved": unsaved,
+            "seen": self._seen(config.pretrain, problem, earlier),
             "seconds": seconds,
             "samples_seen": samples_seen,
             "start_cost": start_cost,
+            "input_digests": sorted(run.inputs.values()),
             "history": json.dumps(training and training.history),
         }
+
+    def _seen(self, method: Method, problem: Problem, earlier: dict[str, Any] | None) -> list[str]:
+        """Return the digests of all that trained the encoder, which no later run may test on."""
+        seen: list[str] = (earlier or {}).get("seen", [])
+        if digest := self._pretraining.start_file:
+            seen = seen_by_file(self._store.starting_weights(digest), None)
+        if problem.samples and method.needs_data:
+            validated = bool(list(method.stream_demands()))
+            seen = seen + problem.samples.seen_in_pretraining(validated=validated)
+        return list(dict.fromkeys(seen))
 
     def _ensure_result(self, run: EvaluationRun) -> None:
         try:

@@ -47,6 +47,15 @@ class Dataset(Kind):
     def survey(self, places: Places, *, download: bool) -> Survey | None:
         """Find and fingerprint the data. None means that it is absent and `download` is False."""
 
+    @property
+    def stated_pool(self) -> TrainingPool | None:
+        """What pretraining can draw from, if the settings alone tell."""
+        return None
+
+    def fitted(self, run: RunConfig, survey: Survey) -> RunConfig:
+        """Return the run with any default that asks for more than the data has cut down."""
+        return run
+
     def check_data(self, run: RunConfig, survey: Survey) -> Iterable[Mistake]:
         """What the run asks for that the data doesn't have."""
         return ()
@@ -59,7 +68,7 @@ class Dataset(Kind):
 
 
 class TrainingPool(NamedTuple):
-    """What pretraining can draw from a finite data set."""
+    """What pretraining can draw from a data set."""
 
     real_classes: int
     symmetries: int
@@ -76,6 +85,18 @@ class FiniteDataset(Dataset):
 
     def training_pool(self, sizes: list[int]) -> TrainingPool:
         return TrainingPool(len(sizes), 1, min(sizes))
+
+    def fitted(self, run: RunConfig, survey: Survey) -> RunConfig:
+        sizes, method, protocol = survey.class_sizes, run.pretrain, run.evaluation
+        if sizes["train"]:
+            method = method.fitted_to(self.training_pool(sizes["train"]))
+        if protocol.dataset is None:
+            tuning = len(sizes["validation"]) * self.validation_symmetries
+            most = len(sizes["test"])
+            protocol = protocol.fitted_to(
+                min(most, tuning) if protocol.tune_on == "validation" else most
+            )
+        return run.model_copy(update={"pretrain": method, "evaluation": protocol})
 
     def check_data(self, run: RunConfig, survey: Survey) -> Iterator[Mistake]:
         yield from self._check_streams(run, survey)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 from pydantic import Field
 
 from oml_runner.data import Places, Survey
-from oml_runner.kinds.datasets.base import Dataset
+from oml_runner.kinds.datasets.base import Dataset, TrainingPool
 from oml_runner.kinds.layers.base import TensorSpec
 from oml_runner.kinds.mistakes import Key, Mistake
 from oml_runner.kinds.section import Positive, SetsTheTest, Tunable
@@ -33,7 +34,6 @@ class Sine(Dataset):
         "batch_size": 8,
         "streams_per_count": False,
         "rate_per_count": False,
-        "reset": "none",
     }
 
     kind: Literal["sine"]
@@ -45,7 +45,7 @@ class Sine(Dataset):
     """Length of the one-hot id, and so the most functions that one stream can hold."""
     id_order: Literal["stream", "shuffled", "constant"] = "stream"
     """Ids follow the stream's order, are drawn at random, or are all the same (the report)."""
-    id_scale: Annotated[Positive, Tunable] = 1.0
+    id_scale: Annotated[Positive, Tunable] = 3.0
     """The value of the one-hot's hot entry."""
 
     @property
@@ -59,6 +59,10 @@ class Sine(Dataset):
     @property
     def bytes_per_streamed_sample(self) -> int:
         return 8 * self.input_spec.size + 32
+
+    @property
+    def stated_pool(self) -> TrainingPool:
+        return TrainingPool(min(self.ids, self.train_functions), 1, smallest_class=sys.maxsize)
 
     def check(self, run: RunConfig) -> Iterator[Mistake]:
         asked = {f"{d.table}.learned": (d.tasks, self.test_functions) for d in run.stream_demands()}

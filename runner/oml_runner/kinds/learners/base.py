@@ -13,6 +13,7 @@ from oml_runner.errors import suggest
 from oml_runner.kinds.kind import Kind
 from oml_runner.kinds.mistakes import Mistake
 from oml_runner.kinds.own.signature import CANDIDATES
+from oml_runner.kinds.section import Widened
 
 if TYPE_CHECKING:
     import numpy as np
@@ -35,7 +36,7 @@ class Learner(Kind):
 
     needs_classes: ClassVar[bool] = False
     adapts_encoder: ClassVar[bool] = False
-    """Whether it can train the layers after `frozen_layers`. Otherwise all are frozen."""
+    """Whether it can train the layers after `frozen_layers`. Otherwise all must be frozen."""
     may_rule_out: ClassVar[bool] = True
     """Whether a logit of minus infinity rules a class out. Otherwise the stream has diverged."""
     differentiable: ClassVar[bool] = True
@@ -106,12 +107,42 @@ class Learner(Kind):
         searched = self.searched()
         return [dict(zip(searched, c, strict=True)) for c in itertools.product(*searched.values())]
 
+    def default_widening(self) -> dict[str, list[float]]:
+        """Return the bounds of each list of candidates that the spec has left at its default."""
+        return {
+            key.removesuffix(CANDIDATES): [mark.low, mark.high]
+            for key, field in type(self).model_fields.items()
+            for mark in field.metadata
+            if isinstance(mark, Widened) and not self.is_chosen(key)
+        }
+
     def check(self, run: RunConfig) -> Iterable[Mistake]:
         if self.needs_classes and not run.dataset.has_classes:
             yield Mistake.at("online.kind", f"{self.title} needs classes, and regression has none")
         for name, values in self.searched().items():
             if not values or any(type(value) not in (int, float) for value in values):
                 yield Mistake(("online", name + CANDIDATES), "should list one number or more")
+        has_own_prior = not self.build_prior.__module__.startswith("oml_runner.")
+        if has_own_prior and not self._is_pretrained(run):
+            yield from self._untrained_prior(run)
+
+    def _is_pretrained(self, run: RunConfig) -> bool:
+        learners = (value for _, value in run.pretrain if isinstance(value, Learner))
+        return any(learner.code_identity == self.code_identity for learner in learners)
+
+    def _untrained_prior(self, run: RunConfig) -> Iterable[Mistake]:
+        from oml_runner.learning.randomness import seeded_globals
+
+        with seeded_globals("trial"):
+            prior = self.build_prior(run.features, run.stream_outputs)
+        weights = () if prior is None else prior.named_parameters()
+        if names := ", ".join(name for name, weight in weights if weight.requires_grad):
+            yield Mistake.at(
+                "online.kind",
+                f"{self.title} would be scored with the starting values of {names}, which no "
+                "pretraining has trained. Keep this arm `on` arms of the kind through_learner with "
+                "the same learner, or give them requires_grad=False",
+            )
 
     def check_widening(self, widen: Mapping[str, list[float]]) -> Iterable[Mistake]:
         for name, bounds in widen.items():

@@ -92,10 +92,6 @@ class PlainLearner(PlainKind, Learner, extra="allow"):
         except OwnCodeError as error:
             yield Mistake.at("online.kind", str(error))
 
-    def _is_pretrained(self, run: RunConfig) -> bool:
-        learners = (value for _, value in run.pretrain if isinstance(value, Learner))
-        return any(learner.code_identity == self.code_identity for learner in learners)
-
     def require_trained(
         self, features: int, outputs: int, batch: int, steps: int, *, classes: bool, prior: bool
     ) -> None:

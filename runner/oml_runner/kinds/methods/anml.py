@@ -21,6 +21,9 @@ class Anml(InnerLoopMethod, TrajectoryMethod):
 
     kind: Literal["anml"]
 
+    def adapts(self, parameter: str) -> bool:
+        return not parameter.startswith("encoder.gate.")
+
     def loss(self, step: Step) -> Tensor:
         """The convolutions adapt, so no features can be shared between the inner steps."""
         import torch
@@ -43,7 +46,7 @@ class Anml(InnerLoopMethod, TrajectoryMethod):
         fast: dict[str, Tensor] = {
             name: weight
             for name, weight in body.named_parameters()
-            if weight.requires_grad and not name.startswith("encoder.gate.")
+            if weight.requires_grad and self.adapts(name)
         }
         for inputs, gates, targets in zip(*map(self.in_steps, support), strict=True):
             with FastInstanceNorms():

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal
 
-from oml_runner.kinds.methods.episodic import EpisodicMethod
+from oml_runner.kinds.methods.inner_loop import SgdMethod
 from oml_runner.kinds.mistakes import Mistake
 from oml_runner.kinds.section import Count, Natural, Positive
 
@@ -16,14 +16,14 @@ if TYPE_CHECKING:
     from oml_runner.learning.training.step import Step
 
 
-class Asb(EpisodicMethod):
+class Asb(SgdMethod):
     """ASB: zap a class, relearn it by SGD on all weights, keep those, and take one batch step."""
 
     kind: Literal["asb"]
     steps: Count = 9000
     """Optimiser steps."""
     lr: Positive = 1e-3
-    """Adam's rate."""
+    """Adam's rate. The default is [lower for wide layers](methods.md#defaults)."""
     tasks: Count = 1
     """Classes that are zapped and relearned in each step."""
     shots: Count = 20
@@ -40,6 +40,9 @@ class Asb(EpisodicMethod):
     @property
     def relabels(self) -> bool:
         return False
+
+    def adapts(self, parameter: str) -> bool:
+        return True
 
     def before_loss(self, step: Step) -> None:
         import torch

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
 from oml_runner.kinds.kind import Kind
 from oml_runner.kinds.mistakes import Mistake
 from oml_runner.kinds.section import Unhashed
 
 if TYPE_CHECKING:
-    from oml_runner.kinds.datasets.base import TrainingPool
+    from oml_runner.kinds.datasets.base import Dataset, TrainingPool
     from oml_runner.kinds.evaluation import StreamDemand
+    from oml_runner.kinds.model import Model
     from oml_runner.learning.encoders.network import Network
     from oml_runner.learning.problems.interface import Problem
     from oml_runner.learning.training.loop import Training
@@ -30,6 +31,14 @@ class Method(Kind):
     @abstractmethod
     def build(self, network: Network, problem: Problem, seed: int) -> Training | None:
         """The work that trains `network` in place, if there is any."""
+
+    def suited_to(self, dataset: Dataset, model: Model) -> Self:
+        """Return it with the defaults that depend on its other keys and on the kind of data."""
+        return self
+
+    def fitted_to(self, pool: TrainingPool) -> Self:
+        """Return it with any default that asks for more than the training split has cut down."""
+        return self
 
     def head_outputs(self, outputs: int) -> int:
         """The head's outputs in pretraining, where the data alone would need `outputs`."""
@@ -58,7 +67,7 @@ class Method(Kind):
 class Scratch(Method):
     """No pretraining. Unless the protocol says otherwise, every layer learns online."""
 
-    protocol_defaults: ClassVar = {"frozen_layers": 0}
+    protocol_defaults: ClassVar = {"frozen_layers": 0, "reset": "head"}
 
     kind: Literal["scratch"]
 

@@ -15,9 +15,12 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from oml_runner.kinds.configs import RunConfig
-    from oml_runner.kinds.datasets.base import TrainingPool
+    from oml_runner.kinds.datasets.base import Dataset, TrainingPool
+    from oml_runner.kinds.model import Model
     from oml_runner.learning.problems.interface import Batch, Episode, Problem
     from oml_runner.learning.training.step import Step
+
+_FEWEST_SAMPLES = 10
 
 
 class EpisodicMethod(TrainedMethod):
@@ -59,6 +62,36 @@ class EpisodicMethod(TrainedMethod):
     @property
     def distinct_tasks(self) -> int:
         return self.tasks
+
+    def suited_to(self, dataset: Dataset, model: Model) -> Self:
+        method = super().suited_to(dataset, model)
+        # One label tells a class, but it takes many points to tell a function.
+        return method if dataset.has_classes else method.with_episode(tasks=10, shots=16, queries=8)
+
+    def fitted_to(self, pool: TrainingPool) -> Self:
+        classes = pool.real_classes // (2 if self.halves else 1) * pool.symmetries
+        tasks = min(self.tasks, classes - (0 if self.halves else self.remember))
+        shots, queries = self.shots, self.queries
+        share = pool.smallest_class / (shots + self.unseen_queries)
+        # A tiny class is more likely a slip, which the check of the data then names.
+        if share < 1 and pool.smallest_class >= _FEWEST_SAMPLES:
+            shots, queries = int(shots * share), int(queries * share)
+        return self.with_episode(tasks=tasks, shots=shots, queries=queries)
+
+    def with_episode(self, *, tasks: int, shots: int, queries: int) -> Self:
+        """Return it with about these sizes as defaults, changed to fit the keys that are set."""
+        tasks, shots = _multiple(tasks, self.neighbours), _multiple(shots, self.shots_at_once)
+        method = self.with_defaults(tasks=tasks, shots=shots, queries=max(queries, 1))
+        if self.query_from != "trajectory" or method.queries <= method.shots:
+            return method
+        method = method.with_defaults(queries=method.shots)
+        batches = math.ceil(method.queries / self.shots_at_once)
+        return method.with_defaults(shots=batches * self.shots_at_once)
+
+    @property
+    def shots_at_once(self) -> int:
+        """The number that `shots` must be a multiple of."""
+        return 1
 
     def head_outputs(self, outputs: int) -> int:
         return min(outputs, self.tasks) if self.relabels else outputs
@@ -117,7 +150,7 @@ class EpisodicMethod(TrainedMethod):
 
     def rehearsal(self) -> Self:
         cut = super().rehearsal()
-        return cut.model_copy(update={"neighbours": math.gcd(cut.neighbours, cut.tasks)})
+        return cut._changed({"neighbours": math.gcd(cut.neighbours, cut.tasks)})
 
 
 class TrajectoryMethod(EpisodicMethod):
@@ -125,6 +158,10 @@ class TrajectoryMethod(EpisodicMethod):
 
     inner_batch_size: Count = 1
     """Samples in each inner step."""
+
+    @property
+    def shots_at_once(self) -> int:
+        return self.inner_batch_size
 
     def in_steps(self, rows: Tensor) -> Tensor:
         return rows.reshape(-1, self.inner_batch_size, *rows.shape[1:])
@@ -134,3 +171,8 @@ class TrajectoryMethod(EpisodicMethod):
         if self.shots % self.inner_batch_size:
             message = f"must divide shots, which is {self.shots}"
             yield Mistake.at("pretrain.inner_batch_size", message)
+
+
+def _multiple(most: int, step: int) -> int:
+    """Return the largest multiple of `step` up to `most`, and at least `step`."""
+    return max(most // step, 1) * step

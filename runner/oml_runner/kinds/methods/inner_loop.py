@@ -3,29 +3,66 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from oml_runner.kinds.learners.gradient import Sgd
 from oml_runner.kinds.methods.episodic import EpisodicMethod
+from oml_runner.kinds.methods.trained import UNIT_LOGITS
 from oml_runner.kinds.mistakes import Mistake
-from oml_runner.kinds.section import Positive
+from oml_runner.kinds.section import Added, NonNegative, Positive
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from oml_runner.kinds.configs import RunConfig
+    from oml_runner.kinds.datasets.base import Dataset
     from oml_runner.kinds.learners.base import State
+    from oml_runner.kinds.model import Model
     from oml_runner.learning.encoders.network import Network
     from oml_runner.learning.online.copies import Copies
-    from oml_runner.learning.problems.interface import Batch
+    from oml_runner.learning.problems.interface import Batch, Problem
+    from oml_runner.learning.training.loop import Training
     from oml_runner.learning.training.step import Step
 
 SGD = Sgd(kind="sgd")
 
 
-class InnerLoopMethod(EpisodicMethod):
+class SgdMethod(EpisodicMethod):
+    """Each step takes inner steps of SGD on the support set."""
+
     inner_lr: Positive = 0.03
     """SGD's rate in the inner loop."""
+    inner_lr_limit: Annotated[NonNegative, Added(0.0)] = 0.0
+    """Before training, lower `inner_lr` until a step on one sample moves its output by at most so
+    many times the loss's gradient. 0 means no limit."""
+
+    def suited_to(self, dataset: Dataset, model: Model) -> Self:
+        method = super().suited_to(dataset, model)
+        if self.is_chosen("inner_lr"):
+            return method
+        # Above 1, SGD on a squared error diverges. A logit has much further to go.
+        return method.with_defaults(inner_lr_limit=5.0 if dataset.has_classes else 0.25)
+
+    def adapts(self, parameter: str) -> bool:
+        """Return whether the inner loop changes the network's parameter of this name."""
+        return parameter.startswith("head.")
+
+    def build(self, network: Network, problem: Problem, seed: int) -> Training:
+        if not self.inner_lr_limit:
+            return super().build(network, problem, seed)
+        from oml_runner.learning.training.inner_rate import limited_rate
+
+        rate = limited_rate(self.inner_lr, self.inner_lr_limit, network, problem, self.adapts)
+        return self._changed({"inner_lr": rate, "inner_lr_limit": 0.0}).build(
+            network, problem, seed
+        )
+
+    def advice_on_divergence(self, *, at_once: bool) -> str:
+        inner = f"Lower the arm's inner_lr, which is {self.inner_lr:g}"
+        return f"{inner}." if at_once else f"{inner}, or its lr, which is {self.lr:g}."
+
+
+class InnerLoopMethod(SgdMethod):
     first_order: bool = False
     """Treat the inner gradients as constants."""
     reset: Literal["none", "rows", "output_layer", "zero"] = "none"
@@ -35,6 +72,18 @@ class InnerLoopMethod(EpisodicMethod):
     @property
     def relabels(self) -> bool:
         return self.reset == "zero"
+
+    def suited_to(self, dataset: Dataset, model: Model) -> Self:
+        method = super().suited_to(dataset, model)
+        if not dataset.has_classes:
+            return method
+        # Without a reset the head memorises the training classes, and the inner loop does nothing.
+        needs_every_class = self.remember or model.outputs != "classes"
+        method = method.with_defaults(reset="rows" if needs_every_class else "zero")
+        if model.unit_length and method.relabels:
+            # Such features can't grow until the logits are sharp enough.
+            return method.with_defaults(logit_scale=float(f"{UNIT_LOGITS / self.inner_lr:.1g}"))
+        return method
 
     def prepare(self, network: Network) -> None:
         if self.reset == "zero":
@@ -76,10 +125,6 @@ class InnerLoopMethod(EpisodicMethod):
         # The adapted values, with the gradient passed straight to the starting ones.
         state.weights = [e + (s - s.detach()) for s, e in zip(start, state.weights, strict=True)]
         return state
-
-    def advice_on_divergence(self, *, at_once: bool) -> str:
-        inner = f"Lower the arm's inner_lr, which is {self.inner_lr:g}"
-        return f"{inner}." if at_once else f"{inner}, or its lr, which is {self.lr:g}."
 
     def check(self, run: RunConfig) -> Iterator[Mistake]:
         yield from super().check(run)

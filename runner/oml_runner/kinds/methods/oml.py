@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, Self
 
 from oml_runner.kinds.methods.episodic import TrajectoryMethod
 from oml_runner.kinds.methods.inner_loop import SGD, InnerLoopMethod
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from oml_runner.kinds.configs import RunConfig
+    from oml_runner.kinds.datasets.base import Dataset
+    from oml_runner.kinds.model import Model
     from oml_runner.learning.problems.interface import Batch
     from oml_runner.learning.training.step import Step
 
@@ -27,6 +29,13 @@ class Oml(InnerLoopMethod, TrajectoryMethod):
     """`shuffled` mixes the trajectory's tasks, which is the report's reading of Oracle."""
     truncate: Natural = 0
     """Take the query loss and cut the graph after every so many inner steps. 0 never cuts."""
+
+    def suited_to(self, dataset: Dataset, model: Model) -> Self:
+        method = super().suited_to(dataset, model)
+        if not (dataset.has_classes and method.relabels):
+            return method
+        # For the same number of images, many classes teach more than many shots do.
+        return method.with_episode(tasks=20, shots=1, queries=1)
 
     def loss(self, step: Step) -> Tensor:
         import torch

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
-from oml_runner.kinds.methods.trained import TrainedMethod
+from oml_runner.kinds.methods.trained import UNIT_LOGITS, TrainedMethod
 from oml_runner.kinds.section import Added, ClassesOnly, Count, Fraction, Natural, Positive
 
 if TYPE_CHECKING:
     import torch
     from torch import Tensor
 
+    from oml_runner.kinds.datasets.base import Dataset
+    from oml_runner.kinds.model import Model
     from oml_runner.learning.encoders.network import Network
     from oml_runner.learning.problems.interface import Batch, Problem
     from oml_runner.learning.training.step import Step
@@ -60,6 +62,11 @@ class Pretraining(BatchMethod):
     """Steps between zappings, which redraw rows of the output layer. 0 never zaps."""
     zap_fraction: Annotated[Fraction, Added(1.0), ClassesOnly] = 1.0
     """The share of the rows that a zapping redraws, picked at random."""
+
+    def suited_to(self, dataset: Dataset, model: Model) -> Self:
+        method = super().suited_to(dataset, model)
+        is_unit = model.unit_length and dataset.has_classes
+        return method.with_defaults(logit_scale=UNIT_LOGITS) if is_unit else method
 
     def before_loss(self, step: Step) -> None:
         import torch

@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 from pydantic import Field
 
 from oml_runner.kinds.evaluation import StreamCount, StreamDemand
+from oml_runner.kinds.layers.base import summaries
 from oml_runner.kinds.methods.base import Method
 from oml_runner.kinds.mistakes import Key, Mistake
-from oml_runner.kinds.model import FORWARD_AND_BACK, total_products
+from oml_runner.kinds.model import FORWARD_AND_BACK, Model, total_products
 from oml_runner.kinds.section import (
+    Added,
     Choices,
     ClassesOnly,
     Count,
@@ -27,10 +29,16 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from oml_runner.kinds.configs import RunConfig
+    from oml_runner.kinds.datasets.base import Dataset
     from oml_runner.learning.encoders.network import Network
     from oml_runner.learning.problems.interface import Batch, Problem
     from oml_runner.learning.training.loop import Training
     from oml_runner.learning.training.step import Step
+
+UNIT_LOGITS = 16.0
+"""The factor that makes logits of cosines sharp enough to learn from."""
+_RATE_TIMES_INPUTS = 1.5
+_LEAST_RATE = 1e-4
 
 
 class Validation(Section):
@@ -56,11 +64,20 @@ class Validation(Section):
     """The online optimiser."""
     lr_candidates: Choices[Positive] = Field(default=[0.03, 0.01, 0.003, 0.001])
     """Online rates. The best one's score counts."""
+    widen: Annotated[bool, Added(False)] = False
+    """Add rates as the evaluation's tuning does. It is on unless it or `lr_candidates` is set."""
+    draw_samples: Annotated[bool, Added(False)] = False
+    """Draw each stream's samples, instead of taking a class's first. It is on unless it is set."""
+
+    def resolved(self) -> Self:
+        """Fill in the defaults. They stay out of the id of a method that doesn't validate."""
+        if not self.every:
+            return self
+        return self.with_defaults(widen=not self.is_chosen("lr_candidates"), draw_samples=True)
 
     def rehearsal(self) -> Self:
-        return (
-            super().rehearsal().model_copy(update={"lr_candidates": sorted(self.lr_candidates)[:2]})
-        )
+        cuts = {"lr_candidates": sorted(self.lr_candidates)[:2], "widen": False}
+        return super().rehearsal().model_copy(update=cuts)
 
 
 class TrainedMethod(Method):
@@ -70,15 +87,15 @@ class TrainedMethod(Method):
 
     steps: Count = 20_000
     """Optimiser steps."""
-    lr: Positive = 1e-4
-    """Adam's rate."""
-    schedule: Literal["constant", "cosine"] = "constant"
+    lr: Positive = 3e-3
+    """Adam's rate. The default is [lower for wide layers](methods.md#defaults)."""
+    schedule: Literal["constant", "cosine"] = "cosine"
     """Keep the rate, or lower it to zero along half a cosine."""
     warmup_steps: Natural = 0
-    """Steps over which the rate first rises linearly."""
+    """Steps over which the rate first rises linearly. Unless it is set, a twentieth of `steps`."""
     weight_decay: NonNegative = 0.0
     """Decoupled weight decay, as in AdamW."""
-    clip_norm: NonNegative = 0.0
+    clip_norm: NonNegative = 5.0
     """Largest norm of the whole gradient. 0 means no limit."""
     clip_value: NonNegative = 0.0
     """Largest size of each gradient entry. 0 means no limit."""
@@ -107,6 +124,14 @@ class TrainedMethod(Method):
 
     def before_loss(self, step: Step) -> None:
         """Change the weights themselves, such as by redrawing some. It runs without gradients."""
+
+    def suited_to(self, dataset: Dataset, model: Model) -> Self:
+        method = self._changed({"validation": self.validation.resolved()})
+        # Adam moves each weight by about the rate, so a unit moves further the more inputs it has.
+        layers = zip(model.encoder, summaries(model.encoder, dataset.input_spec), strict=True)
+        inputs = [s.weights / s.output.shape[0] for layer, s in layers if not layer.is_fixed]
+        bearable = float(f"{max(_RATE_TIMES_INPUTS / max([1, *inputs]), _LEAST_RATE):.1g}")
+        return method.with_defaults(lr=min(self.lr, bearable), warmup_steps=self.steps // 20)
 
     def build(self, network: Network, problem: Problem, seed: int) -> Training:
         from oml_runner.learning.training.loop import Training

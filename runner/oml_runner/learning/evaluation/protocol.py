@@ -4,7 +4,7 @@ import gc
 import logging
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,8 @@ log = logging.getLogger("oml_runner")
 
 _STREAMED_VALUES = 2**27
 """Of the streams that are drawn together, which bounds their memory."""
+_USUALLY_ADDED = 6
+"""The candidates that widening adds for each setting, for a forecast."""
 
 
 class OnlineEvaluation:
@@ -57,7 +59,7 @@ class OnlineEvaluation:
         }
         self._chosen: list[int] = []
         self._most_copies = sys.maxsize
-        self._queue = self._tuning_batches()
+        self._queue = self._tuning_batches(range(len(self._candidates)))
         self._rollout: Rollout | None = None
         self._completed = 0
 
@@ -70,9 +72,11 @@ class OnlineEvaluation:
         return self._representation.problem.has_classes
 
     def likely_batches(self) -> list[StreamBatch]:
-        """All its work, if the tuning should choose the middle candidate."""
-        chosen = [len(self._candidates) // 2] * len(self._counts)
-        return self._tuning_batches() + self._reported_batches(chosen)
+        """Return all its work, with the middle candidate in place of those not yet known."""
+        middle, listed = len(self._candidates) // 2, range(len(self._candidates))
+        added = [middle] * (_USUALLY_ADDED * len(self.protocol.widen))
+        tuning = self._tuning_batches(listed) + self._tuning_batches(added)
+        return tuning + self._reported_batches([middle] * len(self._counts))
 
     def progress(self) -> tuple[int, int, float | None]:
         """In classes or functions learned, over all streams and candidates."""
@@ -147,7 +151,7 @@ class OnlineEvaluation:
         return list(in_batches(batch, min(copies, fitting, self._most_copies)))
 
     def _widen(self) -> list[StreamBatch]:
-        """The tuning of any candidates that should be tried past the edges of the lists."""
+        """Return the tuning of any further candidates that the scores so far ask for."""
         scores, tried = self._scores["tuning"], len(self._candidates)
         deciding = (scores if self.protocol.rate_per_count else scores[-1:]).mean(2).numpy()
         bounds, sign = self.protocol.widen, self._criterion.sign
@@ -156,12 +160,13 @@ class OnlineEvaluation:
         log.info("widening the candidates by %s", further)
         self._candidates = [*self._candidates, *further]
         self._scores["tuning"] = F.pad(scores, (0, 0, 0, len(further)), value=math.nan)
-        return self._tuning_batches(tried)
+        return self._tuning_batches(range(tried, len(self._candidates)))
 
-    def _tuning_batches(self, first_candidate: int = 0) -> list[StreamBatch]:
+    def _tuning_batches(self, numbers: Iterable[int]) -> list[StreamBatch]:
+        if not (candidates := list(numbers)):
+            return []
         passes = self._passes(self._counts)
         streams = list(range(self.protocol.tuning_streams))
-        candidates = list(range(first_candidate, len(self._candidates)))
         return [
             part
             for length, counts in (passes if self.protocol.rate_per_count else passes[-1:])

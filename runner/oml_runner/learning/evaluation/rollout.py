@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ from oml_runner.learning.graphs.learning import GraphedLearning
 from oml_runner.learning.independence import PROBE_SAMPLES, require_independent
 from oml_runner.learning.online.copies import Copies
 from oml_runner.learning.online.schedules import schedule
-from oml_runner.learning.problems.interface import Split, Stream
+from oml_runner.learning.problems.interface import Stream
 from oml_runner.learning.randomness import (
     Purpose,
     numpy_generator,
@@ -64,16 +65,16 @@ class Rollout:
         """By count: the score of each [candidate, stream, task], and `diverged` for each pair."""
         problem = representation.problem
         self._features = representation.features(protocol)
-        protocol = protocol.for_tuning() if batch.tuning else protocol
+        draw_stream = problem.tuning_stream if batch.tuning else partial(problem.stream, "test")
+        drawn_under, protocol = protocol, protocol.for_tuning() if batch.tuning else protocol
         self._learner, self._protocol, self._problem = learner, protocol, problem
-        split: Split = "validation" if batch.tuning and protocol.tune_on == "validation" else "test"
         # A stream depends on nothing but its name, so every method and batch size gets the same.
         names = [
             (seed, "tuning" if batch.tuning else "report", batch.length, s) for s in batch.streams
         ]
         learned = batch.counts[-1]
 
-        drawn = [problem.stream(split, batch.length, protocol, numpy_generator(*n)) for n in names]
+        drawn = [draw_stream(batch.length, drawn_under, numpy_generator(*n)) for n in names]
         parts = [torch.stack(part)[:, :learned].flatten(1, 2) for part in zip(*drawn, strict=True)]
         self._features.prepare(Stream(*parts).test_keys)
         self._streams = Stream(*(part.to(problem.device) for part in parts))

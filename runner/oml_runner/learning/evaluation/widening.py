@@ -1,7 +1,13 @@
-"""Add candidates past the edge of a list, for as long as the tuning scores ask for it."""
+"""Add candidates beyond and between those of a list, as long as the tuning scores ask for it.
 
-import itertools
+Level scores don't show that the best rate has been found: SGD scores alike at all rates that are
+far too large, and also at all that are far too small. So an end of the list is left alone only
+where its score has collapsed.
+"""
+
+import math
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,9 +16,12 @@ from oml_runner.kinds.limits import MAX_CANDIDATES
 
 Candidate = dict[str, float]
 
-_LEVEL_ACCURACY = 0.001
-_LEVEL_ERROR_SHARE = 0.01
-_SMALLEST_STEP, _USUAL_STEP, _LARGEST_STEP = 2.0, 3.0, 10.0
+_NOTICEABLE_ACCURACY = 0.02
+_NOTICEABLE_ERROR_RATIO = 1.1
+_FIRST_PROBE = 100.0
+# The widest ratio between two neighbours that is left unsplit. Each is a little above the round
+# number, because values are rounded to two digits.
+_BESIDE_THE_BEST, _ON_A_SLOPE, _BETWEEN_EQUALS = 2.2, 11.0, 110.0
 
 
 def further_candidates(
@@ -21,41 +30,68 @@ def further_candidates(
     bounds: Mapping[str, Sequence[float]],
     sign: int,
 ) -> list[Candidate]:
-    """What to try next, after `scores[count, candidate]`. `sign` is -1 if they are errors."""
-    tried = {name: list(dict.fromkeys(c[name] for c in candidates)) for name in candidates[0]}
+    """Return what to try next, after `scores[count, candidate]`. `sign` is -1 for errors.
+
+    Each new candidate differs from a best one in one setting.
+    """
+    further = []
     for name, (low, high) in bounds.items():
-        values = sorted(tried[name])
         setting = np.array([candidate[name] for candidate in candidates])
-        by_value = np.stack([(sign * scores[:, setting == v]).max(axis=1) for v in values], axis=1)
-        rising = {edge for merits in by_value for edge in _rising_edges(merits, sign)}
-        if 0 in rising and values[0] > low:
-            tried[name].append(_next_value(values, low))
-        if -1 in rising and values[-1] < high:
-            tried[name].append(_next_value(values[::-1], high))
-    every = [dict(zip(tried, c, strict=True)) for c in itertools.product(*tried.values())]
-    return [c for c in every if c not in candidates] if len(every) <= MAX_CANDIDATES else []
+        values = sorted({candidate[name] for candidate in candidates})
+        is_whole = all(type(value) is int for value in values)
+        tried = set(values)
+        for merits in sign * scores:
+            by_value = {v: sign * float(merits[setting == v].max()) for v in values if v > 0}
+            for exact in _promising_values(by_value, low, high, sign):
+                value = min(max(float(f"{exact:.2g}"), low), high)
+                if (value := max(1, round(value)) if is_whole else value) not in tried:
+                    tried.add(value)
+                    further.append(candidates[merits.argmax()] | {name: value})
+    return further if len(candidates) + len(further) <= MAX_CANDIDATES else []
 
 
-def _rising_edges(merits: NDArray[np.float64], sign: int) -> Iterator[int]:
-    """0 or -1 for each end of the list beyond which a better score may lie."""
-    best = merits.max()
-    if best == (1 if sign > 0 else 0):
+def _promising_values(
+    scores: Mapping[float, float], low: float, high: float, sign: int
+) -> Iterator[float]:
+    """`scores` has the best score of each value of one setting, from the smallest value up."""
+    if not scores:
+        yield from (low, high)
         return
-    margin = _LEVEL_ACCURACY if sign > 0 else _LEVEL_ERROR_SHARE * abs(best)
-    is_level = merits >= best - margin
-    for edge, inner in ((0, 1), (-1, -2)):
-        # Scores that are all alike, as when every rate diverges, point in no direction.
-        if is_level.all() or (merits[edge] == best and not is_level[inner]):
-            yield edge
+    pick_best = max if sign > 0 else min
+    if (best := pick_best(scores.values())) == (1 if sign > 0 else 0):
+        return
+
+    def differ(one: float, other: float) -> bool:
+        if sign > 0:
+            return abs(one - other) > _NOTICEABLE_ACCURACY
+        return max(one, other) > _NOTICEABLE_ERROR_RATIO * min(one, other)
+
+    def has_collapsed(score: float) -> bool:
+        return differ(score, best) and (score < best / 2 if sign > 0 else score > 2 * best)
+
+    smallest, largest = min(scores), max(scores)
+    if smallest > low and not has_collapsed(scores[smallest]):
+        yield from _probes(smallest, low)
+    if largest < high and not has_collapsed(scores[largest]):
+        yield from _probes(largest, high)
+    level = sum(not differ(score, best) for score in scores.values())
+    for (left, at_left), (right, at_right) in pairwise(scores.items()):
+        better = pick_best(at_left, at_right)
+        if differ(at_left, at_right) and not has_collapsed(better):
+            widest = _ON_A_SLOPE if differ(better, best) else _BESIDE_THE_BEST
+        elif level in (2, len(scores)) and not differ(better, best):
+            # A peak may hide between its two flanks, or anywhere if nothing has been learned.
+            widest = _BETWEEN_EQUALS
+        else:
+            continue
+        if right / left > widest and low <= (middle := math.sqrt(left * right)) <= high:
+            yield middle
 
 
-def _next_value(inwards: Sequence[float], bound: float) -> float:
-    """One step past `inwards[0]`, as long as the list's own step there, and not past the bound."""
-    edge, *inner = inwards
-    if edge <= 0:
-        return bound
-    step = max(edge / inner[0], inner[0] / edge) if inner and inner[0] > 0 else _USUAL_STEP
-    step = min(max(step, _SMALLEST_STEP), _LARGEST_STEP)
-    value = float(f"{edge * step if bound > edge else edge / step:.2g}")
-    value = min(value, bound) if bound > edge else max(value, bound)
-    return round(value) if all(type(v) is int for v in inwards) and value >= 1 else value
+def _probes(value: float, bound: float) -> Iterator[float]:
+    """Go from `value` to `bound` in strides that keep growing, as in 1e-7, 1e-11, 1e-19."""
+    stride = _FIRST_PROBE if bound > value else 1 / _FIRST_PROBE
+    while (bound / (value := value * stride) > 1) == (stride > 1):
+        yield value
+        stride *= stride
+    yield bound

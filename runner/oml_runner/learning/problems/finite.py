@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from oml_runner.data.copies import Samples, keeps_copies
+from oml_runner.data.copies import Samples
 from oml_runner.data.model import SPLITS
 from oml_runner.kinds.evaluation import Evaluation
 from oml_runner.kinds.methods.episodic import EpisodicMethod
@@ -163,7 +163,7 @@ class FiniteProblem(Problem):
             return pool[:count] if len(pool) >= count else np.resize(pool, count)
 
         train, test = protocol.train_samples, protocol.test_samples
-        copies = [] if keeps_copies(protocol) else self._copies.get(number, [])
+        copies = [] if protocol.keep_copies else self._copies.get(number, [])
         pools = self._pools(number, protocol, copies)
         if held_out:
             return take(pools[0], train)

@@ -24,7 +24,8 @@ def validation(
         test_samples=settings.test_samples,
         batch_size=settings.batch_size,
         reset="last_layer" if problem.has_classes else "none",
-        output_init="zeros",
+        draw_samples=settings.draw_samples,
+        widen=Sgd(kind="sgd").default_widening() if settings.widen else {},
     )
     rates = settings.lr_candidates
     learner = (
