@@ -8,7 +8,7 @@ import torch
 from numpy.testing import assert_allclose
 from torch.testing import assert_close
 
-from oml_runner.learning import devices
+from oml_runner.learning import devices, torch_settings
 from oml_runner.learning.evaluation import rollout
 from oml_runner.learning.evaluation.protocol import OnlineEvaluation
 from oml_runner.learning.evaluation.representation import Representation
@@ -22,7 +22,7 @@ pytestmark = pytest.mark.usefixtures("float64")
 
 STEPS = PLAIN_CALLS + 3
 CHANGING_RATE = {"steps": STEPS, "schedule": "cosine", "warmup_steps": 2}
-# On a GPU, a graph's rate is in single precision, and some kernels add in no fixed order.
+# A GPU's libraries may choose other kernels during a capture.
 TOLERANCE = {"cpu": {"rtol": 0, "atol": 0}, "cuda": {"rtol": 1e-4, "atol": 1e-6}}
 
 
@@ -31,8 +31,9 @@ def device(request, monkeypatch, caplog):
     caplog.set_level(logging.INFO, "oml_runner")
     if request.param == "cpu":
         use_recordings(monkeypatch)
-    yield request.param
-    devices.prepare("cpu")
+    monkeypatch.setattr(devices, "_process", devices._Process())
+    with torch_settings.restored():
+        yield request.param
 
 
 def training(config, device, *, graphs):

@@ -7,7 +7,7 @@ import torch
 
 from oml_runner.errors import InputError
 from oml_runner.execution import cgroups, hardware
-from oml_runner.learning import devices, gpus
+from oml_runner.learning import devices, gpus, torch_settings
 from support.images import write_files
 
 GIB = 1024**3
@@ -118,9 +118,9 @@ def test_a_worker_keeps_to_its_share_however_much_is_free(monkeypatch):
     monkeypatch.setattr(devices, "_process", devices._Process())
     monkeypatch.setattr(torch.cuda, "set_device", lambda index: None)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda *_: (70 * GIB, 80 * GIB))
-    monkeypatch.setattr(torch.cuda, "memory_allocated", lambda _: 4 * GIB)
     monkeypatch.setattr(torch.cuda, "memory_reserved", lambda _: 6 * GIB)
     monkeypatch.setattr(torch.cuda, "set_per_process_memory_fraction", fractions.append)
-    assert devices.free_memory(devices.prepare("cuda")) == 72 * GIB
-    assert devices.free_memory(devices.prepare("cuda", memory_share=0.25)) == 15 * GIB
+    with torch_settings.restored():
+        assert devices.free_memory(devices.prepare("cuda")) == 70 * GIB
+        assert devices.free_memory(devices.prepare("cuda", memory_share=0.25)) == 13 * GIB
     assert fractions == [19 / 80]

@@ -20,6 +20,7 @@ from oml_runner.kinds.learners import AnyLearner
 from oml_runner.kinds.learners.plain import PlainLearner
 from oml_runner.kinds.mistakes import refuse
 from oml_runner.kinds.section import Count, Section
+from oml_runner.learning import devices
 from oml_runner.learning.encoders.network import Encoder, Network
 from oml_runner.learning.evaluation.protocol import OnlineEvaluation
 from oml_runner.learning.evaluation.representation import Representation
@@ -57,12 +58,14 @@ def evaluate_online(
     evaluation: Mapping[str, Any],
     head_widths: Sequence[int] = (),
     seed: int = 0,
+    graphs: bool = True,
 ) -> xarray.Dataset:
     """Learn streams of the `test` tasks on a copy of `encoder`, with rates chosen on `validation`.
 
     Each is an array [class, sample, ...], or for regression a pair of inputs [task, sample, ...]
     and targets [task, sample]. `online` and `evaluation` hold the keys of a spec's tables. The
-    head is new for each stream. The work runs on the encoder's device.
+    head is new for each stream. The work runs on the encoder's device, and on a GPU it uses CUDA
+    graphs unless `graphs` is false.
     """
     import xarray
 
@@ -80,7 +83,10 @@ def evaluate_online(
             "seed": seed,
         }
         tables = _validated(as_plain(given), whole, tasks)
-        with torch.autocast(like.device.type, enabled=False):
+        with (
+            devices.borrowed(like.device, graphs=graphs),
+            torch.autocast(like.device.type, enabled=False),
+        ):
             work = _evaluate(whole, like, tasks, tables)
     described = {name: (results.describe(name), array) for name, array in work.arrays().items()}
     return xarray.Dataset(

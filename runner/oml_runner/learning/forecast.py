@@ -43,7 +43,12 @@ def encoding_cost(representation: Representation, protocol: Evaluation, measure:
     classes = problem.streamed_classes(protocol)
     problem.keep_few_classes()
     features = representation.features(protocol)
-    costs = [measure(functools.partial(features.prepare, key)) for key in problem.class_keys()]
+    costs = []
+    for keys in problem.class_keys():
+        before = features.encoded_classes
+        cost = measure(functools.partial(features.prepare, keys))
+        if encoded := features.encoded_classes - before:  # A GPU encodes many classes at once.
+            costs.append(cost / encoded)
     return classes * float(np.median(costs)) if costs else 0.0
 
 

@@ -1,5 +1,6 @@
 """The settings of the whole process that change arithmetic, and that own code may change."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.utils.deterministic
 
 _Setting = tuple[Callable[[], Any], Callable[[Any], object]]
 """The function that reads a setting as a plain value, and the one that writes it."""
@@ -43,6 +45,18 @@ def _attention(kernel: str) -> _Setting:
     return getattr(_cuda, f"{kernel}_sdp_enabled"), getattr(_cuda, f"enable_{kernel}_sdp")
 
 
+def _variable(name: str) -> _Setting:
+    """An empty text stands for a variable of the environment that isn't set."""
+
+    def write(value: str) -> None:
+        if value:
+            os.environ[name] = value
+        else:
+            del os.environ[name]
+
+    return lambda: os.environ.get(name, ""), write
+
+
 _SETTINGS: dict[str, _Setting] = {
     "dtype": (torch.get_default_dtype, torch.set_default_dtype),
     "device": (lambda: str(torch.get_default_device()), _set_default_device),
@@ -51,12 +65,17 @@ _SETTINGS: dict[str, _Setting] = {
     "threads": (torch.get_num_threads, torch.set_num_threads),
     "matmul": (torch.get_float32_matmul_precision, torch.set_float32_matmul_precision),
     "deterministic": (torch.get_deterministic_debug_mode, torch.set_deterministic_debug_mode),
+    "fill new tensors": _attribute(torch.utils.deterministic, "fill_uninitialized_memory"),
+    "cublas workspace": _variable("CUBLAS_WORKSPACE_CONFIG"),
     # Torch can't be asked for this one, but Python's own floats show it.
     "flush denormals": (lambda: sys.float_info.min / 2 == 0, torch.set_flush_denormal),
     "numpy errors": (np.geterr, lambda errors: np.seterr(**errors)),
     "mkldnn": _attribute(torch.backends.mkldnn, "enabled"),
     **{f"autocast on {device}": _autocast(device) for device in ("cpu", "cuda")},
-    **{f"{kernel} attention": _attention(kernel) for kernel in ("flash", "mem_efficient", "math")},
+    **{
+        f"{kernel} attention": _attention(kernel)
+        for kernel in ("flash", "mem_efficient", "cudnn", "math")
+    },
     **{
         f"cudnn {name}": _attribute(_cudnn, name)
         for name in ("enabled", "benchmark", "deterministic", "allow_tf32")

@@ -73,13 +73,15 @@ class Gemcl(StatisticsLearner):
     def read_out(self, copies: Copies, solution: list[Tensor], rows: Tensor) -> Tensor:
         import torch
 
+        from oml_runner.learning import devices
+
         constant, power, centre, mean, width = solution
         rows = rows - centre
         if self.predictive == "gaussian":
             distances = rows.square() @ (1 / width).mT - 2 * rows @ (mean / width).mT
             return constant - distances - (mean.square() / width).sum(2)[:, None]
-        parts = []
-        for part in torch.split(rows, max(1, _VALUES_AT_ONCE // mean.numel()), 1):
+        parts, values = [], devices.batch_scale(rows.device) * _VALUES_AT_ONCE
+        for part in torch.split(rows, max(1, values // mean.numel()), 1):
             scaled = (part[:, :, None] - mean[:, None]).square() / width[:, None]
             parts.append((power[:, None] * scaled.log1p()).sum(3))
         return constant - torch.cat(parts, 1)

@@ -48,8 +48,8 @@ class Room:
 
     def copies_of(self, numbers: int, *, factored: bool = False) -> int:
         """How many copies fit, if each one's state has so many numbers."""
-        if (free := devices.free_memory(self.device)) is not None:
-            budget, most = free // _GPU_HEADROOM, _MOST_GPU_COPIES
+        if (capacity := devices.capacity(self.device)) is not None:
+            budget, most = capacity // _GPU_HEADROOM, _MOST_GPU_COPIES
         else:
             budget, most = _CPU_BYTES["factored" if factored else "every step"], _MOST_CPU_COPIES
         return max(1, min(budget // (4 * numbers), most))

@@ -58,7 +58,7 @@ class OnlineEvaluation:
             name: torch.full(shape, math.nan, dtype=torch.float64) for name, shape in shapes.items()
         }
         self._chosen: list[int] = []
-        self._most_copies = sys.maxsize
+        self._most_copies, self._graphs = sys.maxsize, True
         self._queue = self._tuning_batches(range(len(self._candidates)))
         self._rollout: Rollout | None = None
         self._completed = 0
@@ -92,19 +92,23 @@ class OnlineEvaluation:
             self._halve_batches()
 
     def _fits(self, work: Callable[[], None]) -> bool:
-        """False if `work` ran out of memory, and fewer copies at a time might not."""
+        """False if `work` ran out of memory, and might not with fewer copies or no graph."""
         try:
             work()
         except (MemoryError, RuntimeError) as error:
-            if not devices.out_of_memory(error) or _copies(self._queue[0]) == 1:
+            can_shrink = _copies(self._queue[0]) > 1 or (
+                self._rollout and self._rollout.holds_graph
+            )
+            if not (devices.out_of_memory(error) and can_shrink):
                 raise
             return False
         return True
 
     def _halve_batches(self) -> None:
-        """The streams that were under way start again."""
-        self._rollout, self._most_copies = None, _copies(self._queue[0]) // 2
-        gc.collect()  # A rollout and its graph refer to each other.
+        """The streams that were under way start again. A single copy gives up its graph."""
+        copies = _copies(self._queue[0])
+        self._rollout, self._most_copies, self._graphs = None, max(1, copies // 2), copies > 1
+        gc.collect()  # A learner's state may hold tensors in cycles.
         log.warning("out of memory: trying again with %d copies at a time", self._most_copies)
         self._queue = [part for old in self._queue for part in in_batches(old, self._most_copies)]
 
@@ -131,9 +135,8 @@ class OnlineEvaluation:
 
     def start(self, batch: StreamBatch) -> Rollout:
         settings = [self._candidates[index] for index in batch.candidates]
-        return Rollout(
-            self._representation, self._learner, self.protocol, self._seed, batch, settings
-        )
+        work = self._representation, self._learner, self.protocol, self._seed
+        return Rollout(*work, batch, settings, graphs=self._graphs)
 
     def _passes(self, counts: list[int]) -> list[tuple[int, list[int]]]:
         """The passes that score these counts, each as its streams' length and its counts."""

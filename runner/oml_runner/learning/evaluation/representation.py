@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from oml_runner.kinds.evaluation import Evaluation
+from oml_runner.learning import devices
 from oml_runner.learning.encoders.blocks import Block, ForeignBlock, draw
 from oml_runner.learning.encoders.network import Encoder, Network, build_head
 from oml_runner.learning.fast.conv_sgd import Window
@@ -23,7 +24,7 @@ from oml_runner.learning.randomness import seed_globals
 
 _SHOWN_SAMPLES = 3
 _ENCODED_VALUES = 2**18
-"""Input values in one pass of the frozen layers, which bounds its memory."""
+"""Input values in one pass of the frozen layers on a CPU, which bounds its memory."""
 
 
 class OnlineLayers(NamedTuple):
@@ -152,6 +153,6 @@ class Representation:
 
 
 def _in_pieces(module: nn.Module, inputs: Tensor) -> Tensor:
-    rows = max(1, _ENCODED_VALUES // inputs[0].numel())
+    rows = max(1, devices.batch_scale(inputs.device) * _ENCODED_VALUES // inputs[0].numel())
     pieces: list[Tensor] = [module(piece) for piece in torch.split(inputs, rows)]
     return pieces[0] if len(pieces) == 1 else torch.cat(pieces)

@@ -17,6 +17,7 @@ from oml_runner.learning.evaluation.allocations import bytes_per_sample
 from oml_runner.learning.evaluation.representation import Representation
 from oml_runner.learning.fast.head_sgd import CHUNK_ROWS
 from oml_runner.learning.graphs.learning import GraphedLearning
+from oml_runner.learning.graphs.step import weakly
 from oml_runner.learning.independence import PROBE_SAMPLES, require_independent
 from oml_runner.learning.online.copies import Copies
 from oml_runner.learning.online.schedules import schedule
@@ -30,9 +31,9 @@ from oml_runner.learning.randomness import (
 )
 
 _SCORED_VALUES = 2**22
-"""Features or outputs that are scored at once."""
+"""Features or outputs that a CPU scores at once."""
 _SCORING_BYTES = 2**26
-"""The most that all the tensors of one prediction may add up to."""
+"""The most that all the tensors of one prediction may add up to on a CPU."""
 _SCORED_IMAGES = 256
 _PIECES_FOR_A_GRAPH = 24
 """Fewer wouldn't win back the time that a graph's checks take."""
@@ -58,6 +59,8 @@ class Rollout:
         seed: int,
         batch: StreamBatch,
         candidates: list[dict[str, float]],
+        *,
+        graphs: bool = True,
     ) -> None:
         """`candidates` are the settings of those that the batch numbers."""
         self.batch, self._candidates = batch, candidates
@@ -93,20 +96,22 @@ class Rollout:
         ((self._usual_tasks, repeats),) = lengths.most_common(1)
         self._graph: GraphedLearning | None = None
         worthwhile = learner.learns_step_by_step and repeats >= _PIECES_FOR_A_GRAPH
-        if worthwhile and devices.uses_graphs(problem.device):
-            self._graph = GraphedLearning(learner, self._copies, self._learn, self._reseed)
+        if graphs and worthwhile and devices.uses_graphs(problem.device):
+            learn, reseed = weakly(self._learn), weakly(self._reseed)
+            self._graph = GraphedLearning(learner, self._copies, learn, reseed)
 
     def _describe_copies(self, representation: Representation, names: Sequence[Purpose]) -> Copies:
         network, protocol, problem = representation.network, self._protocol, self._problem
         outputs = protocol.stream_outputs(self.batch.length, classes=problem.has_classes)
         layers = representation.online_layers(protocol, outputs)
+        candidates = self._candidates  # Through self, the function below would close a cycle.
 
         def starting_weights() -> list[Tensor]:
             heads = [
                 representation.starting_head(protocol, outputs, torch_generator(*name, "head"))
                 for name in names
             ]
-            starts = [[*layers.encoder_weights, *head] for head in heads] * len(self._candidates)
+            starts = [[*layers.encoder_weights, *head] for head in heads] * len(candidates)
             return [torch.stack(copies).contiguous() for copies in zip(*starts, strict=True)]
 
         prior = trained = network.prior_for(self._learner)
@@ -114,7 +119,7 @@ class Rollout:
             with seeded_globals(*network.prior_purpose):
                 prior = self._learner.build_prior(network.widths[0], outputs)
         return Copies(
-            candidates=self._candidates,
+            candidates=candidates,
             streams=names,
             features=network.widths[0],
             outputs=outputs,
@@ -145,6 +150,10 @@ class Rollout:
         """Whether the pieces from here on all take the same path."""
         return self._graph is None or self._graph.step.settled
 
+    @property
+    def holds_graph(self) -> bool:
+        return self._graph is not None and self._graph.step.replays
+
     def _plan_pieces(self) -> Iterator[slice | int]:
         """Slices of tasks to learn, and between them the counts to score."""
         tasks_at_once = max(1, CHUNK_ROWS // self._schedule[0, 0].numel())
@@ -164,6 +173,8 @@ class Rollout:
         else:
             self.score(piece)
         self._done += 1
+        if self._graph and self.finished:
+            self._graph.step.release()
 
     def _reseed(self) -> None:
         seed_globals(*self._name, "piece", self._done)
@@ -233,7 +244,8 @@ class Rollout:
         # A learner may hold far more for a sample, such as its distance to every stored one.
         with seeded_globals("memory"):
             needed = bytes_per_sample(self._predict, one)
-        return max(1, min(fitting // len(one), _SCORING_BYTES // needed))
+        scale = devices.batch_scale(one.device)
+        return max(1, min(scale * fitting // len(one), scale * _SCORING_BYTES // needed))
 
     def _sample_scores(self, keys: Tensor, targets: Tensor, rows: int, at_once: int) -> Tensor:
         """[copy, sample] for the first `rows` samples, with NaN where an output isn't finite."""

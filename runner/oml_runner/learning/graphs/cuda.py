@@ -1,5 +1,6 @@
 """All that touches torch's CUDA graphs. Tests on a CPU put a recording of operations here."""
 
+import gc
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,9 +15,13 @@ def has_graphs(device: torch.device) -> bool:
     return device.type == "cuda"
 
 
-@cache
 def _capture_stream() -> torch.cuda.Stream:
-    return torch.cuda.Stream()  # type: ignore[no-untyped-call]
+    return _side_stream(torch.cuda.current_device())
+
+
+@cache
+def _side_stream(gpu: int) -> torch.cuda.Stream:
+    return torch.cuda.Stream(gpu)  # type: ignore[no-untyped-call]
 
 
 @contextmanager
@@ -44,13 +49,26 @@ def waits_for_device(work: Callable[[], None]) -> bool:
     return any(_SYNCHRONISED in str(warning.message) for warning in caught)
 
 
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Freeing any graph spoils a capture, and the collector may find one at any moment."""
+    collects = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collects:
+            gc.enable()
+
+
 def capture(work: Callable[[], None], generators: Sequence[torch.Generator]) -> Callable[[], None]:
     """A function that launches `work`'s kernels again, with the generators' seeds of that time."""
     graph = torch.cuda.CUDAGraph()
     for generator in generators:
         graph.register_generator_state(generator)
     try:
-        with on_capture_stream(), torch.cuda.graph(graph, stream=_capture_stream()):
+        stream = _capture_stream()
+        with _without_collection(), on_capture_stream(), torch.cuda.graph(graph, stream=stream):
             work()
     except Exception:
         # A capture that failed leaves its generators refusing to draw.

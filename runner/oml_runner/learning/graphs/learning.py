@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only
 
 from oml_runner.kinds.learners.base import Learner, State
-from oml_runner.learning.graphs.step import GraphedStep
+from oml_runner.learning.graphs.step import GraphedStep, weakly
 from oml_runner.learning.online.copies import Copies
 
 Learn = Callable[[State, Tensor, Tensor], State]
@@ -25,7 +25,7 @@ class GraphedLearning:
         self._saved: Any = None
         self._samples: list[Tensor] = []
         self.step = GraphedStep(
-            learner.title, self._work, lambda: self._saved, reseed, copies.device
+            learner.title, weakly(self._work), weakly(self._changed_by_work), reseed, copies.device
         )
 
     def __call__(self, state: State, inputs: Tensor, targets: Tensor) -> State:
@@ -50,6 +50,9 @@ class GraphedLearning:
         state = self._learner.restore(self._copies, self._state, self._saved)
         self._state = self._learn(state, *self._samples)
         self._keep(self._learner.save(self._state))
+
+    def _changed_by_work(self) -> Any:
+        return self._saved
 
     def _keep(self, saved: Any) -> bool:
         if saved is None or _shapes(saved) != _shapes(self._saved):

@@ -1,6 +1,8 @@
 """A step that becomes a graph once it has shown that it is fit for one."""
 
+import gc
 import logging
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -20,6 +22,15 @@ PLAIN_CALLS = 4
 _TOLERANCE = 1e-3
 """How far a replay may be from the plain step, as a share of what that step changed."""
 _NOISE_FACTOR = 10
+
+
+def weakly(method: Any) -> Callable[..., Any]:
+    """Wrap a method so that it doesn't keep its owner alive.
+
+    An owner and its graph would otherwise form a cycle, and the graph's memory outlive them both.
+    """
+    owner, function = weakref.proxy(method.__self__), method.__func__
+    return lambda *arguments: function(owner, *arguments)
 
 
 class GraphedStep:
@@ -57,8 +68,12 @@ class GraphedStep:
 
     def give_up(self, reason: str) -> None:
         if self.reason is None:
-            self.reason, self._replay, self._audits = reason, None, []
+            self.release(reason)
             log.info("%s runs without a CUDA graph: %s", self._name, reason)
+
+    def release(self, reason: str = "its work is done") -> None:
+        """Free the graph's memory now, whoever may still refer to this step."""
+        self.reason, self._replay, self._audits = reason, None, []
 
     def __call__(self) -> None:
         self._reseed()
@@ -90,34 +105,46 @@ class GraphedStep:
             self.give_up(str(reason))
 
     def _capture_and_step(self) -> None:
-        """The plain step comes last, so the run goes on from its result whatever else happens."""
         tensors = [leaf.detach() for leaf in tree_leaves(self._state()) if isinstance(leaf, Tensor)]
-        start = [tensor.clone() for tensor in tensors]
+        start: list[Tensor] = []
+        try:
+            start = [tensor.clone() for tensor in tensors]
+            self._capture_and_check(tensors, start)
+        except Exception as error:
+            cause = str(error).strip().partition("\n")[0]
+            self.give_up(f"its capture failed: {cause}")
+        if not self.replays:
+            # The step is taken again, with all the memory that the graph and its check had.
+            copy_into(tensors[: len(start)], start)
+            del start
+            gc.collect()
+            self._reseed()
+            self._work()
 
-        def result(step: Callable[[], None]) -> list[Tensor]:
+    def _capture_and_check(self, tensors: list[Tensor], start: list[Tensor]) -> None:
+        """The plain steps come first, because a graph keeps a step's memory to itself."""
+
+        def take(step: Callable[[], None]) -> None:
             copy_into(tensors, start)
             self._reseed()
             step()
-            return [tensor.clone() for tensor in tensors]
 
+        take(self._work)
+        plain = [tensor.clone() for tensor in tensors]
+        # Own code may use kernels that add in no fixed order, so even two plain steps may differ.
+        take(self._work)
+        allowed = _TOLERANCE * _distances(start, plain) + _NOISE_FACTOR * _distances(tensors, plain)
         audit = Audit(self._device)
 
         def audited() -> None:
             with audit:
                 self._work()
 
-        try:
-            replay = cuda.capture(audited, self._generators)
-            replayed = result(replay)
-        except Exception as error:
-            self.give_up(f"its capture failed: {str(error).strip().splitlines()[0]}")
-            result(self._work)
-            return
-        # Some kernels add in no fixed order, so even two plain steps may differ.
-        again, plain = result(self._work), result(self._work)
+        replay = cuda.capture(audited, self._generators)
+        take(replay)
         if difference := first_difference(self._audits[0], audit):
             self.give_up(difference)
-        elif not all(map(_agree, start, plain, again, replayed)):
+        elif not (_distances(tensors, plain) <= allowed).all():
             self.give_up("its replay doesn't give the plain step's numbers")
         elif self.reason is None:
             self._replay, self._audits = replay, [audit]
@@ -136,12 +163,10 @@ def _layout(state: Any) -> object:
     return structure, list(map(identity, leaves))
 
 
-def _agree(start: Tensor, plain: Tensor, again: Tensor, replayed: Tensor) -> bool:
+def _distances(first: list[Tensor], second: list[Tensor]) -> Tensor:
     """Values that aren't finite, as in a stream that has diverged, count as zero."""
-
-    def distance(other: Tensor) -> Tensor:
-        gap = other.double().nan_to_num(0, 0, 0) - plain.double().nan_to_num(0, 0, 0)
-        return gap.square().sum().sqrt()
-
-    allowed = _TOLERANCE * distance(start) + _NOISE_FACTOR * distance(again)
-    return bool(distance(replayed) <= allowed)
+    gaps = (
+        one.double().nan_to_num(0, 0, 0) - other.double().nan_to_num(0, 0, 0)
+        for one, other in zip(first, second, strict=True)
+    )
+    return torch.tensor([gap.square().sum().sqrt().item() for gap in gaps], dtype=torch.float64)

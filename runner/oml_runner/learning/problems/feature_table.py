@@ -16,59 +16,86 @@ if TYPE_CHECKING:
     from oml_runner.learning.problems.finite import FiniteProblem, Numbers
 
 _BLOCK = 32
+"""The most samples in a block on a CPU."""
 
 
 class FeatureTable:
-    """A variant's samples form fixed blocks, and a block is encoded when a stream first needs it.
+    """The samples form fixed blocks, and a block is encoded when a stream first needs it.
 
     A sample is always encoded beside the same others, so its features don't depend on what ran
-    before.
+    before. Variants lie end to end in groups, and each group starts a new block. A sample's
+    address is its place along all the blocks.
     """
 
     def __init__(self, problem: FiniteProblem, encode: Encode, reach: Numbers, room: int) -> None:
         """Streams use the first `reach` samples of each class. A CPU has `room` bytes for them."""
         self._problem, self._encode = problem, encode
         self._reach = reach.repeat(problem.symmetries)
-        validation, test = (problem.splits[name] for name in ("validation", "test"))
-        self._width = min(_BLOCK, int(reach[np.concatenate([validation, test])].max()))
-        self._counts = -(-self._reach // self._width)
-        """[variant]: its number of blocks."""
-        self._host_firsts = self._counts.cumsum() - self._counts
-        self._firsts = torch.tensor(self._host_firsts, device=problem.device)
-        self._slots = self._firsts.new_zeros(int(self._counts.sum()))
-        self._known = np.zeros(len(self._slots), bool)
+        capacity = devices.capacity(problem.device)
+        self._on_gpu = capacity is not None
+        validation, test = (problem.whole_splits[name] for name in ("validation", "test"))
+        self._lay_out(validation, test)
+        self._starts = torch.tensor(self._host_starts, device=problem.device)
+        self._slots = self._starts.new_zeros(len(self._known))
         self._filled = 0
         self._cached = self._complete = False
+        self.encoded_classes = 0.0
 
         one = encode(problem.training_inputs(1))[0]
-        free = devices.free_memory(one.device)
-        fitting = (room if free is None else free // 4) // (self._width * one.nbytes)
-        by_class = self._counts[:: problem.symmetries]
-        blocks = int(by_class[test].sum() + problem.symmetries * by_class[validation].sum())
+        if capacity is not None:
+            room = min(capacity // 4, (devices.free_memory(problem.device) or 0) // 2)
+        turned = (validation[:, None] * problem.symmetries + np.arange(problem.symmetries)).ravel()
+        blocks = len(self._blocks_of(test * problem.symmetries)) + len(self._blocks_of(turned))
+        fitting = room // (self._width * one.nbytes)
         self._table = one.new_empty(min(blocks, fitting), self._width, *one.shape)
         self.table_bytes = self._table.nbytes
 
+    def _lay_out(self, validation: Numbers, test: Numbers) -> None:
+        """On a CPU each variant is a group. On a GPU it is a whole split under one symmetry."""
+        symmetries, groups = self._problem.symmetries, np.arange(len(self._reach))
+        classes = groups // symmetries
+        split = np.isin(classes, validation) + 2 * np.isin(classes, test)
+        if self._on_gpu:
+            groups = split * symmetries + groups % symmetries
+        sizes = np.bincount(groups, self._reach).astype(np.int64)
+        largest = int(sizes[groups[split > 0]].max())
+        self._width = min(_BLOCK * devices.batch_scale(self._problem.device), largest)
+        padding = -sizes % self._width
+        self._order = groups.argsort(kind="stable")
+        """The variants, by address."""
+        reach = self._reach[self._order]
+        self._ends = reach.cumsum() + (padding.cumsum() - padding)[groups[self._order]]
+        """The address after the last sample of each variant in that order."""
+        self._host_starts = (self._ends - reach)[self._order.argsort()]
+        self._known = np.zeros(int((sizes + padding).sum()) // self._width, bool)
+
+    def _blocks_of(self, variants: Numbers) -> Numbers:
+        starts = self._host_starts[variants]
+        spans = zip(starts, starts + self._reach[variants] - 1, strict=True)
+        blocks = {n for a, b in spans for n in range(a // self._width, b // self._width + 1)}
+        return np.array(sorted(blocks), np.int64)
+
     def prepare(self, keys: Tensor) -> None:
         variants, positions = keys.reshape(-1, 2).numpy().T
-        wanted = np.unique(variants)
-        firsts = self._host_firsts[wanted]
-        blocks = np.concatenate(list(map(np.arange, firsts, firsts + self._counts[wanted])))
+        blocks = self._blocks_of(np.unique(variants))
         self._cached = len(blocks) <= len(self._table)
         if not self._cached:
             return
         if self._filled + np.count_nonzero(~self._known[blocks]) > len(self._table):
             self._known[:], self._filled = False, 0
-        reached = positions < self._reach[variants]
-        self._fill((self._host_firsts[variants] + positions // self._width)[reached])
+        addresses = (self._host_starts[variants] + positions)[positions < self._reach[variants]]
+        # To find out later which blocks are missing, the host would have to wait for a GPU.
+        self._fill(blocks if self._on_gpu else addresses // self._width)
         self._complete = bool(self._known[blocks].all())
 
     def __call__(self, keys: Tensor) -> Tensor:
         variants, positions = keys.reshape(-1, 2).unbind(1)
         if self._cached:
-            blocks = self._firsts[variants] + positions // self._width
-            if not self._complete:  # Asking makes the host wait for a GPU.
+            addresses = self._starts[variants] + positions
+            blocks = addresses // self._width
+            if not self._complete:
                 self._fill(blocks.cpu().numpy())
-            rows = self._slots[blocks] * self._width + positions % self._width
+            rows = self._slots[blocks] * self._width + addresses % self._width
             features = self._table.flatten(0, 1).index_select(0, rows)
         else:
             features = self._encode(self._problem.inputs(variants, positions))
@@ -76,14 +103,17 @@ class FeatureTable:
 
     def _fill(self, blocks: Numbers) -> None:
         for block in np.unique(blocks[~self._known[blocks]]).tolist():
-            variant = int(self._host_firsts.searchsorted(block, side="right")) - 1
-            first = (block - int(self._host_firsts[variant])) * self._width
-            last = min(first + self._width, int(self._reach[variant]))
-            positions = torch.arange(first, last, device=self._problem.device)
-            inputs = self._problem.inputs(torch.full_like(positions, variant), positions)
+            addresses = np.arange(
+                block * self._width, min((block + 1) * self._width, self._ends[-1])
+            )
+            variants = self._order[self._ends.searchsorted(addresses, side="right")]
+            positions = addresses - self._host_starts[variants]
+            keys = np.stack([variants, positions])[:, positions >= 0]  # The rest is padding.
+            inputs = self._problem.inputs(*torch.tensor(keys, device=self._problem.device))
             # A block may be encoded in the middle of a stream, whose learner has its own draws.
-            with seeded_globals("features", variant):
-                self._table[self._filled, : len(positions)] = self._encode(inputs)
+            with seeded_globals("features", int(variants[0])):
+                self._table[self._filled, : len(inputs)] = self._encode(inputs)
             self._slots[block].fill_(self._filled)
             self._known[block] = True
             self._filled += 1
+            self.encoded_classes += float((1 / self._reach[keys[0]]).sum())

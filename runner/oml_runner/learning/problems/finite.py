@@ -53,6 +53,8 @@ class FiniteProblem(Problem):
         copies = zip(splits["test"].tolist(), samples.copies, strict=True) if samples else ()
         self._copies = {number: positions for number, positions in copies if positions}
         self.device, self.splits, self.sizes = device, splits, sizes
+        self.whole_splits = splits
+        """As they were before `keep_few_classes`."""
         self.criterion = CrossEntropy() if targets is None else SquaredError()
         self._host_starts = sizes.cumsum() - sizes
         self._starts = torch.tensor(self._host_starts, device=device)

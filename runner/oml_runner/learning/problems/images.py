@@ -8,12 +8,13 @@ from torch import Tensor
 from oml_runner.data import ImageSet
 from oml_runner.kinds.datasets.images import SYMMETRIES, Images, Jitter
 from oml_runner.kinds.layers.base import TensorSpec
+from oml_runner.learning import devices
 from oml_runner.learning.problems import transforms
 from oml_runner.learning.problems.finite import FiniteProblem
 from oml_runner.learning.problems.interface import Encode, Recall
 
 _BLOCK = 20
-"""Images that a fixed layer encodes together."""
+"""Images that a fixed layer encodes together on a CPU."""
 
 
 class ImageProblem(FiniteProblem):
@@ -83,21 +84,26 @@ class ImageProblem(FiniteProblem):
         self, rows: Tensor, variants: Tensor | None, layer: Encode, recall: Recall
     ) -> Tensor:
         """Images are encoded in fixed blocks, so their features don't depend on who asked first."""
+        size = _BLOCK * devices.batch_scale(self.device)
+        # A GPU rounds in other ways, so it shares no block with a CPU.
+        suffix = f"-of-{size}" if devices.capacity(self.device) else ""
 
         @torch.no_grad()
         def encode(block: int, symmetry: int) -> Tensor:
-            first = block * _BLOCK
-            own = torch.arange(first, min(first + _BLOCK, len(self._images)), device=self.device)
+            first = block * size
+            own = torch.arange(first, min(first + size, len(self._images)), device=self.device)
             return layer(self._normalised(self._scaled(own, torch.full_like(own, symmetry))))
 
         symmetries = torch.zeros_like(rows) if variants is None else variants % SYMMETRIES
-        blocks = zip((rows // _BLOCK).tolist(), symmetries.tolist(), strict=True)
+        blocks = zip((rows // size).tolist(), symmetries.tolist(), strict=True)
         for block, symmetry in sorted(set(blocks) - self._recalled_blocks):
-            found = recall(f"{block}-{symmetry}", functools.partial(encode, block, symmetry))
+            found = recall(
+                f"{block}-{symmetry}{suffix}", functools.partial(encode, block, symmetry)
+            )
             if symmetry not in self._encoded:
                 shape = (len(self._images), *found.shape[1:])
                 self._encoded[symmetry] = found.new_empty(shape, device=self.device)
-            self._encoded[symmetry][block * _BLOCK : (block + 1) * _BLOCK] = found
+            self._encoded[symmetry][block * size : (block + 1) * size] = found
             self._recalled_blocks.add((block, symmetry))
         features = next(iter(self._encoded.values())).index_select(0, rows)
         for symmetry, table in list(self._encoded.items())[1:]:

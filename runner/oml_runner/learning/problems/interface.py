@@ -55,6 +55,8 @@ class Features(Protocol):
 
     table_bytes: int
     """The memory that it has set aside."""
+    encoded_classes: float
+    """How many classes' worth of samples it has encoded to keep."""
 
     def prepare(self, keys: Tensor) -> None:
         """Announce, on the CPU, the tasks that will be asked for until the next call."""

@@ -121,6 +121,7 @@ class _FreshFeatures:
 
     encode: Encode
     table_bytes: int = 0
+    encoded_classes: float = 0
 
     def prepare(self, keys: Tensor) -> None:
         pass

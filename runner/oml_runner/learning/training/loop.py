@@ -15,7 +15,7 @@ from oml_runner.learning import devices
 from oml_runner.learning.adam import FusedAdam
 from oml_runner.learning.encoders.blocks import ForeignBlock
 from oml_runner.learning.encoders.network import Network
-from oml_runner.learning.graphs.step import GraphedStep
+from oml_runner.learning.graphs.step import GraphedStep, weakly
 from oml_runner.learning.held_state import HeldState
 from oml_runner.learning.online.states import load_tensors, loose_attributes, on_device
 from oml_runner.learning.problems.interface import Problem
@@ -78,9 +78,8 @@ class Training:
         device = self.problem.device
         if not devices.uses_graphs(device):
             return None
-        graph = GraphedStep(
-            "training", self._work, self._changed_by_work, self._reseed, device, [self._generator]
-        )
+        work, state, reseed = map(weakly, (self._work, self._changed_by_work, self._reseed))
+        graph = GraphedStep("training", work, state, reseed, device, [self._generator])
         if self.method.compile:
             graph.give_up("its encoder is compiled")
         return graph
@@ -100,14 +99,16 @@ class Training:
         return self.completed, self.method.steps, loss
 
     def step(self) -> None:
+        self._rate.fill_(learning_rate(self.method, self.completed))
         if self._graph:
-            self._rate.fill_(learning_rate(self.method, self.completed))
             self._graph()
         else:
             self._reseed()
             self._work()
         self.samples_seen += self._samples_per_step
         self.completed += 1
+        if self._graph and self.finished:
+            self._graph.release()
         if self._held and self.completed == 1:
             # State that can't be saved is refused now, and not hours later.
             self._held.snapshot()
@@ -179,7 +180,9 @@ class Training:
         gradients = [
             torch.zeros_like(w) if w.grad is None else w.grad.to_dense() for w in self._weights
         ]
-        rate = self._rate if self._graph else learning_rate(method, self.completed)
+        # A GPU rounds the rate in the same way with a graph and without.
+        as_tensor = self._graph or self._rate.is_cuda
+        rate = self._rate if as_tensor else learning_rate(method, self.completed)
         self._adam.step(gradients, rate)
 
     def _window_loss(self) -> float:
@@ -197,8 +200,7 @@ class Training:
 
     def _validate(self) -> None:
         settings, sign = self.method.validation, self.problem.criterion.sign
-        with validation(self.network, self.problem, settings, self.seed) as evaluation:
-            score = evaluation.tune()
+        score = self._validation_score()
         earlier = self.history["validation_score"]
         if settings.keep_best and all(sign * score > sign * other for other in earlier):
             self._best = copy.deepcopy(dict(self.network.state_dict()))
@@ -207,6 +209,19 @@ class Training:
         earlier.append(score)
         if settings.keep_best and self.finished:
             load_tensors(self.network, self._best)
+
+    def _validation_score(self) -> float:
+        def tune() -> float:
+            with validation(self.network, self.problem, self.method.validation, self.seed) as probe:
+                return probe.tune()
+
+        try:
+            return tune()
+        except (MemoryError, RuntimeError) as error:
+            if not (devices.out_of_memory(error) and self._graph and self._graph.replays):
+                raise
+            self._graph.give_up("its validation needs the graph's memory")
+        return tune()
 
     def _loose_attributes(self) -> dict[str, dict[str, Any]]:
         """Such as a counter in a user's layer, which the network's `state_dict` leaves out."""
