@@ -84,7 +84,6 @@ def finish(folder: Path) -> None:
         store.weights(task.pretraining.id).hardlink_to(archive)
         for run in task.evaluations:
             store.result(run.id).hardlink_to(store.result("model"))
-            store.checksum(run.id).hardlink_to(store.checksum("model"))
 
 
 def main() -> int:

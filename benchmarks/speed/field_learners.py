@@ -87,6 +87,8 @@ def _speedup(contest, loop):
         return list(loop(rows, labels, rows[queries], candidates))
 
     found = ours()._predict(features[queries].expand(len(candidates), -1, -1))
-    require_agreement(loop.__name__, found, plain(), tolerance=0.01)
+    # Adding one number to all of a sample's outputs changes no prediction.
+    centred = ([t - t.mean(1, keepdim=True) for t in outputs] for outputs in (found, plain()))
+    require_agreement(loop.__name__, *centred, tolerance=0.01)
     ours_seconds, plain_seconds = race([ours, plain], rounds=3, warmups=0)
     return plain_seconds / ours_seconds

@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_leaves
 from oml_runner.learning import devices, forecast
 from oml_runner.learning.evaluation import representation
 from oml_runner.learning.evaluation.protocol import OnlineEvaluation
+from oml_runner.learning.training import inner_rate
 from oml_runner.planning.cost import workload_key
 from oml_runner.spec.study import expand
 from speed import workloads
@@ -86,6 +87,8 @@ def _skip(*arguments):
     pass
 
 
+@mock.patch.object(inner_rate, "limited_rate", lambda rate, *_: rate)  # It reads values back.
+@mock.patch.object(devices, "capacity", mock.Mock(return_value=int(GPU_BYTES)))
 @mock.patch.object(devices, "free_memory", mock.Mock(return_value=int(GPU_BYTES)))
 @mock.patch.object(representation, "draw", _skip)  # On the host, and slow.
 def count_study(name):

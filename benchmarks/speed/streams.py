@@ -162,10 +162,11 @@ def paper_evaluation(device):
     def encode_five_classes():
         fresh = Representation(network, short.problem).features(contest.config.evaluation)
         fresh.prepare(contest.keys[: 5 * 15].cpu())
+        return fresh.encoded_classes  # A GPU takes the others of their blocks too.
 
     contestants = [encode_five_classes, lambda: finish(reported()), plain]
     five_classes, stream, steps = race(contestants, rounds=5, warmups=0)
-    encoding = five_classes * 659 / 5
+    encoding = five_classes * 659 / encode_five_classes()
     ours, theirs = encoding + 90 * stream, 90 * 3000 * steps / len(images)
     yield "evaluation_encoding_seconds", encoding
     yield "evaluation_seconds", ours

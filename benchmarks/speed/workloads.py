@@ -20,28 +20,50 @@ def linear(*widths, **options):
     return [{"kind": "linear", "width": width, **options} for width in widths]
 
 
+# A workload states its settings, so that figures stay comparable when a default changes.
+STATED = {
+    "pretrain": {
+        "kind": "oml",
+        "lr": 1e-4,
+        "schedule": "constant",
+        "warmup_steps": 0,
+        "clip_norm": 0.0,
+        "logit_scale": 1.0,
+        "inner_lr": 0.03,
+        "reset": "none",
+        "tasks": 3,
+        "shots": 5,
+        "queries": 5,
+    },
+    "online": {"kind": "sgd"},
+    "evaluation": {
+        "output_init": "random",
+        "reset": "head",
+        "draw_samples": False,
+        "keep_copies": True,
+        "widen": {},
+    },
+}
 # 15 inner steps and 20 query images.
 PAPER = {
     "dataset": {"kind": "omniglot", "image_size": 84},
     "model": {"encoder": convolutions(256, [2, 1, 2, 1, 2, 2]), "outputs": 1000},
-    "pretrain": {"kind": "oml", "remember": 5, "halves": True, "reset": "rows"},
-    "online": {"kind": "sgd"},
+    "pretrain": {"remember": 5, "halves": True, "reset": "rows"},
 }
 SMALL = merge(
     PAPER, {"dataset": {"image_size": 28}, "model": {"encoder": convolutions(64, [1, 2, 2])}}
 )
 SINE = {
-    "dataset": {"kind": "sine"},
+    "dataset": {"kind": "sine", "id_scale": 1.0},
     "model": {"encoder": linear(*[300] * 5), "init": "torch"},
     "pretrain": {
-        "kind": "oml",
         "tasks": 10,
         "shots": 1280,
         "inner_batch_size": 32,
         "queries": 32,
         "inner_lr": 0.003,
     },
-    "online": {"kind": "sgd"},
+    "evaluation": {"reset": "none"},
 }
 PAPER_MLP = merge(PAPER, {"model": {"head_widths": [1024]}})
 SINE_MLP = merge(SINE, {"model": {"encoder": linear(*[300] * 5, 900), "head_widths": [300, 300]}})
@@ -80,7 +102,7 @@ def _images(side):
 
 
 def configure(workload, **tables):
-    return RunConfig.model_validate(merge(workload, tables))
+    return RunConfig.model_validate(merge(merge(STATED, workload), tables))
 
 
 def start(config, device):
