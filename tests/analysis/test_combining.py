@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from oml_analysis import comparisons_table, load_studies, scores_table
+from oml_analysis.reading import combining
 from running.project import Project
 from support.studies import FakePoint, scoring, write_study
 
@@ -61,3 +62,10 @@ def test_a_seed_of_the_first_release_pools_with_todays(tmp_path):
     )
     new.work("seeds=[7]")
     assert scores_table(load_studies([old.store.root, new.store.root]))["Seeds"].tolist() == [2]
+
+
+def test_combining_imports_no_code_that_a_stored_config_names(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "theirs.py").write_text("open('ran', 'w').close()")
+    combining._as_in_ids("online", '{"kind": "theirs.py:Learner"}')
+    assert not (tmp_path / "ran").exists()

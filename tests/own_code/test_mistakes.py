@@ -66,7 +66,7 @@ SETTINGS = [
     ("pretrain.mine.penalty=high", "", 'should be a number, not "high"'),
     ("pretrain.mine.penalt=1", "", "Did you mean 'penalty'?"),
     ("pretrain.mine.validation.evry=1", "", "Did you mean 'every'?"),
-    ("pretrain.mine.inner_batch_size=2", "", "must divide shots"),
+    ("pretrain.mine={shots=5,inner_batch_size=2}", "pretrain.mine.inner_batch_size", "must divide"),
     ("dataset.noise=[0.1, 0.2]", "", "write { grid = [0.1, 0.2] }"),
     ("dataset.noise=nan", "", "isn't finite"),
     ("model.encoder=[{kind='layers.py:Tiny'}]", f"{LAYER}.width", "is required"),

@@ -172,3 +172,6 @@ def test_tokens_an_lstm_a_frozen_embedding_and_views_of_a_convolution(study):
     assert not study.scores(*overrides, *protocol)["diverged"].any()
     table = load_encoder(study.store.root, "mine", trust_code=True).layers[0].module.table
     assert torch.equal(table.weight, torch.eye(16))
+    # ANML swaps the LSTM's weights at every inner step.
+    anml = "pretrain.gated={kind='anml',steps=2,model.gate=[{kind='linear',width=2}]}"
+    assert study.work(*overrides, *protocol, anml, only=["gated"]) == [0]

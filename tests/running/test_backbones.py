@@ -20,7 +20,7 @@ from oml_runner.learning.encoders import backbone
 from oml_runner.learning.encoders.preprocessing import Preprocessing
 from oml_runner.planning.task import STOPPED_STATUS
 from oml_runner.storage.results import read_result
-from support.images import prepared, write_image_folder
+from support.images import prepared, write_cifar100
 
 COMMIT = "ab" * 20
 
@@ -122,9 +122,7 @@ def test_the_manuals_recipe_runs(cached):
     manual = (Path(__file__).parents[2] / "docs" / "methods.md").read_text(encoding="utf-8")
     recipe = next(block for block in manual.split("```") if 'kind = "backbone"' in block)
     cached.text = re.sub(r"\b[0-9a-f]{40}\b", COMMIT, recipe.removeprefix("toml"))
-    cached.data = cached.folder / "cifar100"
-    for part in ("train", "test"):
-        write_image_folder(cached.data / part, [f"{label:02}" for label in range(100)], images=2)
+    cached.data = write_cifar100(cached.folder / "cifar100", images=2)
     few = {"train_samples": 2, "test_samples": 2, "streams": 2, "representation_samples": 8}
     assert cached.work(*(f"evaluation.{key}={value}" for key, value in few.items())) == [0]
 

@@ -14,9 +14,9 @@ from support.commands import run
 
 
 def test_a_failed_run_leaves_the_others_to_finish(project):
-    diverging_first = ["--set", "pretrain.oml.inner_lr={grid=[1e30,0.03]}"]
+    diverging_first = ["--set", "pretrain.oml.lr={grid=[1e30,0.003]}"]
     said = project.oml_run(*diverging_first, expect=1).stderr
-    assert "Failed: oml inner_lr=1e+30 seed=0: diverged" in said
+    assert "Failed: oml lr=1e+30 seed=0: diverged" in said
     assert not project.plan().missing()
     finished = project.stamps("runs/*") | project.stamps("pretrain/*/*")
     assert "nothing to do" in project.oml_run().stderr
@@ -41,7 +41,9 @@ def test_an_image_study_from_another_folder_gives_self_describing_files(images, 
     assert json.loads(about["config"]) == task.evaluations[0].config
     assert json.loads(about["versions"])["torch"] == metadata.version("torch")
     assert about["commit"].removesuffix("-dirty") == provenance.commit().removesuffix("-dirty")
-    assert about["data_fingerprint"] == task.pretraining.fingerprint
+    assert about["data_fingerprint"] == (
+        task.evaluations[0].fingerprint or task.pretraining.fingerprint
+    )
     assert about["images_seen"] == 5 * (3 * (5 + 5) + 2)
     assert (about["format_version"], about["used_test_images"]) == (1, 0)
     assert about["device"].startswith("cpu")

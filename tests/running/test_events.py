@@ -9,7 +9,10 @@ from tensorboard.util.tensor_util import make_ndarray
 
 from oml_runner.storage.results import read_result
 
-TRAINING = ("pretrain.oml.warmup_steps=2", "pretrain.oml.validation={ every = 2, learned = 2 }")
+TRAINING = (
+    "pretrain.oml={ warmup_steps = 2, schedule = 'constant' }",
+    "pretrain.oml.validation={ every = 2, learned = 2 }",
+)
 
 
 def scalars(folder):
@@ -46,7 +49,7 @@ def test_events_hold_the_runs_numbers_once_even_after_work_was_lost(project):
     errors = read_result(store.result(evaluation)).arrays["test_mse"].mean(axis=1)
     for key, (steps, values) in {
         ("oml seed=0", "training/loss"): (history["step"], history["loss"]),
-        ("oml seed=0", "training/learning_rate"): ([1, 2, 3, 4, 5], [5e-5, *[1e-4] * 4]),
+        ("oml seed=0", "training/learning_rate"): ([1, 2, 3, 4, 5], [1.5e-3, *[3e-3] * 4]),
         ("oml seed=0", "validation/score"): ([2, 4, 5], history["validation_score"]),
         ("oml_sgd seed=0", "evaluation/test_mse"): ([1, 2, 3], errors),
         ("oml_sgd seed=0", "final/test_mse"): ([3], errors[-1:]),

@@ -51,6 +51,8 @@ _WRAPPED = {
     property: ("fget",),
 }
 _WITHOUT_STATE = ("oml_runner.", "logging", "pathlib", "typing", "enum", "pydantic", "numpy")
+_REBUILT_BY_TORCH = {"_flat_weights", "_flat_weight_refs"}
+"""A recurrent layer lists its weights anew whenever they have been swapped."""
 _CACHE = type(functools.cache(id))
 _MISSING = object()
 
@@ -237,7 +239,7 @@ def _parts(value: Any) -> dict[Any, Any]:
             if not (key.startswith("__") or isinstance(part, ModuleType))
         }
     if isinstance(value, dict):
-        return dict(value)
+        return {key: part for key, part in value.items() if key not in _REBUILT_BY_TORCH}
     if isinstance(value, set):
         return dict.fromkeys(value)
     if isinstance(value, list | deque):

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from oml_runner.errors import NO_ROOM as NO_ROOM
+from oml_runner.errors import NO_ROOM
 
 
 @contextmanager

@@ -48,7 +48,8 @@ def measure(folder: Path, sides: tuple[int, int], tokens: str) -> tuple[int, int
     try:
         with torch.device("meta"):
             config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-            model = _for_images(AutoModel.from_config(config).eval(), missing=[])
+            whole = AutoModel.from_config(config, trust_remote_code=False)
+            model = _for_images(whole.eval(), missing=[])
             features = _features(model, torch.zeros(1, 3, *sides), tokens).shape[1]
     except Exception as error:
         cause = str(error).strip().partition("\n")[0]

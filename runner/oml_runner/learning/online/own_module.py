@@ -101,7 +101,9 @@ class OwnModule:
 
     def predict(self, inputs: Tensor) -> Tensor:
         self._module.train(self._in_pretraining)
-        return self.checked(self._module.predict(inputs.clone()), len(inputs)).to(inputs.dtype)
+        outputs = self.checked(self._module.predict(inputs.clone()), len(inputs))
+        # Rounding double outputs could erase the differences between classes.
+        return outputs.to(torch.promote_types(outputs.dtype, inputs.dtype))
 
     def checked(self, outputs: object, samples: int) -> Tensor:
         wanted = (samples, self._outputs)

@@ -27,8 +27,16 @@ def limited_rate(
     adapted = [weight.requires_grad_() for name, weight in weights.items() if adapts(name)]
     # Copies, so that batch normalisation's statistics stay as they are.
     buffers = {name: buffer.clone() for name, buffer in network.named_buffers()}
-    with seeded_globals("inner rate"), differentiable_kernels(network):
-        outputs = with_weights(network)(weights | buffers, problem.training_inputs(_SAMPLES))
+    modes = {module: module.training for module in network.modules()}
+    try:
+        # This is no training step, but batch normalisation has no statistics of its own yet.
+        for module in modes:
+            module.training &= "BatchNorm" in type(module).__name__
+        with seeded_globals("inner rate"), differentiable_kernels(network):
+            outputs = with_weights(network)(weights | buffers, problem.training_inputs(_SAMPLES))
+    finally:
+        for module, training in modes.items():
+            module.training = training
     total = 0.0
     for output in outputs[:, 0]:
         gradients = torch.autograd.grad(output, adapted, retain_graph=True, materialize_grads=True)

@@ -171,15 +171,16 @@ class Training:
 
     def _update(self) -> None:
         method = self.method
+        for weight in self._weights:
+            if weight.grad is not None and weight.grad.is_sparse:  # Such as an embedding's.
+                weight.grad = weight.grad.to_dense()
         if method.clip_value:
             torch.nn.utils.clip_grad_value_(self._weights, method.clip_value)
         if method.clip_norm:
             torch.nn.utils.clip_grad_norm_(self._weights, method.clip_norm)
         if method.rebuild_optimizer:
             self._adam.forget()
-        gradients = [
-            torch.zeros_like(w) if w.grad is None else w.grad.to_dense() for w in self._weights
-        ]
+        gradients = [torch.zeros_like(w) if w.grad is None else w.grad for w in self._weights]
         # A GPU rounds the rate in the same way with a graph and without.
         as_tensor = self._graph or self._rate.is_cuda
         rate = self._rate if as_tensor else learning_rate(method, self.completed)
