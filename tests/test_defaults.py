@@ -1,11 +1,13 @@
 """A spec with only the required keys learns, and a key that is written is honoured or refused."""
 
+import zipfile
+
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
-from oml_runner import InputError, Oml, evaluate_online
+from oml_runner import InputError, Oml, evaluate_online, load_encoder
 from oml_runner.errors import DivergedError
 from oml_runner.kinds.configs import RunConfig
 from oml_runner.kinds.section import STORED
@@ -123,6 +125,8 @@ def test_the_inner_rate_is_the_limit_over_the_squared_length_of_the_features():
     [
         ({}, {"tasks": 20, "shots": 1, "queries": 1, "reset": "zero", "warmup_steps": 1000}),
         ({"remember": 15}, {"tasks": 3, "shots": 5, "queries": 5, "reset": "rows"}),
+        ({"tasks": 1}, {"reset": "rows"}),
+        ({"order": "shuffled"}, {"shots": 5}),
         ({"inner_batch_size": 5}, {"shots": 5}),
         ({"neighbours": 3}, {"tasks": 18}),
         ({"query_from": "trajectory", "queries": 4}, {"shots": 4}),
@@ -220,3 +224,62 @@ def test_a_prior_that_no_pretraining_trains_is_refused(own):
         own.plan(arm)
     through = 'pretrain.first={kind="through_learner",learner.kind="mine.py:WithPrior"}'
     assert own.plan(arm, through).tasks
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        ("pretrain.oml={tasks=1,reset='zero'}", "needs two classes or more"),
+        ("pretrain.oml.remember={grid=[0,1]}", "reset: would be 'rows' or 'zero' by default"),
+    ],
+)
+def test_an_episode_that_would_teach_nothing_or_confound_a_grid_is_refused(
+    tmp_path, change, expected
+):
+    with pytest.raises(InputError, match=expected):
+        Project(tmp_path, OMNIGLOT + ARMS).plan(change)
+
+
+def test_regression_keeps_only_a_head_that_was_trained(own):
+    def reset(method):
+        return own.plan(f"pretrain.first={method}").study.points[0].config.evaluation.reset
+
+    through = "{kind='through_learner',learner={kind='%s',%s_candidates=[0.1]}}"
+    assert [reset("{kind='oml'}"), reset(through % ("sgd", "lr"))] == ["none", "none"]
+    assert reset(through % ("ridge", "penalty")) == "last_layer"
+
+
+def test_other_sine_streams_must_state_the_scale_that_the_encoder_had(own):
+    with pytest.raises(InputError, match="id_scale: isn't inherited"):
+        own.plan("dataset.id_scale=10", "evaluation.dataset={kind='sine',test_functions=100}")
+
+
+def test_a_loaded_encoder_is_not_tested_on_what_it_was_trained_on(tmp_path):
+    data = np.random.default_rng(0).normal(size=(12, 20, 5)).astype(np.float32)
+    (tmp_path / "mine.py").write_text(
+        "import numpy as np\n"
+        "def blobs():\n"
+        "    data = np.random.default_rng(0).normal(size=(3, 80, 5)).astype(np.float32)\n"
+        "    labels = np.arange(12).repeat(20).reshape(3, 80)\n"
+        "    return dict(zip(['train', 'validation', 'test'], zip(data, labels)))\n"
+    )
+    project = Project(tmp_path, SINE.replace('"sine"', '"mine.py:blobs"') + ARMS)
+    assert project.work("pretrain.oml.steps=1", "evaluation={streams=1,widen={}}") == [0]
+    encoder = load_encoder(project.store.root, "oml")
+    keys = {"validation": data[4:8], "online": {"kind": "prototypes"}, "evaluation": {}}
+    assert evaluate_online(encoder, test=data[8:], **keys).learned.values.tolist() == [4]
+    with pytest.raises(InputError, match="was trained on 80 of these samples"):
+        evaluate_online(encoder, test=data[:4], **keys)
+
+
+@pytest.mark.parametrize("name", ["script.pt", "model/weights.safetensors"])
+def test_a_file_that_compiled_code_would_open_is_part_of_the_id(own, name):
+    def ids(content):
+        (path := own.folder / name).parent.mkdir(exist_ok=True)
+        with zipfile.ZipFile(path, "w") as archive:
+            archive.writestr(zipfile.ZipInfo("script/constants.pkl"), content)
+        return own.ids("model.encoder=[{kind='named.py:Named'}]", "online.it.kind=ridge")
+
+    layer = f"import torch\nclass Named(torch.nn.Identity):\n    file = {name.split('/')[0]!r}\n"
+    (own.folder / "named.py").write_text(layer)
+    assert ids("one") == ids("one") != ids("other")

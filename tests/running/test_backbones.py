@@ -188,3 +188,9 @@ def test_a_stop_is_heeded_while_a_data_set_is_being_encoded(published, cached, t
     assert cached.work(*arms, only=["none"]) == [0]
     [result] = map(read_result, cached.store.root.glob("runs/*.nc"))
     assert result.attributes["encoder_parameters"] == published[0].num_parameters()
+
+
+def test_other_streams_are_not_normalised_twice(cached):
+    other = "{kind='omniglot',image_size=8,validation_alphabets=2,mean=[0.3],std=[0.2]}"
+    with pytest.raises(InputError, match="backbone already normalises"):
+        cached.plan(f"model.encoder=[{layer()}]", f"evaluation.dataset={other}")

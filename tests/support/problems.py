@@ -31,7 +31,13 @@ BASES = {
             "encoder": [{"kind": "linear", "width": 8}, {"kind": "linear", "width": 10}],
             "init": "torch",
         },
-        "evaluation": {"learned": [2, 4], "train_samples": 6, "batch_size": 2, "test_samples": 5},
+        "evaluation": {
+            "learned": [2, 4],
+            "train_samples": 6,
+            "batch_size": 2,
+            "test_samples": 5,
+            "reset": "none",
+        },
     },
 }
 # The reference loops of the tests do just this, whatever the defaults are.

@@ -103,7 +103,7 @@ def _evaluate(
     protocol = tables.evaluation
     dtype = accepted_type(encoder, tasks["test"].inputs[0, :PROBE_SAMPLES], like)
     tasks = {name: t._replace(inputs=t.inputs.to(like.device, dtype)) for name, t in tasks.items()}
-    problem = _as_problem(tasks, protocol)
+    problem = _as_problem(tasks, protocol, encoder.seen)
     samples = problem.training_inputs(PROBE_SAMPLES)
     if isinstance(protocol.frozen_layers, int):
         check_cut(encoder, protocol.frozen_layers, samples)
@@ -124,7 +124,9 @@ def _evaluate(
     return work
 
 
-def _as_problem(tasks: Mapping[str, _Arrays], protocol: Evaluation) -> ArrayProblem:
+def _as_problem(
+    tasks: Mapping[str, _Arrays], protocol: Evaluation, seen: Sequence[str]
+) -> ArrayProblem:
     samples = None if protocol.draw_samples else protocol.train_samples + protocol.test_samples
 
     def joined(parts: list[Tensor]) -> Tensor:
@@ -141,6 +143,8 @@ def _as_problem(tasks: Mapping[str, _Arrays], protocol: Evaluation) -> ArrayProb
     known = samples_of(inputs.cpu().numpy(), on_host, sizes, used)
     if refusal := known.refusal(test.tolist(), keep_copies=protocol.keep_copies):
         raise InputError(f"test: {refusal}.")
+    if count := sum(map(len, known.found_in(seen, keep_copies=protocol.keep_copies))):
+        raise InputError(f"test: the encoder was trained on {count:,} of these samples.")
     return ArrayProblem(inputs, values, sizes, splits, samples=known)
 
 

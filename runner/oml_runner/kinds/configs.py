@@ -138,6 +138,12 @@ class RunConfig(PretrainingConfig):
             if described(streams) != described(self):
                 message = f"has {described(streams)}, but pretraining has {described(self)}"
                 yield Mistake.at("dataset", message)
+            first, scaling = self.model.encoder[0], streams.dataset.input_settings
+            if isinstance(first, Backbone) and first.normalize is True:
+                for key in ("mean", "std"):
+                    if scaling.get(key) and not self.dataset.input_settings.get(key):
+                        why = "the backbone already normalises the images. Set it in both data sets"
+                        yield Mistake(("dataset", key), f"{why}, or in neither")
             yield from streams.dataset.check(streams)
         except OwnCodeError as error:
             yield Mistake.at("dataset.kind", str(error))
@@ -181,7 +187,8 @@ class RunConfig(PretrainingConfig):
         tables = info.data
         protocol: dict[str, object] = {}
         with suppress(InputError):
-            if "dataset" in tables and not tables["dataset"].has_classes:
+            is_regression = "dataset" in tables and not tables["dataset"].has_classes
+            if is_regression and "pretrain" in tables and tables["pretrain"].trains_one_head:
                 protocol["reset"] = "none"
         for name in ("dataset", "pretrain"):
             protocol |= tables[name].protocol_defaults if name in tables else {}

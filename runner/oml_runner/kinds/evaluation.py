@@ -90,7 +90,7 @@ class Evaluation(Section):
     """How many of the encoder's layers stay fixed. For `scratch` the default is 0."""
     reset: Annotated[Literal["head", "last_layer", "none"], Tunable] = "last_layer"
     """What is redrawn before each stream. An output layer of the wrong size always is. The
-    default is `"none"` in regression, and `"head"` for `scratch`."""
+    default is `"head"` for `scratch`, and `"none"` in regression if the head was trained."""
     output_init: Annotated[Literal["random", "zeros"], Tunable] = "zeros"
     """How a redrawn output layer starts."""
     outputs: Annotated[Count | Literal["classes"], ClassesOnly] = "classes"

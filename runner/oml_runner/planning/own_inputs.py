@@ -1,5 +1,7 @@
 """Try own layers, methods and learners out, to find the files and modules that they depend on."""
 
+import os
+import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -89,7 +91,7 @@ def _watch(kind: Kind, run: RunConfig, inputs: TensorSpec | None, in_training: b
     table = _OneKind.model_validate({role: kind}).model_dump(mode="json", include={role})
     seen, sources, built = Inputs(code.values()), Sources(Store(Path()), code), None
     with seeded_globals("trial"), calling_own_code(kind.title):
-        prepares = isinstance(kind, Method) and _overrides_prepare(kind)
+        prepares = isinstance(kind, Method) and kind.has_own_prepare
         network = made_up.network(run) if prepares else None
         forget_loose_modules()
         with sources, seen.watching():
@@ -110,16 +112,27 @@ def _watch(kind: Kind, run: RunConfig, inputs: TensorSpec | None, in_training: b
     for source in code.values():
         named = [*_strings(table), *source.strings()]
         beside = [Path(), *(module.path.parent for module in source.modules.values())]
-        for name in (name for name in named if name.endswith(_READ_UNSEEN)):
+        for name in {name for name in named if name.strip("./")}:
             for folder in beside:
-                seen.add((folder / Path(name).expanduser()).resolve())
+                for path in _read_unseen(folder / os.path.expanduser(name)):
+                    seen.add(path.resolve())
         for path in source.imported_from_elsewhere(is_library):
             seen.add(path)
     return seen
 
 
-def _overrides_prepare(method: Method) -> bool:
-    return not type(method).prepare.__module__.startswith("oml_runner.")
+def _read_unseen(place: Path) -> list[Path]:
+    """Return the files at a named place that a library would open in compiled code."""
+    if place.name.endswith(_READ_UNSEEN):
+        return [place]
+    with suppress(OSError, ValueError, zipfile.BadZipFile):  # Most strings name no file.
+        if place.is_dir():
+            return list(place.glob("*.safetensors"))
+        if place.is_file():
+            with zipfile.ZipFile(place) as archive:
+                # Only TorchScript has this member. torch.load opens its files in Python.
+                return [place for name in archive.namelist() if name.endswith("/constants.pkl")]
+    return []
 
 
 def _strings(table: Any) -> Iterator[str]:

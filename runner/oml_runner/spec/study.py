@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from oml_runner.errors import InputError
+from oml_runner.kinds.methods.inner_loop import InnerLoopMethod
 from oml_runner.kinds.mistakes import MAX_SHOWN, Key, Mistake, refuse
 from oml_runner.kinds.own.frames import blaming_own_code
 from oml_runner.spec.document import Document, read_document
@@ -42,6 +43,7 @@ def expand(spec: str | Path, overrides: Sequence[str] = (), *, smoke: bool = Fal
     _refuse(document, idle_search_keys(pairs))
     _refuse(document, (mistake for pair in pairs for mistake in pair.probe()))
     points = [list(_valid_points(pair)) for pair in pairs]
+    _refuse(document, (m for pair in zip(pairs, points, strict=True) for m in _confounded(*pair)))
     if smoke:
         sources = {point.config.pretrain.start_from for of_pair in points for point in of_pair}
         points = [_rehearsed(of_pair, sources) for of_pair in points]
@@ -64,6 +66,20 @@ def _study_name(path: Path) -> str:
             "of visible characters and can't start with a dot. Rename the file."
         )
     return name
+
+
+def _confounded(pair: Pair, points: list[GridPoint]) -> Iterator[Mistake]:
+    """Refuse a grid that would also switch between two kinds of episode, unnoticed."""
+    for key in ("reset", "shots"):
+        defaults: dict[str, set[object]] = {}
+        for method in (point.config.pretrain for point in points):
+            if isinstance(method, InnerLoopMethod) and not method.is_chosen(key):
+                defaults.setdefault(method.kind, set()).add(getattr(method, key))
+        if varying := next((values for values in defaults.values() if len(values) > 1), None):
+            found = " or ".join(sorted(map(repr, varying)))
+            message = f"would be {found} by default at different points of the grid. Set it"
+            yield pair.placed(Mistake(("pretrain", key), message))
+            return
 
 
 def _rehearsed(points: list[GridPoint], sources: set[str]) -> list[GridPoint]:

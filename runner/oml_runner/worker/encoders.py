@@ -50,6 +50,7 @@ def read_encoder(weights: Path, *, trust_code: bool) -> Encoder:
     if any(own_kinds(model)):
         restore_unsaved(encoder, "encoder", stored.get("unsaved", []))
     encoder.inputs = EncoderInputs(tuple(inputs.shape), config["dataset"])
+    encoder.seen = stored.get("seen", ())
     return encoder.eval()
 
 

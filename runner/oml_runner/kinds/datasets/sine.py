@@ -61,6 +61,10 @@ class Sine(Dataset):
         return 8 * self.input_spec.size + 32
 
     @property
+    def input_settings(self) -> dict[str, object]:
+        return {"id_scale": self.id_scale}
+
+    @property
     def stated_pool(self) -> TrainingPool:
         return TrainingPool(min(self.ids, self.train_functions), 1, smallest_class=sys.maxsize)
 

@@ -41,6 +41,10 @@ class Asb(SgdMethod):
     def relabels(self) -> bool:
         return False
 
+    def usual_limit(self, *, classes: bool) -> float:
+        # Its inner steps are kept, so larger ones add up and kill the units.
+        return 0.03
+
     def adapts(self, parameter: str) -> bool:
         return True
 

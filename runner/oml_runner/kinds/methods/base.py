@@ -48,6 +48,15 @@ class Method(Kind):
         """Change a new network: freeze weights, or add modules that train with it."""
 
     @property
+    def has_own_prepare(self) -> bool:
+        return not type(self).prepare.__module__.startswith("oml_runner.")
+
+    @property
+    def trains_one_head(self) -> bool:
+        """Whether its head may be a start for any function, which regression then keeps."""
+        return self.has_own_prepare
+
+    @property
     def distinct_tasks(self) -> int:
         """How many different classes or functions one step needs."""
         return 0

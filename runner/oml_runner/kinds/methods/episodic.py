@@ -71,6 +71,7 @@ class EpisodicMethod(TrainedMethod):
     def fitted_to(self, pool: TrainingPool) -> Self:
         classes = pool.real_classes // (2 if self.halves else 1) * pool.symmetries
         tasks = min(self.tasks, classes - (0 if self.halves else self.remember))
+        tasks = max(tasks, min(self.tasks, 2))  # One class alone has nothing to be told from.
         shots, queries = self.shots, self.queries
         share = pool.smallest_class / (shots + self.unseen_queries)
         # A tiny class is more likely a slip, which the check of the data then names.
@@ -123,6 +124,9 @@ class EpisodicMethod(TrainedMethod):
         yield from super().check(run)
         if self.query_from == "trajectory" and self.queries > self.shots:
             yield Mistake.at("pretrain.queries", f"the trajectory has only {self.shots} shots")
+        if self.relabels and self.tasks == 1 and run.dataset.has_classes:
+            why = "only its classes have outputs, so with one the loss is always 0"
+            yield Mistake.at("pretrain.tasks", f"an episode needs two classes or more: {why}")
         if self.tasks % self.neighbours:
             yield Mistake.at("pretrain.neighbours", f"must divide tasks, which is {self.tasks}")
         if self.neighbours > 1 and (self.halves or self.remember):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Literal, Self
 
+from oml_runner.errors import InputError
 from oml_runner.kinds.learners.gradient import Sgd
 from oml_runner.kinds.methods.episodic import EpisodicMethod
 from oml_runner.kinds.methods.trained import UNIT_LOGITS
@@ -40,8 +41,11 @@ class SgdMethod(EpisodicMethod):
         method = super().suited_to(dataset, model)
         if self.is_chosen("inner_lr"):
             return method
+        return method.with_defaults(inner_lr_limit=self.usual_limit(classes=dataset.has_classes))
+
+    def usual_limit(self, *, classes: bool) -> float:
         # Above 1, SGD on a squared error diverges. A logit has much further to go.
-        return method.with_defaults(inner_lr_limit=5.0 if dataset.has_classes else 0.25)
+        return 5.0 if classes else 0.25
 
     def adapts(self, parameter: str) -> bool:
         """Return whether the inner loop changes the network's parameter of this name."""
@@ -78,7 +82,7 @@ class InnerLoopMethod(SgdMethod):
         if not dataset.has_classes:
             return method
         # Without a reset the head memorises the training classes, and the inner loop does nothing.
-        needs_every_class = self.remember or model.outputs != "classes"
+        needs_every_class = self.remember or self.tasks == 1 or model.outputs != "classes"
         method = method.with_defaults(reset="rows" if needs_every_class else "zero")
         if model.unit_length and method.relabels:
             # Such features can't grow until the logits are sharp enough.
@@ -89,6 +93,16 @@ class InnerLoopMethod(SgdMethod):
         if self.reset == "zero":
             for weight in network.output_layer.parameters():
                 weight.requires_grad_(False).zero_()
+
+    @property
+    def trains_one_head(self) -> bool:
+        return True
+
+    def build(self, network: Network, problem: Problem, seed: int) -> Training:
+        if self.reset == "zero" and not any(w.requires_grad for w in network.parameters()):
+            why = 'reset = "zero" keeps the output layer at zero, and all else is frozen'
+            raise InputError(f'{self.title} would train nothing: {why}. Set reset = "none"')
+        return super().build(network, problem, seed)
 
     def before_loss(self, step: Step) -> None:
         """Forget the trajectory's classes, in the meta-parameters themselves as the authors do."""

@@ -32,7 +32,8 @@ class Oml(InnerLoopMethod, TrajectoryMethod):
 
     def suited_to(self, dataset: Dataset, model: Model) -> Self:
         method = super().suited_to(dataset, model)
-        if not (dataset.has_classes and method.relabels):
+        # One shot of each class leaves no order to shuffle.
+        if not (dataset.has_classes and method.relabels and self.order == "correlated"):
             return method
         # For the same number of images, many classes teach more than many shots do.
         return method.with_episode(tasks=20, shots=1, queries=1)

@@ -29,6 +29,10 @@ class ThroughLearner(TrajectoryMethod):
     learn_scale: Annotated[bool, ClassesOnly] = False
     """Train the factor on the logits too, starting from `logit_scale`."""
 
+    @property
+    def trains_one_head(self) -> bool:
+        return self.learner.adapts_encoder
+
     def prepare(self, network: Network) -> None:
         import torch
 

@@ -25,6 +25,8 @@ class Encoder(nn.Module):
 
     inputs: Any = None
     """If it was loaded, how its inputs are prepared."""
+    seen: Sequence[str] = ()
+    """If it was loaded, the digests of the samples that trained it."""
 
     def __init__(
         self, layers: Sequence[nn.Module], gate: nn.Module | None = None, unit_length: bool = False
@@ -61,10 +63,11 @@ class Network(nn.Module):
 
     @property
     def output_layer(self) -> nn.Linear:
-        layer = self.head[-1] if isinstance(self.head, nn.Sequential) else None
+        layer = self.head[-1] if isinstance(self.head, nn.Sequential) else self.head
         if not isinstance(layer, nn.Linear):
             raise InputError(
-                "this method needs a head that is an nn.Sequential ending in nn.Linear"
+                "this method needs a head that ends in nn.Linear. If it has the key reset, "
+                'set that to "none"'
             )
         return layer
 
