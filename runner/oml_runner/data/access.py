@@ -92,7 +92,7 @@ def load(dataset: Images, decoded: Path) -> ImageSet:
         sizes,
         {split: np.array(numbers, dtype=np.int64) for split, numbers in splits.items()},
         np.array(training, dtype=np.int64) if training else None,
-        Samples(_by_split(index.digests, splits), True, of_test),
+        Samples(_by_split(index.digests, splits), True, of_test) if index.digests else None,
     )
 
 

@@ -42,8 +42,9 @@ class Index:
     sizes: list[int]
     checksum: int
     """CRC-32 of the array's header and pixels, and of the other fields."""
-    digests: list[str]
-    training_sizes: list[int] | None
+    digests: list[str] | None = None
+    """The first release's files have none. Only its stored jobs still read those files."""
+    training_sizes: list[int] | None = None
 
 
 def ensure_decoded(path: Path, data_files: DataFiles, dataset: Images) -> None:
@@ -80,7 +81,9 @@ def _read(path: Path) -> tuple[NDArray[np.uint8], Index, int]:
         shape, _, _ = np.lib.format.read_array_header_1_0(file)
         images = np.memmap(file, np.uint8, mode="c", offset=file.tell(), shape=shape)
         end = file.seek(images.offset + images.size, os.SEEK_SET)
-        return images, Index(**json.load(file)), end
+        fields = {**json.load(file)}
+        fields.pop("notes", None)  # The first release kept its warnings here.
+        return images, Index(**fields), end
 
 
 def _is_sound(path: Path) -> bool:

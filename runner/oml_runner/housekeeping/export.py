@@ -9,12 +9,14 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import tomli_w
 
 from oml_runner.errors import DamagedFileError, InputError
 from oml_runner.housekeeping.anonymising import Anonymiser
 from oml_runner.housekeeping.privacy import PrivateText
+from oml_runner.housekeeping.restating import restated
 from oml_runner.planning.portable import OWN_CODE, RESULTS
 from oml_runner.planning.starts import WeightsFile
 from oml_runner.storage import provenance
@@ -78,6 +80,7 @@ class _Contents:
         labels = {run["pretrain"] for run in self._manifest["runs"]}
         self._anonymous = Anonymiser(Sources(store), labels, private)
         self._versions: dict[str, set[str]] = {}
+        self._configs: dict[str, dict[str, Any]] = {}
         self._is_smoke = False
 
     def members(self, *, with_weights: bool) -> Iterator[Member]:
@@ -105,7 +108,8 @@ class _Contents:
                 attributes["config"] = self._anonymous.config(attributes["config"], path)
                 # A kernel's version can name the institution that built it.
                 attributes["platform"] = str(attributes.get("platform", "")).partition("-")[0]
-                self._is_smoke |= bool(json.loads(str(attributes["config"])).get("smoke"))
+                self._configs[run_id] = json.loads(str(stored.attributes["config"]))
+                self._is_smoke |= bool(self._configs[run_id].get("smoke"))
                 for key in attributes.keys() & {"device", "versions"}:
                     attributes[key] = self._private.removed(str(attributes[key]))
                 versions = json.loads(str(attributes.get("versions", "{}")))
@@ -159,10 +163,11 @@ class _Contents:
             sources.append(own_code[source_id].id if source_id in own_code else source_id)
         if "spec" not in manifest:
             self._outcome.notes.append(
-                "The first release stored no spec. To include it, run it once more, which "
-                "computes nothing again."
+                "This study stored no spec, so send yours with the archive. Under today's defaults "
+                "it makes other runs: CHANGELOG.md has the lines that restore the earlier ones."
             )
         else:
+            manifest["spec"] = self._restated(manifest["spec"])
             text = tomli_w.dumps(anonymous.settings(manifest["spec"]))
             files: dict[Path, bytes] = {}
             for stored_id, source in own_code.items():
@@ -184,6 +189,16 @@ class _Contents:
             yield Path("README.txt"), self._readme(spec).encode()
         self._private.refuse_in_values(manifest["runs"], self._store.manifest(self._study))
         yield self._inside.manifest(self._study), checked_json(manifest)
+
+    def _restated(self, spec: dict[str, Any]) -> dict[str, Any]:
+        finished = [run for run in self._manifest["runs"] if run["id"] in self._configs]
+        spec, unstated = restated(spec, [(run, self._configs[run["id"]]) for run in finished])
+        if unstated:
+            self._outcome.notes.append(
+                f"The spec leaves {', '.join(unstated)} to the defaults, because no one value "
+                "fits a whole arm. If those defaults have changed, a rerun gets other ids."
+            )
+        return spec
 
     def _starting_weights(self, digest: str) -> Member:
         path = self._store.starting_weights(digest)

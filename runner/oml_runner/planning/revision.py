@@ -13,8 +13,10 @@ _NAMED = 5
 def departures(plan: Plan) -> list[str]:
     """Call it before the plan's manifest replaces the stored one."""
     earlier: list[ManifestRun] = []
+    same_spec = False
     with suppress(OSError, OmlError):
-        earlier = plan.store.read_manifest(plan.study.name)["runs"]
+        stored = plan.store.read_manifest(plan.study.name)
+        earlier, same_spec = stored["runs"], stored.get("spec") == plan.manifest["spec"]
     now = plan.manifest["runs"]
     staying = {run["id"] for run in now} | {e.copy_of for t in plan.tasks for e in t.evaluations}
     leaving = {
@@ -26,13 +28,15 @@ def departures(plan: Plan) -> list[str]:
         return []
     return [
         f"{len(leaving):,} finished run(s) leave the study {plan.study.name}:",
-        *(f"  {line}" for line in _reasons(list(leaving.values()), now)),
+        *(f"  {line}" for line in _reasons(list(leaving.values()), now, same_spec=same_spec)),
         "Their results stay until `oml-results clean`, and come back with their settings. "
         "To keep both versions, give the new one another file name.",
     ]
 
 
-def _reasons(leaving: list[ManifestRun], now: list[ManifestRun]) -> Iterator[str]:
+def _reasons(
+    leaving: list[ManifestRun], now: list[ManifestRun], *, same_spec: bool
+) -> Iterator[str]:
     seeds = {run["seed"] for run in now}
     pairs = {(run["pretrain"], run["online"]) for run in now}
     labels = set(map(run_label, now))
@@ -53,3 +57,8 @@ def _reasons(leaving: list[ManifestRun], now: list[ManifestRun]) -> Iterator[str
     for reason, names in named.items():
         more = f", and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
         yield f"{reason}: {', '.join(list(names)[:_NAMED])}{more}."
+    if same_spec:
+        yield (
+            "The spec is the same, so the runner's defaults or code changed, unless your data or "
+            "code did. CHANGELOG.md has the lines that restore the earlier defaults."
+        )

@@ -4,8 +4,6 @@ import signal
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field
-
 from oml_runner.kinds.section import Section
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
@@ -30,8 +28,9 @@ class PretrainingRun(Section):
     """Its id without any validation that changes no weight, if that is another."""
     copy_of: str | None = None
     """A finished pretraining that has the same weights."""
-    inputs: dict[str, str] = Field(default={})
-    """By path, the digest of each file and loose module that its own code reads."""
+    inputs: dict[str, str] | None = None
+    """By path, the digest of each file and loose module that its own code reads. None means
+    that they weren't recorded, so they aren't checked."""
 
     @property
     def generation(self) -> int:
@@ -47,7 +46,7 @@ class EvaluationRun(Section):
     decoded: Path | None = None
     copy_of: str | None = None
     """The same evaluation of its pretraining's `copy_of`. It may not exist."""
-    inputs: dict[str, str] = Field(default={})
+    inputs: dict[str, str] | None = None
     """By path, the digest of each file and loose module that its own learner reads."""
 
 

@@ -10,9 +10,11 @@ import torch
 from torch import Tensor
 
 from oml_runner.data import array_cache
-from oml_runner.kinds.configs import PretrainingConfig
+from oml_runner.errors import InputError
+from oml_runner.kinds.configs import PretrainingConfig, RunConfig
 from oml_runner.kinds.datasets.base import Dataset
 from oml_runner.kinds.datasets.cached import CachedArrays
+from oml_runner.kinds.layers.backbone import Backbone
 from oml_runner.kinds.own.inputs import Inputs, forget_loose_modules, require_unchanged
 from oml_runner.kinds.own.reference import SOURCE_KEY
 from oml_runner.learning import torch_settings
@@ -35,11 +37,14 @@ class RunScope:
     sources: Sources
     table: dict[str, Any]
     inputs: Inputs
-    planned: Mapping[str, str]
+    planned: Mapping[str, str] | None
     usual_settings: Mapping[str, Any]
 
     def parse(self, model: type[Config]) -> Config:
-        return self.sources.parse(model, self.table)
+        config = self.sources.parse(model, self.table)
+        if self.planned is None:  # Only the first release recorded no inputs.
+            _require_same_meaning(config)
+        return config
 
     def changed_settings(self) -> dict[str, Any]:
         """The grad mode doesn't count, because it changes no number."""
@@ -65,7 +70,19 @@ class RunScope:
         return build_problem(config, dataset, decoded, device, recall)
 
     def check_inputs(self) -> None:
-        self.inputs.require_as_planned(self.planned)
+        if self.planned is not None:
+            self.inputs.require_as_planned(self.planned)
+
+
+def _require_same_meaning(config: PretrainingConfig) -> None:
+    """Refuse a run of the first release whose id no longer stands for what it would compute."""
+    has_backbone = any(isinstance(k, Backbone) for k in [*config.model.encoder, *config.model.gate])
+    if has_backbone or (isinstance(config, RunConfig) and config.evaluation.widen):
+        changed = "a backbone's features" if has_backbone else "the widening of candidates"
+        raise InputError(
+            f"this run was submitted before {changed} changed, so its results may not be those "
+            "that its id stands for. Run its spec again"
+        )
 
 
 @contextmanager
@@ -74,8 +91,9 @@ def run_scope(
 ) -> Iterator[RunScope]:
     """Enter the scope of the evaluation, or else that of the pretraining."""
     table, planned = stored_table(pretraining, evaluation), pretraining.inputs
-    planned = planned | (evaluation.inputs if evaluation else {})
-    require_unchanged(planned)
+    if planned is not None and evaluation:
+        planned = planned | (evaluation.inputs or {})
+    require_unchanged(planned or {})
     forget_loose_modules()
     seed_globals(table["seed"], "run")
     with Sources(store) as sources, torch_settings.restored() as usual:

@@ -211,17 +211,19 @@ class Worker:
             write_history()
             seconds, samples_seen = driver.seconds, training.samples_seen
             unsaved += filter(None, [training.unsaved_state()])
-        return {
+        trained = {
             "network": on_device(network.state_dict(), torch.device("cpu")),
             "inputs": tuple(problem.input_spec),
             "unsaved": unsaved,
-            "seen": self._seen(config.pretrain, problem, earlier),
             "seconds": seconds,
             "samples_seen": samples_seen,
             "start_cost": start_cost,
-            "input_digests": sorted(run.inputs.values()),
             "history": json.dumps(training and training.history),
         }
+        if run.inputs is None:  # An order of the first release. Empty lists would claim too much.
+            return trained
+        seen = self._seen(config.pretrain, problem, earlier)
+        return trained | {"seen": seen, "input_digests": sorted(run.inputs.values())}
 
     def _seen(self, method: Method, problem: Problem, earlier: dict[str, Any] | None) -> list[str]:
         """Return the digests of all that trained the encoder, which no later run may test on."""

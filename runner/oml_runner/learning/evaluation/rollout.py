@@ -274,12 +274,14 @@ class Rollout:
 
     def state_dict(self) -> dict[str, Any] | None:
         """None if the learner's state can't be saved."""
-        saved = self._learner.save(self._state)
-        return (
-            None if saved is None else {"done": self._done, "learner": saved, "scores": self.scores}
-        )
+        if (saved := self._learner.save(self._state)) is None:
+            return None
+        revision = self._learner.revision
+        return {"done": self._done, "learner": saved, "revision": revision, "scores": self.scores}
 
     @torch.no_grad()
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state.get("revision", 1) != self._learner.revision:
+            return  # Another revision's state may mean something else, so the streams start again.
         self._done, self.scores = state["done"], state["scores"]
         self._state = self._learner.restore(self._copies, self._state, state["learner"])

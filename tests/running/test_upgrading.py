@@ -1,0 +1,172 @@
+"""Checkpoints, orders and studies that were stored under earlier code and defaults."""
+
+import gzip
+import json
+import shutil
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tomli_w
+import torch
+
+from oml_runner import load_encoder
+from oml_runner.data.decoded import read_decoded
+from oml_runner.planning.revision import departures
+from oml_runner.planning.task import Task, WorkerOptions
+from oml_runner.storage.results import read_result
+from oml_runner.worker import checkpoints
+from oml_runner.worker.stopping import StopRequest
+from oml_runner.worker.tasks import Worker
+from running.project import Project
+from running.results_command import results
+from support.backbones import place_weights
+from support.released import with_released_defaults
+
+FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format_1"
+LAYER = """from pathlib import Path
+from torch import nn
+GAIN = float(Path({file!r}).read_text())
+class Gain(nn.Module):
+    def forward(self, inputs):
+        return GAIN * inputs
+"""
+METHOD = "from oml_runner import Oml\nclass Mine(Oml):\n    note: int = 1\n"
+SHORT = """
+dataset = { kind = "sine", ids = 3 }
+model.encoder = [{ kind = "linear", width = 4 }]
+evaluation = { learned = [2], streams = 2, tuning_streams = 1, train_samples = 16 }
+pretrain.oml = { kind = "oml", steps = 2, validation = { every = 2, learned = 2, streams = 1 } }
+online.sgd.kind = "sgd"
+"""
+
+
+def as_first_released(plan):
+    """Return the first task as it was ordered before inputs were recorded."""
+    unknown = {"pretraining": {"inputs"}, "evaluations": {"__all__": {"inputs"}}}
+    return Task.model_validate_json(plan.tasks[0].model_dump_json(exclude=unknown))
+
+
+def carry_out(project, task):
+    options = WorkerOptions(results=project.store.root, device="cpu")
+    return Worker(task, options, StopRequest()).run()
+
+
+def unpacked_export(project, folder):
+    results(project, "export", "tiny", "--out", folder / "tiny.zip")
+    shutil.unpack_archive(folder / "tiny.zip", folder / "reader")
+    return Project(folder / "reader" / "tiny")
+
+
+@pytest.mark.parametrize("kind", ["lda", "gemcl", "ridge"])
+def test_streams_in_another_revisions_layout_start_again(images, kind):
+    settings = [f"online.sums.kind={kind}", "evaluation.widen={}"]
+    images.work(*settings)
+    expected, run_id = images.numbers(), images.ids(*settings)[-1]
+    images.store.result(run_id).unlink()
+    path = images.store.evaluation_checkpoint(run_id)
+
+    def evaluation(stored):
+        return next(v for v in [stored, *stored.values()] if isinstance(v, dict) and "rollout" in v)
+
+    def is_within_a_stream():
+        rollout = path.exists() and evaluation(checkpoints.load(path, ()))["rollout"]
+        return rollout and rollout["done"]
+
+    images.work(*settings, stop_when=is_within_a_stream, checkpoint_seconds=0.0)
+    rollout = evaluation(stored := checkpoints.load(path, ()))["rollout"]
+    del rollout["revision"]
+    rollout["learner"] = {"sums": [torch.ones_like(s) for s in rollout["learner"]["sums"]]}
+    checkpoints.save(path, stored)
+    assert images.work(*settings) == [0]
+    assert "resumed at step" in images.log(run_id)
+    assert images.numbers() == expected
+
+
+def test_an_order_reads_images_that_were_decoded_without_digests(images, tmp_path):
+    settings = ["evaluation.widen={}", "evaluation.keep_copies=true"]
+    task = as_first_released(images.plan(*settings, prepare=True))
+    pixels, index = read_decoded(task.pretraining.decoded)
+    with (earlier := tmp_path / "images-v2.npy").open("wb") as file:
+        np.save(file, pixels)
+        fields = {"names": index.names, "sizes": index.sizes, "checksum": 0, "notes": []}
+        file.write(json.dumps(fields).encode())
+    pretraining = task.pretraining.model_copy(update={"decoded": earlier})
+    assert carry_out(images, task.model_copy(update={"pretraining": pretraining})) == 0
+    found = images.numbers()
+    shutil.rmtree(images.store.root)
+    images.work(*settings)
+    assert images.numbers() == found
+
+
+def test_an_earlier_order_with_a_backbone_is_refused(images, tmp_path, monkeypatch):
+    monkeypatch.setenv("OML_CACHE", str(tmp_path / "cache"))
+    place_weights(tmp_path / "cache")
+    (folder,) = (tmp_path / "cache" / "backbones").iterdir()
+    layer = f"kind='backbone', name='lab/tiny', commit='{folder.name}', resize=0, normalize=false"
+    task = as_first_released(images.plan(f"model.encoder=[{{{layer}}}]", prepare=True))
+    assert carry_out(images, task) == 1
+    assert "a backbone's features changed" in images.cause(task.pretraining.id)
+
+
+def test_an_earlier_order_that_widens_is_refused(project):
+    task = as_first_released(project.plan("evaluation.widen={lr=[1e-7, 1.0]}", prepare=True))
+    assert carry_out(project, task) == 1
+    assert "Run its spec again" in project.cause(task.evaluations[0].id)
+
+
+def test_inputs_that_were_not_recorded_are_not_checked(tmp_path):
+    (tmp_path / "gain.txt").write_text("2")
+    (tmp_path / "gain.py").write_text(LAYER.format(file=str(tmp_path / "gain.txt")))
+    project = Project(tmp_path, SHORT.replace("4 }]", '4 }, { kind = "gain.py:Gain" }]'))
+    plan = project.plan("evaluation.widen={}", prepare=True)
+    assert carry_out(project, as_first_released(plan)) == 0
+    weights = project.store.weights(plan.tasks[0].pretraining.id)
+    assert load_encoder(weights, trust_code=True)(torch.zeros(1, 4)).shape == (1, 4)
+
+
+def test_an_export_of_a_released_result_plans_to_its_id(project, tmp_path):
+    project.text = (FORMAT_1 / "study.toml").read_text()
+    manifest = project.plan(prepare=True).manifest
+    path = project.store.result(manifest["runs"][0]["id"])
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes(gzip.decompress((FORMAT_1 / "result.nc.gz").read_bytes()))
+    spec = manifest["spec"]
+    del spec["dataset"]["id_scale"], spec["evaluation"]["output_init"]
+    del spec["evaluation"]["draw_samples"]
+    for key in ("shots", "queries", "inner_lr", "schedule", "clip_norm"):
+        del spec["pretrain"]["oml"][key]
+    project.store.write_manifest(manifest)
+    assert unpacked_export(project, tmp_path).ids()[1] == read_result(path).attributes["id"]
+
+
+@pytest.fixture(params=["oml", "mine.py:Mine"])
+def earlier(request, tmp_path):
+    """A finished study whose manifest holds a spec that relied on the first release's defaults."""
+    (tmp_path / "mine.py").write_text(METHOD)
+    short = tomllib.loads(SHORT)
+    short["pretrain"]["oml"]["weight_decay"] = {"grid": [0.0, 0.1]}
+    full = with_released_defaults(short | {"pretrain": short["pretrain"]["oml"]})
+    full["pretrain"] = {"oml": full["pretrain"] | {"inner_lr": 0.003, "kind": request.param}}
+    short["pretrain"]["oml"]["kind"] = request.param
+    project = Project(tmp_path, tomli_w.dumps(full))
+    assert project.work() == [0, 0]
+    manifest = project.store.read_manifest("tiny")
+    project.spec.write_text(tomli_w.dumps(short))
+    project.store.write_manifest(manifest | {"spec": project.plan().manifest["spec"]})
+    return project
+
+
+def test_an_export_states_earlier_defaults_and_a_rerun_blames_them(earlier, tmp_path):
+    stored = earlier.store.read_manifest("tiny")["runs"]
+    assert earlier.plan().manifest["runs"] != stored
+    assert unpacked_export(earlier, tmp_path).plan().manifest["runs"] == stored
+    assert "CHANGELOG.md" in departures(earlier.plan())[2]
+    assert "CHANGELOG.md" not in "".join(departures(earlier.plan("pretrain.oml.steps=3")))
+
+
+def test_an_export_adds_nothing_while_the_defaults_hold(project, tmp_path):
+    project.work("pretrain.oml.steps={grid=[2, 20]}")
+    exported = tomllib.loads(unpacked_export(project, tmp_path).spec.read_text())
+    assert exported == project.store.read_manifest("tiny")["spec"]
