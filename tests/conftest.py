@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import sys
@@ -21,10 +22,16 @@ def pytest_collection_modifyitems(items):
     ranks = {
         "test_installing.py": -1,
         "test_shipped_specs.py": -1,
+        "test_defaults.py": -1,
         "own_code/test_manual.py": -1,
         "cluster/test_interruptions.py": 1,
     }
     items.sort(key=lambda item: ranks.get(item.nodeid.partition("::")[0].removeprefix("tests/"), 0))
+
+
+def pytest_collection_finish():
+    """All that the tests import stays, and each collection of garbage would visit it again."""
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):

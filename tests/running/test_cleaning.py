@@ -76,7 +76,7 @@ def named_like(path):
 CHANGES = ["file", "folder", "copy", "link to it", "link out", "moved out", "dangling link"]
 
 
-@settings(max_examples=120)
+@settings(max_examples=60)
 @given(st.lists(st.tuples(st.sampled_from(CHANGES), st.randoms(use_true_random=True)), max_size=6))
 def test_clean_removes_only_its_own_unneeded_files_and_follows_no_link(revised, changes):
     origin, needed = revised

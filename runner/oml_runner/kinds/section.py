@@ -1,10 +1,23 @@
 """The rules that every table of a spec follows."""
 
+import ast
+import functools
 import inspect
+import textwrap
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Annotated, Any, ClassVar, Self, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    GetJsonSchemaHandler,
+    ValidationInfo,
+    model_validator,
+)
+from pydantic_core import CoreSchema
 
 T = TypeVar("T")
 
@@ -22,11 +35,26 @@ class Section(BaseModel):
         allow_inf_nan=False,
         # Otherwise a default 1 and an explicit 1.0 would get different ids.
         validate_default=True,
-        use_attribute_docstrings=True,
     )
 
     smoke_limits: ClassVar[dict[str, int]] = {}
     """The most that `--smoke` leaves of each budget. A subclass lists only its further ones."""
+
+    @classmethod
+    def __get_pydantic_json_schema__(
+        cls, core_schema: CoreSchema, handler: GetJsonSchemaHandler
+    ) -> dict[str, Any]:
+        """Describe each key by the docstring below it.
+
+        Pydantic's `use_attribute_docstrings` would parse the source at each import of each class.
+        """
+        schema = handler(core_schema)
+        keys = handler.resolve_ref_schema(schema).get("properties", {})
+        for parent in reversed(cls.__mro__[: cls.__mro__.index(Section)]):
+            for key, text in _docstrings_of_keys(parent).items():
+                if key in keys:
+                    keys[key]["description"] = text
+        return schema
 
     @model_validator(mode="before")
     @classmethod
@@ -69,6 +97,17 @@ class Section(BaseModel):
         changed = self.model_copy(update=update)
         changed.model_fields_set.intersection_update(self.model_fields_set)
         return changed
+
+
+@functools.cache
+def _docstrings_of_keys(section: type) -> dict[str, str]:
+    (definition,) = ast.parse(textwrap.dedent(inspect.getsource(section))).body
+    found = {}
+    for statements in pairwise(ast.iter_child_nodes(definition)):
+        match statements:
+            case ast.AnnAssign(target=ast.Name(key)), ast.Expr(ast.Constant(str(text))):
+                found[key] = inspect.cleandoc(text)
+    return found
 
 
 def _declared_by_users(section: type[Section]) -> set[str]:
