@@ -55,6 +55,8 @@ def _isolated(tmp_path_factory):
         patch.setenv("HF_HUB_OFFLINE", "1")
         patch.setenv("HF_HOME", str(home / "hub"))
         patch.setenv("OMP_NUM_THREADS", "1")
+        # A worker's idle threads would otherwise spin on cores that other tests need.
+        patch.setenv("OMP_WAIT_POLICY", "PASSIVE")
         yield
 
 
