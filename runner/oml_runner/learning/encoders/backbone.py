@@ -43,6 +43,8 @@ class FrozenBackbone(nn.Module):
 @functools.cache
 def measure(folder: Path, sides: tuple[int, int], tokens: str) -> tuple[int, int, bool]:
     """Its features, its weights, and whether it has batch normalisation. No weights are read."""
+    # It imports parts of torch that fail if they are first imported on the meta device.
+    import transformers.modeling_utils  # noqa: F401
     from transformers import AutoConfig, AutoModel
 
     try:
