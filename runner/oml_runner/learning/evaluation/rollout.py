@@ -32,8 +32,8 @@ from oml_runner.learning.randomness import (
 
 _SCORED_VALUES = 2**22
 """Features or outputs that a CPU scores at once."""
-_SCORING_BYTES = 2**26
-"""The most that all the tensors of one prediction may add up to on a CPU."""
+_SCORING_BYTES = 2**24
+"""The most that one prediction's tensors may add up to on a CPU. Gaps in the heap multiply it."""
 _SCORED_IMAGES = 256
 _PIECES_FOR_A_GRAPH = 24
 """Fewer wouldn't win back the time that a graph's checks take."""
