@@ -41,6 +41,7 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 # Without the pin on torch, so that the environment's own build is the one that is checked.
 $(VENV)/testable: pyproject.toml

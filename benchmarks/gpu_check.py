@@ -31,7 +31,7 @@ def stages(options, results):
     benchmark += [f"--only={part}" for part in options.parts]
     run = [str(PROGRAMS / "oml-run"), options.spec, *device, "--results", results]
     return {
-        "cards": Stage("Cards", 1, [*python, "-m", "oml_runner.learning.gpus"]),
+        "cards": Stage("Cards", 1, [*python, "-m", "oml_runner.nn.gpus"]),
         "tests": Stage("CUDA tests", 4, [*python, "-m", "pytest", "-q", "-m", "cuda"]),
         "graphs": Stage("Benchmark with graphs", 3, benchmark),
         "no-graphs": Stage("Benchmark without graphs", 3, [*benchmark, "--no-graphs"]),

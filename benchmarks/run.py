@@ -10,7 +10,7 @@ import sys
 
 import torch
 
-from oml_runner.learning import devices
+from oml_runner.nn import devices
 from speed import field_learners, launches, meta_steps, streams
 
 PARTS = {

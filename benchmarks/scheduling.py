@@ -23,11 +23,11 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 import numpy as np
 
 from cluster.one_node import lacking, one_node
-from oml_runner.data import Places
-from oml_runner.planning.plan import make_plan
-from oml_runner.spec.study import expand
-from oml_runner.storage.results import Result, write_result
-from oml_runner.storage.store import FORMAT_VERSION, Store
+from oml_runner.io.dataset_info import DataPaths
+from oml_runner.study.planning.plan import make_plan
+from oml_runner.study.spec.study import expand
+from oml_runner.study.storage.results import Result, write_result
+from oml_runner.study.storage.store import FORMAT_VERSION, Store
 from support.commands import TINY_SINE, command_line
 
 HELP_BUDGET = 0.5
@@ -79,7 +79,7 @@ def finish(folder: Path) -> None:
     with zipfile.ZipFile(archive := folder / "weights.pt", "w") as weights:
         weights.writestr("weights/data.pkl", pickle.dumps({"format_version": FORMAT_VERSION}))
     write_result(store, "model", result)
-    for task in make_plan(expand(folder / "study.toml"), store, Places()).tasks:
+    for task in make_plan(expand(folder / "study.toml"), store, DataPaths()).tasks:
         store.pretraining_folder(task.pretraining.id).mkdir()
         store.weights(task.pretraining.id).hardlink_to(archive)
         for run in task.evaluations:

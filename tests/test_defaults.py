@@ -8,12 +8,12 @@ import torch
 from torch import nn
 
 from oml_runner import InputError, Oml, evaluate_online, load_encoder
-from oml_runner.errors import DivergedError
-from oml_runner.kinds.configs import RunConfig
-from oml_runner.kinds.section import STORED
-from oml_runner.learning.encoders.network import starting_network
-from oml_runner.spec.axes import merge
-from oml_runner.storage.results import read_result
+from oml_runner.core.errors import DivergedError
+from oml_runner.core.settings import STORED
+from oml_runner.engine.starting_network import starting_network
+from oml_runner.study.configs import RunConfig
+from oml_runner.study.spec.axes import merge
+from oml_runner.study.storage.results import read_result
 from running.project import Project
 from support.images import write_omniglot
 from support.problems import BASES, GATE, finish, make_problem
@@ -93,7 +93,9 @@ def configured(base, context=None, **tables):
 
 def training_of(config):
     problem = make_problem(config)
-    return config.pretrain.build(starting_network(config, problem), problem, 0)
+    return config.pretrain.build(
+        starting_network(config.model, config.pretrain, problem, config.seed), problem, 0
+    )
 
 
 @pytest.mark.parametrize("kind", ["oml", "maml_rep", "anml"])

@@ -6,16 +6,16 @@ import json
 import pytest
 from torch.utils.flop_counter import FlopCounterMode
 
-from oml_runner.data import Places
-from oml_runner.data.folders import cache_folder
-from oml_runner.planning.plan import make_plan
-from oml_runner.planning.task import WorkerOptions
-from oml_runner.spec import shipped
-from oml_runner.spec.study import expand
-from oml_runner.storage.results import read_result
-from oml_runner.storage.store import Store
-from oml_runner.worker.stopping import StopRequest
-from oml_runner.worker.tasks import Worker
+from oml_runner.io.dataset_info import DataPaths
+from oml_runner.io.folders import cache_folder
+from oml_runner.run.worker.stopping import StopRequest
+from oml_runner.run.worker.tasks import Worker
+from oml_runner.study.planning.plan import make_plan
+from oml_runner.study.planning.work import WorkerOptions
+from oml_runner.study.spec import shipped
+from oml_runner.study.spec.study import expand
+from oml_runner.study.storage.results import read_result
+from oml_runner.study.storage.store import Store
 from support.backbones import place_weights
 from support.commands import run
 from support.images import write_cifar100, write_mini_imagenet, write_omniglot
@@ -47,7 +47,7 @@ def diverged_arms(study, data, results):
     """Run a study on thin layers, and name the pairs of arms in which a stream diverged."""
     store = Store(results)
     study = dataclasses.replace(study, points=list(map(thinned, study.points)))
-    plan = make_plan(study, store, Places(data), prepare=True)
+    plan = make_plan(study, store, DataPaths(data), prepare=True)
     for task in plan.tasks:
         status = Worker(task, WorkerOptions(results=results, device="cpu"), StopRequest()).run()
         assert status == 0, [store.log(run.id).read_text() for run in task.runs]
@@ -74,7 +74,7 @@ def test_the_rehearsal_notices_an_arm_that_diverges(stand_ins, tmp_path):
 
 @pytest.mark.parametrize("name", [n for n in shipped.names("specs") if n.startswith("omniglot")])
 def test_real_omniglot_has_what_each_spec_asks_for(name, real_omniglot, tmp_path):
-    plan = make_plan(expand(name), Store(tmp_path), Places(real_omniglot))
+    plan = make_plan(expand(name), Store(tmp_path), DataPaths(real_omniglot))
     assert not plan.notes
     assert plan.counts()["evaluations"]["new"] > 0
 

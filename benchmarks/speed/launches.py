@@ -7,12 +7,12 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from oml_runner.learning import devices, forecast
-from oml_runner.learning.evaluation import representation
-from oml_runner.learning.evaluation.protocol import OnlineEvaluation
-from oml_runner.learning.training import inner_rate
-from oml_runner.planning.cost import workload_key
-from oml_runner.spec.study import expand
+from oml_runner.engine import forecast, representation
+from oml_runner.engine.evaluation import OnlineEvaluation
+from oml_runner.methods import inner_rate
+from oml_runner.nn import devices
+from oml_runner.study.planning.cost import workload_key
+from oml_runner.study.spec.study import expand
 from speed import workloads
 from speed.meta_steps import Contest, operations_per_inner_step
 

@@ -6,9 +6,9 @@ from unittest import mock
 import higher
 import torch
 
-from oml_runner.learning import devices
-from oml_runner.learning.graphs import cuda
-from oml_runner.learning.training.step import Step
+from oml_runner.methods.step import Step
+from oml_runner.nn import devices
+from oml_runner.nn.graphs import cuda
 from speed import workloads
 from speed.measuring import operations, peak_bytes, race, require_agreement
 

@@ -5,13 +5,13 @@ import functools
 
 import torch
 import torch.nn.functional as F
+from oml_runner.engine.schedules import schedule
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from oml_runner.learning.evaluation.protocol import OnlineEvaluation
-from oml_runner.learning.evaluation.representation import Representation
-from oml_runner.learning.evaluation.rollout import Rollout, StreamBatch
-from oml_runner.learning.online.schedules import schedule
-from oml_runner.learning.randomness import numpy_generator
+from oml_runner.core.seeds import numpy_generator
+from oml_runner.engine.evaluation import OnlineEvaluation
+from oml_runner.engine.representation import Representation
+from oml_runner.engine.rollout import Rollout, StreamBatch
 from speed import workloads
 from speed.measuring import operations, peak_bytes, race, require_agreement
 

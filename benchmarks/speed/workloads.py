@@ -4,12 +4,12 @@ import functools
 
 import numpy as np
 
-from oml_runner.data import ImageSet
-from oml_runner.kinds.configs import RunConfig
-from oml_runner.learning.encoders.network import starting_network
-from oml_runner.learning.problems.images import ImageProblem
-from oml_runner.learning.training.loop import Training
-from oml_runner.spec.axes import merge
+from oml_runner.datasets.image_problem import ImageProblem
+from oml_runner.engine.starting_network import starting_network
+from oml_runner.engine.training import Training
+from oml_runner.io.dataset_info import ImageSet
+from oml_runner.study.configs import RunConfig
+from oml_runner.study.spec.axes import merge
 
 
 def convolutions(channels, strides, **options):
@@ -112,7 +112,7 @@ def start(config, device):
         problem = ImageProblem(dataset, _images(dataset.image_size), device)
     else:
         problem = dataset.build(None, config.seed, device)
-    return starting_network(config, problem), problem
+    return starting_network(config.model, config.pretrain, problem, config.seed), problem
 
 
 def start_training(config, device):

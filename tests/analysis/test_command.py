@@ -14,8 +14,8 @@ from typer.testing import CliRunner
 
 from oml_analysis.cli import app
 from oml_analysis.report import analyze
-from oml_runner.storage.results import Result, write_result
-from oml_runner.storage.status import Status, write_status
+from oml_runner.study.storage.results import Result, write_result
+from oml_runner.study.storage.status import Status, write_status
 from support.commands import run, write_spec
 from support.needs import need
 from support.studies import FakePoint, write_study

@@ -20,7 +20,7 @@ from oml_analysis.figures.marks import OFF_SCALE
 from oml_analysis.figures.render import paper_style, render
 from oml_analysis.figures.scales import ERROR_CEILING
 from oml_analysis.styling.style import Style
-from oml_runner.storage.atomic import write_json
+from oml_runner.io.atomic import write_json
 from support.studies import FakePoint
 
 SINE = {"dataset": "sine", "learned": (1, 2, 3)}

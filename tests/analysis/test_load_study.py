@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from oml_analysis import load_study
-from oml_runner.errors import DamagedFileError, InputError
-from oml_runner.storage.results import VARIABLES, Result, read_result, write_result
-from oml_runner.storage.store import Store
+from oml_runner.core.errors import DamagedFileError, InputError
+from oml_runner.study.storage.results import VARIABLES, Result, read_result, write_result
+from oml_runner.study.storage.store import Store
 from support.studies import FakePoint, write_study
 
 RAGGED = [

@@ -11,8 +11,8 @@ from oml_analysis.figures.render import paper_style
 from oml_analysis.reading.private_paths import public_message
 from oml_analysis.report import analyze
 from oml_analysis.styling.style import FigureName, Style
-from oml_runner.storage.atomic import write_json
-from oml_runner.storage.status import Status, write_status
+from oml_runner.io.atomic import write_json
+from oml_runner.study.storage.status import Status, write_status
 from support.studies import FakePoint, write_study
 
 

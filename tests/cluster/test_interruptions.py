@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from jobs.project import EVALUATION, PATIENCE, PRETRAINING, Project
-from oml_runner.execution.jobs.locks import holding
-from oml_runner.storage.status import read_status
+from oml_runner.run.jobs.locks import holding
+from oml_runner.study.storage.status import read_status
 from support.commands import TINY_SINE, wait_until
 
 # Unless a scenario says otherwise, only a signal makes a checkpoint.

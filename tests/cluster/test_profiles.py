@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from jobs.project import ADAM, Project, with_seeds
-from oml_runner.errors import InputError
-from oml_runner.execution.slurm.profile import Profile, find_profile, read_profile
-from oml_runner.spec import shipped
+from oml_runner.core.errors import InputError
+from oml_runner.run.slurm.profile import Profile, find_profile, read_profile
+from oml_runner.study.spec import shipped
 from support.commands import TINY_SINE
 
 

@@ -10,9 +10,9 @@ import pytest
 
 import oml_runner
 from jobs.project import ADAM, EVALUATION, PATIENCE, PRETRAINING, Project, with_seeds
-from oml_runner.execution.hardware import may_have_gpu
-from oml_runner.execution.jobs.ledger import Ledger
-from oml_runner.storage.results import read_result
+from oml_runner.run.hardware import may_have_gpu
+from oml_runner.run.jobs.ledger import Ledger
+from oml_runner.study.storage.results import read_result
 from own_code.study import FILES, OwnStudy
 from support.commands import TINY_SINE, command_line, wait_until
 

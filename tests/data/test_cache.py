@@ -8,10 +8,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from oml_runner import data
-from oml_runner.data import catalog
-from oml_runner.errors import DamagedFileError, InputError, OmlError
-from oml_runner.kinds.datasets.images import ImageFolder
+from oml_runner.core.errors import DamagedFileError, InputError, OmlError
+from oml_runner.datasets import image_access as data
+from oml_runner.datasets.images import ImageFolder
+from oml_runner.io import catalog
 from support.images import prepared, write_image_folder
 
 
@@ -28,7 +28,7 @@ def dataset(folder):
 
 
 def survey(dataset):
-    return data.survey(dataset, data.Places(), download=False)
+    return data.survey(dataset, data.DataPaths(), download=False)
 
 
 def test_a_survey_decodes_nothing_and_its_repeat_reads_no_image(dataset, monkeypatch):
@@ -61,13 +61,13 @@ def test_an_unwritable_cache_allows_a_survey_but_no_decoding(dataset, cache):
     cache.touch()
     assert survey(dataset).class_sizes == {"train": [4], "validation": [], "test": [4]}
     with pytest.raises(InputError, match=r"can't hold the decoded images.*OML_CACHE"):
-        data.decode(dataset, data.Places())
+        data.decode(dataset, data.DataPaths())
 
 
 def test_a_disk_without_room_is_refused_before_decoding(dataset, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=100))
     with pytest.raises(InputError, match="need 2,304 bytes, and 100 are free"):
-        data.decode(dataset, data.Places())
+        data.decode(dataset, data.DataPaths())
 
 
 def test_only_size_and_channels_need_another_decoding(dataset, capsys):
@@ -82,7 +82,7 @@ def test_simultaneous_callers_decode_once(dataset, capsys):
 
     def decode(_):
         together.wait()
-        data.decode(dataset, data.Places())
+        data.decode(dataset, data.DataPaths())
 
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(decode, range(3)))
@@ -112,7 +112,7 @@ def test_a_damaged_cache_is_rebuilt(dataset, damage, capsys):
     path = prepared(dataset)[0].decoded
     sound = path.read_bytes()
     path.write_bytes(damage(sound))
-    data.decode(dataset, data.Places())
+    data.decode(dataset, data.DataPaths())
     assert path.read_bytes() == sound
     assert "is damaged" in capsys.readouterr().err
 
@@ -147,13 +147,13 @@ def test_a_job_refuses_a_truncated_cache(dataset):
 
 
 def test_a_repeated_survey_imports_no_heavy_library(dataset):
-    data.survey(dataset, data.Places(), download=False)
+    data.survey(dataset, data.DataPaths(), download=False)
     script = f"""
 import sys
-from oml_runner import data
-from oml_runner.kinds.datasets.images import ImageFolder
+from oml_runner.datasets import image_access as data
+from oml_runner.datasets.images import ImageFolder
 dataset = ImageFolder.model_validate_json({dataset.model_dump_json()!r})
-data.survey(dataset, data.Places(), download=False)
+data.survey(dataset, data.DataPaths(), download=False)
 print([name for name in ("numpy", "PIL", "torch") if name in sys.modules])
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"

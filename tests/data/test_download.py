@@ -5,10 +5,11 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from oml_runner import data
-from oml_runner.data import download, omniglot
-from oml_runner.errors import InputError
-from oml_runner.kinds.datasets.images import Omniglot
+from oml_runner.core.errors import InputError
+from oml_runner.datasets import image_access as data
+from oml_runner.datasets import omniglot
+from oml_runner.datasets.images import Omniglot
+from oml_runner.io import download
 from support.images import prepared, write_omniglot
 
 DATASET = Omniglot(kind="omniglot", image_size=8, validation_alphabets=1)
@@ -85,12 +86,12 @@ def test_a_read_only_data_folder_sends_it_to_the_cache(mirror, tmp_path, cache, 
     found, _ = prepared(DATASET, tmp_path)
     assert visible(tmp_path) == []
     assert mirror.requests == visible(cache / "omniglot") == ARCHIVES
-    assert data.survey(DATASET, data.Places(tmp_path), download=False) == found
+    assert data.survey(DATASET, data.DataPaths(tmp_path), download=False) == found
 
 
 @pytest.mark.parametrize("folder", ["", "mistyped"])
 def test_a_dry_run_downloads_nothing(mirror, tmp_path, folder):
-    assert data.survey(DATASET, data.Places(tmp_path / folder), download=False) is None
+    assert data.survey(DATASET, data.DataPaths(tmp_path / folder), download=False) is None
     assert mirror.requests == visible(tmp_path) == []
 
 

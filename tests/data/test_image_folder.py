@@ -2,9 +2,9 @@ import unicodedata
 
 import pytest
 
-from oml_runner import data
-from oml_runner.errors import InputError
-from oml_runner.kinds.datasets.images import ImageFolder
+from oml_runner.core.errors import InputError
+from oml_runner.datasets import image_access as data
+from oml_runner.datasets.images import ImageFolder
 from support.images import class_folders, prepared, write_files, write_image_folder
 
 NAMES = ["cat_1", "cat_2", "dog", "dog [old]", "émeu"]
@@ -16,7 +16,7 @@ def dataset(folder, **settings):
 
 
 def survey(folder, places=None, **settings):
-    return data.survey(dataset(folder, **settings), places or data.Places(), download=False)
+    return data.survey(dataset(folder, **settings), places or data.DataPaths(), download=False)
 
 
 @pytest.fixture
@@ -61,15 +61,15 @@ def test_accents_letter_case_and_strays_change_nothing(pets, tmp_path):
 def test_the_folder_is_found_from_the_spec_the_data_folder_or_home(pets, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     expected = survey(pets)
-    assert survey(pets.name, data.Places(spec_folder=tmp_path)) == expected
-    assert survey(pets.name, data.Places(tmp_path)) == expected
-    assert survey(pets.name, data.Places(pets)) == expected
+    assert survey(pets.name, data.DataPaths(spec_folder=tmp_path)) == expected
+    assert survey(pets.name, data.DataPaths(tmp_path)) == expected
+    assert survey(pets.name, data.DataPaths(pets)) == expected
     assert survey(f"~/{pets.name}") == expected
 
 
 def test_an_absent_folder_is_refused_even_in_a_dry_run(tmp_path):
     with pytest.raises(InputError, match=r"no folder at \S*specs/pets or \S*data/pets"):
-        survey("pets", data.Places(tmp_path / "data", tmp_path / "specs"))
+        survey("pets", data.DataPaths(tmp_path / "data", tmp_path / "specs"))
 
 
 def test_a_folder_without_classes_is_refused(pets):

@@ -3,17 +3,17 @@ import shutil
 
 import pytest
 
-from oml_runner import data
-from oml_runner.data import split_table
-from oml_runner.errors import InputError
-from oml_runner.kinds.datasets.images import MiniImageNet
+from oml_runner.core.errors import InputError
+from oml_runner.datasets import image_access as data
+from oml_runner.datasets.images import MiniImageNet
+from oml_runner.io import split_table
 from support.images import prepared, write_mini_imagenet
 
 DATASET = MiniImageNet(kind="mini_imagenet", image_size=8)
 
 
 def survey(folder):
-    return data.survey(DATASET, data.Places(folder), download=False)
+    return data.survey(DATASET, data.DataPaths(folder), download=False)
 
 
 @pytest.fixture

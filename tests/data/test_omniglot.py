@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from oml_runner import data
-from oml_runner.data import files
-from oml_runner.errors import InputError
-from oml_runner.kinds.datasets.images import Omniglot
+from oml_runner.core.errors import InputError
+from oml_runner.datasets import image_access as data
+from oml_runner.datasets.images import Omniglot
+from oml_runner.io import files
 from support.images import omniglot_half, prepared, write_files, write_omniglot, write_zip
 
 DATASET = Omniglot(kind="omniglot", image_size=8, validation_alphabets=1)
@@ -20,7 +20,7 @@ HALVES = {
 
 
 def survey(folder, dataset=DATASET):
-    return data.survey(dataset, data.Places(folder), download=False)
+    return data.survey(dataset, data.DataPaths(folder), download=False)
 
 
 def zipped(folder, change=dict):

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from oml_runner.data import Places, cifar100
-from oml_runner.errors import InputError
-from oml_runner.kinds.datasets.images import Cifar100, ImageFolder, MiniImageNet, Npz
+from oml_runner.core.errors import InputError
+from oml_runner.datasets import cifar100
+from oml_runner.datasets.images import Cifar100, ImageFolder, MiniImageNet, Npz
+from oml_runner.io.dataset_info import DataPaths
 from support.images import encode, prepared, write_files, write_image_folder
 from support.problems import make_config
 
@@ -98,7 +99,7 @@ def test_reading_a_pickle_runs_no_code(tmp_path):
 def test_folders_of_cifar_that_are_named_by_label_keep_its_order(tmp_path):
     for part in ("train", "test"):
         write_image_folder(tmp_path / part, ["8", "9", "10"], images=1)
-    classes = cifar100.find(Places(tmp_path), required=True).listing().classes
+    classes = cifar100.find(DataPaths(tmp_path), required=True).listing().classes
     assert ["/10/" in str(images[0]) for images in classes.values()] == [False, False, True]
 
 
@@ -155,7 +156,7 @@ def test_arrays_as_people_save_them_are_the_same_data_as_clean_ones(form, tmp_pa
     def fingerprint(file, images, labels):
         np.savez(tmp_path / file, images=images, labels=labels)
         dataset = Npz(kind="npz", file=file, train=["10"], test=["2"])
-        return dataset.survey(Places(tmp_path), download=False).fingerprint
+        return dataset.survey(DataPaths(tmp_path), download=False).fingerprint
 
     (saved, clean), labels = AS_SAVED[form], np.array([10, 2, 10, 7])
     as_column = labels.astype("f4")[:, None]

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from oml_runner.data import pixels
-from oml_runner.data.files import ImageFile
-from oml_runner.errors import InputError
+from oml_runner.core.errors import InputError
+from oml_runner.io import pixels
+from oml_runner.io.files import ImageFile
 from support.images import encode
 
 FILE = ImageFile(Path("pets"), "cat/1.png")

@@ -6,11 +6,11 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from oml_runner.data import Places
-from oml_runner.planning.plan import make_plan
-from oml_runner.spec.study import expand
-from oml_runner.storage.results import read_result
-from oml_runner.storage.store import Store
+from oml_runner.io.dataset_info import DataPaths
+from oml_runner.study.planning.plan import make_plan
+from oml_runner.study.spec.study import expand
+from oml_runner.study.storage.results import read_result
+from oml_runner.study.storage.store import Store
 from support.commands import TINY_SINE, command_line, run, wait_until, write_spec
 
 PRETRAINING, EVALUATION = "oml seed=0", "oml/sgd seed=0"
@@ -83,7 +83,7 @@ class Project:
         return {entry["state"] for entry in self.status(study).values()}
 
     def plan(self, study="tiny"):
-        return make_plan(expand(self.folder / f"{study}.toml"), self.store, Places())
+        return make_plan(expand(self.folder / f"{study}.toml"), self.store, DataPaths())
 
     def id(self, label):
         return next(r.id for task in self.plan().tasks for r in task.runs if r.label == label)

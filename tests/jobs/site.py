@@ -8,7 +8,7 @@ from pathlib import Path
 from typer.testing import CliRunner
 
 from jobs.project import Project
-from oml_runner.execution.slurm import commands
+from oml_runner.run.jobs import slurm_commands as commands
 
 STAND_IN = f"{sys.executable} -S {Path(__file__).with_name('stand_in_slurm.py')}"
 

@@ -13,10 +13,10 @@ from typer.testing import CliRunner
 
 from jobs.project import PRETRAINING, Project, with_seeds
 from oml_runner.cli.jobs import app
-from oml_runner.execution.jobs import processes
-from oml_runner.execution.jobs.ledger import POOL_VARIABLE, JobOrder, Ledger, Process
-from oml_runner.execution.jobs.locks import holding
-from oml_runner.planning.task import WorkerOptions
+from oml_runner.run.jobs import processes
+from oml_runner.run.jobs.ledger import POOL_VARIABLE, JobOrder, Ledger, Process
+from oml_runner.run.jobs.locks import holding
+from oml_runner.study.planning.work import WorkerOptions
 
 NAME = "oml-tiny-0000aaaa"
 DEAF = """

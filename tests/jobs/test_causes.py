@@ -3,9 +3,9 @@
 import pytest
 
 from jobs.project import PRETRAINING, Project
-from oml_runner.execution.jobs.causes import ATTEMPT_MARK
-from oml_runner.execution.jobs.ledger import JobOrder, Ledger
-from oml_runner.planning.task import WorkerOptions
+from oml_runner.run.jobs.causes import ATTEMPT_MARK
+from oml_runner.run.jobs.ledger import JobOrder, Ledger
+from oml_runner.study.planning.work import WorkerOptions
 
 NAME = "oml-tiny-0"
 STOPPED = "slurmstepd: error: *** JOB 7 ON node1 CANCELLED AT 2025-01-01T10:00:00"

@@ -9,8 +9,8 @@ import pytest
 
 from jobs.project import ADAM, PRETRAINING, with_seeds
 from jobs.site import Site
-from oml_runner.execution.jobs.ledger import Ledger
-from oml_runner.execution.slurm import commands
+from oml_runner.run.jobs import slurm_commands as commands
+from oml_runner.run.jobs.ledger import Ledger
 from support.commands import TINY_SINE
 from support.faults import full_disk
 

@@ -12,14 +12,15 @@ import pytest
 
 from jobs.project import with_seeds
 from jobs.site import Site
-from oml_runner.errors import OmlError
-from oml_runner.execution import pool
-from oml_runner.execution.jobs import one_run
-from oml_runner.execution.jobs.ledger import POOL_VARIABLE
-from oml_runner.execution.slurm import commands, snapshot
-from oml_runner.planning.task import WorkerOptions
-from oml_runner.storage import results
-from oml_runner.worker.stopping import StopRequest
+from oml_runner.core.errors import OmlError
+from oml_runner.run import pool
+from oml_runner.run.jobs import one_run
+from oml_runner.run.jobs import slurm_commands as commands
+from oml_runner.run.jobs.ledger import POOL_VARIABLE
+from oml_runner.run.slurm import snapshot
+from oml_runner.run.worker.stopping import StopRequest
+from oml_runner.study.planning.work import WorkerOptions
+from oml_runner.study.storage import results
 from running.project import Project
 from support.commands import command_line
 from support.faults import FULL_DEVICE, HALF, failing_disk
@@ -114,9 +115,9 @@ def test_a_disk_that_fills_at_any_write_gets_one_message_and_no_half_file(
         raise WorkBeginsError
 
     monkeypatch.setattr(pool._Pool, "fill", begin)
-    monkeypatch.setattr("oml_runner.execution.estimate.run_trials", begin)
-    monkeypatch.setattr("oml_runner.execution.slurm.estimate._may_still_run", begin)
-    monkeypatch.setattr("oml_runner.worker.tasks.Worker.run", begin)
+    monkeypatch.setattr("oml_runner.run.estimate.run_trials", begin)
+    monkeypatch.setattr("oml_runner.run.slurm.estimate._may_still_run", begin)
+    monkeypatch.setattr("oml_runner.run.worker.tasks.Worker.run", begin)
     monkeypatch.setattr(StopRequest, "listen", lambda _: None)
     monkeypatch.setattr(one_run.logging, "StreamHandler", one_run.logging.NullHandler)
     monkeypatch.setenv(POOL_VARIABLE, "")

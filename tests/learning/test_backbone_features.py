@@ -12,10 +12,10 @@ from PIL import Image
 from torch import nn
 from torch.testing import assert_close
 
-from oml_runner.data import backbones
-from oml_runner.errors import InputError, OmlError
-from oml_runner.kinds.layers.backbone import Backbone
-from oml_runner.kinds.layers.base import TensorSpec
+from oml_runner.core.errors import InputError, OmlError
+from oml_runner.io import backbones
+from oml_runner.layers.backbone import Backbone
+from oml_runner.layers.base import TensorSpec
 from support.problems import make_config, seeded
 
 COMMIT = "ef" * 20

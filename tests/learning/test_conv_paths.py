@@ -8,9 +8,9 @@ import torch.nn.functional as F
 from torch import nn
 from torch.testing import assert_close
 
-from oml_runner.learning.criteria import CrossEntropy, SquaredError
-from oml_runner.learning.fast import conv_sgd
-from oml_runner.learning.fast.instance_norm import FastInstanceNorms
+from oml_runner.nn.criteria import CrossEntropy, SquaredError
+from oml_runner.nn.fast import conv_sgd
+from oml_runner.nn.fast.instance_norm import FastInstanceNorms
 
 pytestmark = pytest.mark.usefixtures("float64")
 

@@ -13,11 +13,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from oml_runner import evaluate_online
-from oml_runner.learning import devices, torch_settings
-from oml_runner.learning.evaluation import rollout
-from oml_runner.learning.evaluation.protocol import OnlineEvaluation
-from oml_runner.learning.evaluation.representation import Representation
-from oml_runner.learning.evaluation.rollout import Rollout, StreamBatch
+from oml_runner.core import torch_settings
+from oml_runner.engine import rollout
+from oml_runner.engine.evaluation import OnlineEvaluation
+from oml_runner.engine.representation import Representation
+from oml_runner.engine.rollout import Rollout, StreamBatch
+from oml_runner.nn import devices
 from support.graphs import use_recordings
 from support.kinds import LEARNERS, TRAININGS, online_config, training_config
 from support.problems import finish, make_training, through_a_file

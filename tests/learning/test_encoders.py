@@ -7,10 +7,9 @@ import torch
 from torch.testing import assert_close
 from torch.utils.flop_counter import FlopCounterMode
 
-from oml_runner.kinds.layers.base import TensorSpec, summaries
-from oml_runner.kinds.model import Model, total_products
-from oml_runner.learning.encoders.network import build_encoder
-from oml_runner.spec import shipped
+from oml_runner.layers.base import TensorSpec, summaries
+from oml_runner.layers.model import Model, build_encoder, total_products
+from oml_runner.study.spec import shipped
 
 INPUTS = TensorSpec((3, 33, 33))
 

@@ -9,12 +9,12 @@ import torch
 import torch.nn.functional as F
 from numpy.testing import assert_allclose, assert_array_equal
 
-from oml_runner.learning.encoders.network import starting_network
-from oml_runner.learning.evaluation import batching
-from oml_runner.learning.evaluation.protocol import OnlineEvaluation
-from oml_runner.learning.evaluation.representation import Representation
-from oml_runner.learning.problems import finite
-from oml_runner.learning.randomness import numpy_generator
+from oml_runner.core.seeds import numpy_generator
+from oml_runner.datasets import finite_problem as finite
+from oml_runner.engine import batching
+from oml_runner.engine.evaluation import OnlineEvaluation
+from oml_runner.engine.representation import Representation
+from oml_runner.engine.starting_network import starting_network
 from support.problems import GATE, finish, make_config, make_problem, seeded, through_a_file
 
 pytestmark = pytest.mark.usefixtures("float64")
@@ -24,7 +24,9 @@ RATES = [0.03, 0.001]
 
 def evaluation_of(config):
     problem = make_problem(config)
-    representation = Representation(starting_network(config, problem), problem)
+    representation = Representation(
+        starting_network(config.model, config.pretrain, problem, config.seed), problem
+    )
     return OnlineEvaluation(representation, config.online, config.evaluation, config.seed)
 
 
@@ -35,7 +37,9 @@ def evaluate(config):
 def plain_stream(config, name, split, length, learned, lr):
     """Each task's test and train score after learning the first `learned` tasks."""
     problem, protocol = make_problem(config), config.evaluation
-    network = copy.deepcopy(starting_network(config, problem)).eval()
+    network = copy.deepcopy(
+        starting_network(config.model, config.pretrain, problem, config.seed)
+    ).eval()
     network.encoder.requires_grad_(False).layers[protocol.frozen_layers :].requires_grad_()
     stream = problem.stream(split, length, protocol, numpy_generator(0, name[0], length, name[1]))
     classify = config.dataset.kind != "sine"
@@ -167,7 +171,9 @@ def test_copies_of_normalised_layers_get_the_gradients_of_a_single_one(norm, gat
     model = {"encoder": layers, "gate": layers if gated else []}
     config = make_config("images", model=model, evaluation={"frozen_layers": 0})
     problem = make_problem(config)
-    representation = Representation(starting_network(config, problem), problem)
+    representation = Representation(
+        starting_network(config.model, config.pretrain, problem, config.seed), problem
+    )
     layers, head = (
         representation.online_layers(config.evaluation, 12),
         representation.network.head.parameters(),
@@ -230,7 +236,7 @@ def test_a_diverged_stream_is_counted_with_the_worst_score_and_loses_the_tuning(
 def test_what_is_redrawn_before_a_stream(protocol, outputs, kept):
     config = make_config("images", model={"head_widths": [6]}, evaluation=protocol)
     problem = make_problem(config)
-    network = starting_network(config, problem)
+    network = starting_network(config.model, config.pretrain, problem, config.seed)
     head = Representation(network, problem).starting_head(config.evaluation, outputs, seeded())
     assert [torch.equal(head[at], network.head[at].weight) for at in (0, 2)] == kept
     assert head[2].shape == (outputs, 6)
@@ -241,7 +247,7 @@ def test_what_is_redrawn_before_a_stream(protocol, outputs, kept):
 def test_representation_statistics_by_hand():
     config = make_config("sine", model={"encoder": [{"kind": "linear", "width": 4}]})
     problem = make_problem(config)
-    network = starting_network(config, problem)
+    network = starting_network(config.model, config.pretrain, problem, config.seed)
     layer = network.encoder.layers[0].map
     layer.weight.data.zero_()[0, 1] = 3  # Active for the first of the ten ids.
     layer.bias.data = torch.tensor([0.0, 2.0, -1.0, 0.0])

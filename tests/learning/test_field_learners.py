@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch.distributions import Normal, StudentT
 from torch.testing import assert_close
 
-from oml_runner.learning.criteria import CrossEntropy
-from oml_runner.learning.online.copies import Copies
+from oml_runner.nn.copies import Copies
+from oml_runner.nn.criteria import CrossEntropy
 from support.problems import make_config, seeded
 
 pytestmark = pytest.mark.usefixtures("float64")

@@ -6,13 +6,13 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from oml_runner.data import ImageSet
-from oml_runner.learning import devices, forecast
-from oml_runner.learning.evaluation import representation
-from oml_runner.learning.evaluation.batching import Room
-from oml_runner.learning.evaluation.representation import Representation
-from oml_runner.learning.evaluation.rollout import Rollout, StreamBatch
-from oml_runner.learning.problems.images import ImageProblem
+from oml_runner.datasets.image_problem import ImageProblem
+from oml_runner.engine import forecast, representation
+from oml_runner.engine.batching import MemoryBudget
+from oml_runner.engine.representation import Representation
+from oml_runner.engine.rollout import Rollout, StreamBatch
+from oml_runner.io.dataset_info import ImageSet
+from oml_runner.nn import devices
 from support.kinds import online_config
 from support.problems import SIDE, finish, make_config, make_training
 
@@ -138,6 +138,6 @@ def test_scoring_takes_more_samples_at_once_on_a_gpu(claim):
 def test_the_copies_in_a_batch_dont_depend_on_what_is_free(claim):
     def copies(free):
         claim(80, free)
-        return Room(CPU, 1, 1, None, 1, 1).copies_of(2**24)
+        return MemoryBudget(CPU, 1, 1, None, 1, 1).copies_of(2**24)
 
     assert copies(79) == copies(50) == 40

@@ -11,18 +11,18 @@ import torch
 from numpy.testing import assert_equal
 from torch.testing import assert_close
 
-from oml_runner.learning import devices
-from oml_runner.learning.evaluation import rollout
-from oml_runner.learning.evaluation.protocol import OnlineEvaluation
-from oml_runner.learning.evaluation.representation import Representation
-from oml_runner.learning.graphs import cuda
-from oml_runner.learning.graphs.step import PLAIN_CALLS, GraphedStep
-from oml_runner.learning.training.loop import Training
+from oml_runner.engine import rollout
+from oml_runner.engine.evaluation import OnlineEvaluation
+from oml_runner.engine.representation import Representation
+from oml_runner.engine.training import Training
+from oml_runner.nn import devices
+from oml_runner.nn.graphs import cuda
+from oml_runner.nn.graphs.step import EAGER_CALLS, GraphedStep
 from support.graphs import record, use_recordings
 from support.kinds import online_config, training_config
 from support.problems import finish, make_training
 
-STEPS = PLAIN_CALLS + 3
+STEPS = EAGER_CALLS + 3
 
 
 class Card:
@@ -106,7 +106,7 @@ def test_a_rollouts_graph_ends_with_it(card):
 
 def test_a_trainings_graph_ends_with_its_last_step_or_with_it(card):
     config = training_config("sine", "oml", steps=STEPS)
-    dropped, finished = (stepped(make_training(config), PLAIN_CALLS) for _ in range(2))
+    dropped, finished = (stepped(make_training(config), EAGER_CALLS) for _ in range(2))
     assert len(card.graphs) == 2
     del dropped
     assert len(card.graphs) == 1
@@ -136,7 +136,7 @@ def test_a_graph_that_fails_its_check_makes_room_for_the_plain_step(fault, card,
 
 
 def test_a_graph_makes_room_for_a_validation(card, caplog):
-    probe = {"every": PLAIN_CALLS + 1, "learned": 2, "train_samples": 4, "test_samples": 3}
+    probe = {"every": EAGER_CALLS + 1, "learned": 2, "train_samples": 4, "test_samples": 3}
     config = training_config("images", "oml", steps=STEPS, validation=probe)
     expected = finish(make_training(config))
     card.fill_with(OnlineEvaluation, "tune")

@@ -8,19 +8,20 @@ import torch
 from numpy.testing import assert_allclose
 from torch.testing import assert_close
 
-from oml_runner.learning import devices, torch_settings
-from oml_runner.learning.evaluation import rollout
-from oml_runner.learning.evaluation.protocol import OnlineEvaluation
-from oml_runner.learning.evaluation.representation import Representation
-from oml_runner.learning.graphs import cuda
-from oml_runner.learning.graphs.step import PLAIN_CALLS, GraphedStep
+from oml_runner.core import torch_settings
+from oml_runner.engine import rollout
+from oml_runner.engine.evaluation import OnlineEvaluation
+from oml_runner.engine.representation import Representation
+from oml_runner.nn import devices
+from oml_runner.nn.graphs import cuda
+from oml_runner.nn.graphs.step import EAGER_CALLS, GraphedStep
 from support.graphs import record, use_recordings
 from support.kinds import LEARNERS, TRAININGS, WITHOUT_A_RATE, online_config, training_config
 from support.problems import finish, make_training, through_a_file
 
 pytestmark = pytest.mark.usefixtures("float64")
 
-STEPS = PLAIN_CALLS + 3
+STEPS = EAGER_CALLS + 3
 CHANGING_RATE = {"steps": STEPS, "schedule": "cosine", "warmup_steps": 2}
 # A GPU's libraries may choose other kernels during a capture.
 TOLERANCE = {"cpu": {"rtol": 0, "atol": 0}, "cuda": {"rtol": 1e-4, "atol": 1e-6}}
@@ -59,7 +60,7 @@ def test_each_method_trains_as_a_graph_to_the_same_weights(base, name, hidden, d
 
 
 def test_a_method_that_reads_the_steps_number_trains_without_a_graph(device, caplog):
-    config = training_config("images", "pretraining", zap_every=PLAIN_CALLS + 1, **CHANGING_RATE)
+    config = training_config("images", "pretraining", zap_every=EAGER_CALLS + 1, **CHANGING_RATE)
     graphed = finish(training(config, device, graphs=True))
     assert "without a CUDA graph: it depends on the step's number" in caplog.text
     assert_same_training(graphed, finish(training(config, device, graphs=False)), device)
@@ -117,7 +118,7 @@ def rebinds(state):
 
 def counts(state):
     state["calls"] += 1
-    state["total"].add_(1 + (state["calls"] > PLAIN_CALLS))
+    state["total"].add_(1 + (state["calls"] > EAGER_CALLS))
 
 
 def counts_out_of_sight(state):

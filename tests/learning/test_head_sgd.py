@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from oml_runner.learning.criteria import CrossEntropy, SquaredError
-from oml_runner.learning.fast import head_sgd
+from oml_runner.nn.criteria import CrossEntropy, SquaredError
+from oml_runner.nn.fast import head_sgd
 from support.problems import seeded
 
 pytestmark = pytest.mark.usefixtures("float64")

@@ -10,9 +10,9 @@ from torch import nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 from torch.testing import assert_close
 
-from oml_runner.learning.criteria import CrossEntropy, SquaredError
-from oml_runner.learning.online.copies import Copies
-from oml_runner.learning.online.heads import DenseHead, ModuleHead
+from oml_runner.nn.copies import Copies
+from oml_runner.nn.criteria import CrossEntropy, SquaredError
+from oml_runner.nn.online_layers import DenseLayers, ModuleLayers
 from support.problems import make_config, seeded
 
 pytestmark = pytest.mark.usefixtures("float64")
@@ -123,7 +123,7 @@ def test_update_rules(learner, classes, layers):
     }[layers]
     module = nn.Sequential(*first, nn.Linear(16, outputs))
     names = [name for name, _ in module.named_parameters()]
-    copies = ModuleHead(loss, module, names) if layers == "conv" else DenseHead(loss)
+    copies = ModuleLayers(loss, module, names) if layers == "conv" else DenseLayers(loss)
 
     shape = (STREAMS, TASKS, STEPS, BATCH * (6 if spec.kind == "mer" else 1))
     inputs, queries = torch.randn(*shape, 1, 4, 4), torch.randn(5, 1, 4, 4)
@@ -155,7 +155,7 @@ def test_the_compiled_loops_are_torch_optim(kind, dtype, tolerance):
     inputs = torch.randn(STREAMS, 10, 7, 1, 37, dtype=dtype).relu()
     targets = torch.randint(5, inputs.shape[:-1])
     weights = [torch.stack([weight.detach()] * 2 * STREAMS) for weight in module.parameters()]
-    learner = Batched(spec, DenseHead(CrossEntropy()), weights)
+    learner = Batched(spec, DenseLayers(CrossEntropy()), weights)
     for piece in (slice(3), slice(3, None)):
         learner.learn(*(torch.cat([part[:, piece]] * 2) for part in (inputs, targets)))
     for index, (settings, stream) in enumerate(product(spec.candidates(), range(STREAMS))):
@@ -174,7 +174,7 @@ def test_compiled_adam_catches_up_after_long_rests(scale):
     inputs = scale * (torch.randn(1, 20, 10, 1, 37) - 2).relu()
     targets = torch.randint(5, inputs.shape[:-1])
     weights = [weight.detach().clone()[None] for weight in module.parameters()]
-    learner = Batched(spec, DenseHead(CrossEntropy()), weights)
+    learner = Batched(spec, DenseLayers(CrossEntropy()), weights)
     for piece in (slice(13), slice(13, None)):
         learner.learn(inputs[:, piece], targets[:, piece])
     optimiser_loop(module, inputs[0], targets[0], spec, {"lr": 0.01})
@@ -191,7 +191,7 @@ def test_compiled_adam_in_single_precision_catches_up_to_rounding_error(scale):
     inputs = scale * (torch.randn(1, 60, 10, 1, 37) - 2.2).relu()
     targets = torch.randint(5, inputs.shape[:-1])
     weights = [weight.detach().float()[None] for weight in module.parameters()]
-    learner = Batched(spec, DenseHead(CrossEntropy()), weights)
+    learner = Batched(spec, DenseLayers(CrossEntropy()), weights)
     learner.learn(inputs.float(), targets)
     optimiser_loop(module, inputs[0], targets[0], spec, {"lr": 0.01})
     tolerance = 3e-6 * module.weight.abs().max().item()
@@ -211,7 +211,7 @@ def test_compiled_adam_from_a_head_of_zeros(classes, odd_one_out):
     inputs = torch.randn(1, 6, 5, 1, 37).relu()
     targets = torch.tensor(classes).view(1, 6, 1, 1).expand(1, 6, 5, 1)
     weights = [weight.detach().clone()[None] for weight in module.parameters()]
-    learner = Batched(spec, DenseHead(CrossEntropy()), weights)
+    learner = Batched(spec, DenseLayers(CrossEntropy()), weights)
     for piece in (slice(2), slice(2, 3), slice(3, None)):
         learner.learn(inputs[:, piece], targets[:, piece])
     optimiser_loop(module, inputs[0], targets[0], spec, {"lr": 0.01})
@@ -225,7 +225,7 @@ def test_prototypes_pick_the_nearest_mean_of_the_classes_seen(distance):
     inputs = torch.randn(1, 4, 5, 1, 6, generator=seeded())
     queries = torch.randn(1, 200, 6, generator=seeded(1))
     head = [torch.zeros(1, 9, 6), torch.zeros(1, 9)]
-    learner = Batched(spec, DenseHead(CrossEntropy()), head)
+    learner = Batched(spec, DenseLayers(CrossEntropy()), head)
     learner.learn(inputs, torch.arange(4).view(1, 4, 1, 1).expand(1, 4, 5, 1))
     means = inputs[0].mean((1, 2))
     if distance == "cosine":

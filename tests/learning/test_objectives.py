@@ -8,9 +8,9 @@ import torch.nn.functional as F
 from torch.func import functional_call
 from torch.testing import assert_close
 
-from oml_runner.kinds.methods.supervised import set_kl
-from oml_runner.learning import textbook
-from oml_runner.learning.encoders.network import starting_network
+from oml_runner.engine.starting_network import starting_network
+from oml_runner.methods.supervised import set_kl
+from oml_runner.nn import textbook
 from support.problems import GATE, make_config, make_problem, make_step, seeded
 
 pytestmark = pytest.mark.usefixtures("float64")
@@ -33,7 +33,7 @@ class Case:
         model = ({"gate": GATE[base]} if kind == "anml" else {}) | (model or {})
         config = make_config(base, pretrain=method, model=model)
         self.method, self.problem = config.pretrain, make_problem(config)
-        self.network = starting_network(config, self.problem)
+        self.network = starting_network(config.model, config.pretrain, self.problem, config.seed)
         self.episode = self.problem.episode(self.method, seeded())
         self.weights = [w for w in self.network.parameters() if w.requires_grad]
 
@@ -109,7 +109,10 @@ def through(base, learner, **settings):
     episode = {"tasks": TASKS, "shots": SHOTS, "queries": QUERIES, **settings}
     config = make_config(base, pretrain={"kind": "through_learner", "learner": learner, **episode})
     case = Case(base)
-    case.method, case.network = config.pretrain, starting_network(config, case.problem)
+    case.method, case.network = (
+        config.pretrain,
+        starting_network(config.model, config.pretrain, case.problem, config.seed),
+    )
     case.episode = case.problem.episode(case.method, seeded())
     case.weights = list(case.network.parameters())
     return case
@@ -255,7 +258,10 @@ def test_supervised_objectives(base, srnn):
     method = {"kind": "srnn", "beta": 0.05, "penalty": 2.0} if srnn else {"kind": "pretraining"}
     config = make_config(base, pretrain=method, model={"head_widths": [5]})
     problem = make_problem(config)
-    network, batch = starting_network(config, problem), problem.batch(9, seeded())
+    network, batch = (
+        starting_network(config.model, config.pretrain, problem, config.seed),
+        problem.batch(9, seeded()),
+    )
     outputs = network(batch.inputs)
     if base == "sine":
         outputs = outputs[torch.arange(9), batch.functions, None]
@@ -270,7 +276,10 @@ def test_a_cosine_head_compares_directions():
     method = {"kind": "pretraining", "cosine_head": True, "logit_scale": 16.0}
     config = make_config("images", pretrain=method, model={"unit_length": True})
     problem = make_problem(config)
-    network, batch = starting_network(config, problem), problem.batch(9, seeded())
+    network, batch = (
+        starting_network(config.model, config.pretrain, problem, config.seed),
+        problem.batch(9, seeded()),
+    )
     raw = network.encoder.layers(batch.inputs)
     cosines = F.cosine_similarity(raw[:, None], network.output_layer.weight, dim=2)
     found = config.pretrain.loss(make_step(network, problem, batch))

@@ -8,10 +8,10 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from oml_runner.kinds.datasets.images import Jitter
-from oml_runner.kinds.evaluation import Evaluation
-from oml_runner.learning.problems import transforms
-from oml_runner.learning.problems.arrays import ArrayProblem
+from oml_runner.datasets.array_problem import ArrayProblem
+from oml_runner.datasets.images import Jitter
+from oml_runner.nn import transforms
+from oml_runner.scenarios.protocol import Evaluation
 from support.problems import CLASS_SIZES, SPLITS, image_set, make_config, make_problem, seeded
 
 

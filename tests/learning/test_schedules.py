@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from oml_runner.learning.online.schedules import reservoir_draws, schedule
+from oml_runner.engine.schedules import reservoir_draws, schedule
 from support.problems import make_config
 
 ROWS = np.arange(16)

@@ -7,8 +7,8 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from oml_runner import evaluate_online
-from oml_runner.learning.evaluation import rollout
-from oml_runner.learning.evaluation.allocations import bytes_per_sample
+from oml_runner.engine import rollout
+from oml_runner.engine.allocations import bytes_per_sample
 
 CLASSES, FEATURES, BUDGET = 150, 8, 2**20
 

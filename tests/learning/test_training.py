@@ -7,10 +7,10 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from oml_runner.errors import DivergedError
-from oml_runner.learning.randomness import torch_generator
-from oml_runner.learning.training.loop import learning_rate
-from oml_runner.learning.training.validation import validation
+from oml_runner.core.errors import DivergedError
+from oml_runner.core.seeds import torch_generator
+from oml_runner.engine.training import learning_rate
+from oml_runner.engine.validation import validation
 from support.problems import GATE, finish, make_config, make_step, make_training, through_a_file
 
 VALIDATION = {"every": 2, "learned": 3, "streams": 2, "train_samples": 4, "test_samples": 3}

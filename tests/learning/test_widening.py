@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from oml_runner.learning.encoders.network import starting_network
-from oml_runner.learning.evaluation.protocol import OnlineEvaluation
-from oml_runner.learning.evaluation.representation import Representation
-from oml_runner.learning.evaluation.widening import further_candidates
+from oml_runner.engine.evaluation import OnlineEvaluation
+from oml_runner.engine.representation import Representation
+from oml_runner.engine.starting_network import starting_network
+from oml_runner.engine.widening import further_candidates
 from support.problems import finish, make_config, make_problem, through_a_file
 
 pytestmark = pytest.mark.usefixtures("float64")
@@ -80,7 +80,9 @@ def test_a_new_value_meets_only_the_best_values_of_the_other_settings():
 def evaluation(rates, **protocol):
     config = make_config("sine", online={"lr_candidates": rates}, evaluation=protocol)
     problem = make_problem(config)
-    representation = Representation(starting_network(config, problem), problem)
+    representation = Representation(
+        starting_network(config.model, config.pretrain, problem, config.seed), problem
+    )
     return OnlineEvaluation(representation, config.online, config.evaluation, config.seed)
 
 

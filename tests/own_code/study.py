@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import pytest
 
-from oml_runner.errors import InputError
-from oml_runner.storage.results import read_result
+from oml_runner.core.errors import InputError
+from oml_runner.study.storage.results import read_result
 from running.project import Project
 
 FILES = {

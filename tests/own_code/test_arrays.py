@@ -5,11 +5,11 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
-from oml_runner.data import array_cache
-from oml_runner.data.arrays import from_splits
-from oml_runner.errors import InputError
-from oml_runner.kinds.methods.oml import Oml
-from oml_runner.learning.problems.arrays import ArrayProblem
+from oml_runner.core.errors import InputError
+from oml_runner.datasets.array_problem import ArrayProblem
+from oml_runner.io import array_cache
+from oml_runner.io.arrays import from_splits
+from oml_runner.methods.oml import Oml
 from support.problems import make_config, seeded
 
 

@@ -6,9 +6,9 @@ import os
 
 from oml_analysis import load_study
 from oml_runner import load_encoder
-from oml_runner.planning.task import WorkerOptions
-from oml_runner.worker.stopping import StopRequest
-from oml_runner.worker.tasks import Worker
+from oml_runner.run.worker.stopping import StopRequest
+from oml_runner.run.worker.tasks import Worker
+from oml_runner.study.planning.work import WorkerOptions
 from own_code.study import FILES
 from support.commands import run
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from oml_runner.kinds.own.source import ModuleText, SourceCode
+from oml_runner.core.own.source import ModuleText, SourceCode
 from own_code.study import FILES, SPEC, OwnStudy
 
 

@@ -6,10 +6,10 @@ import sys
 import pytest
 
 from oml_runner import load_encoder
-from oml_runner.errors import InputError
-from oml_runner.kinds.own.inputs import forget_loose_modules
-from oml_runner.planning import identity
-from oml_runner.storage.status import is_done
+from oml_runner.core.errors import InputError
+from oml_runner.core.own.inputs import forget_loose_modules
+from oml_runner.study.planning import identity
+from oml_runner.study.storage.status import is_done
 from own_code.study import FILES, SPEC, OwnStudy
 from own_code.test_commands import work_as_planned
 from own_code.test_ids import kept

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import oml_runner
-from oml_runner.spec import shipped
-from oml_runner.storage.results import read_result
+from oml_runner.study.spec import shipped
+from oml_runner.study.storage.results import read_result
 from running.project import TINY_IMAGES, Project
 from support.commands import run
 from support.images import write_image_folder, write_omniglot

@@ -2,7 +2,7 @@
 
 import pytest
 
-from oml_runner.storage.status import is_done
+from oml_runner.study.storage.status import is_done
 
 LAYER, METHOD, LEARNER = "model.encoder[0]", "pretrain.mine.kind", "online.mine.kind"
 
@@ -100,7 +100,8 @@ def test_a_methods_own_check(study):
     study.write(
         "method.py",
         """
-        from oml_runner import Mistake, Oml
+        from oml_runner import Mistake
+        from oml_runner import Oml
 
         class Noisy(Oml):
             def check(self, run):

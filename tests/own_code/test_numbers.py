@@ -5,8 +5,8 @@ import torch
 from numpy.testing import assert_array_equal
 
 from oml_runner import load_encoder
-from oml_runner.errors import InputError
-from oml_runner.storage.results import read_result
+from oml_runner.core.errors import InputError
+from oml_runner.study.storage.results import read_result
 from own_code.study import SPEC, with_learner
 
 

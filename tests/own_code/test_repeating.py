@@ -8,8 +8,8 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 from oml_runner import evaluate_online, load_encoder
-from oml_runner.data import array_cache
-from oml_runner.worker import checkpoints
+from oml_runner.io import array_cache
+from oml_runner.run.worker import checkpoints
 from own_code.study import FILES, OwnStudy, with_learner
 
 # Each has random numbers, and another way of holding what it has learned.

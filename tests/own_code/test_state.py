@@ -7,11 +7,12 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 from oml_runner import evaluate_online, load_encoder
-from oml_runner.errors import InputError, OwnCodeError
-from oml_runner.learning import safe_pickle, torch_settings
-from oml_runner.learning.held_state import HeldState
-from oml_runner.storage.results import read_result
-from oml_runner.worker import checkpoints
+from oml_runner.core import torch_settings
+from oml_runner.core.errors import InputError, OwnCodeError
+from oml_runner.nn import safe_pickle
+from oml_runner.nn.held_state import HeldState
+from oml_runner.run.worker import checkpoints
+from oml_runner.study.storage.results import read_result
 from own_code.study import FILES, SPEC, OwnStudy, with_learner
 
 # Every term of the loss comes from another kind of state, in another place.

@@ -12,14 +12,14 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from oml_runner.data import Places
-from oml_runner.execution.jobs.ledger import JobOrder, Ledger
-from oml_runner.planning.plan import make_plan
-from oml_runner.planning.task import WorkerOptions
-from oml_runner.spec import shipped
-from oml_runner.spec.study import expand
-from oml_runner.storage.results import read_result
-from oml_runner.storage.store import Store
+from oml_runner.io.dataset_info import DataPaths
+from oml_runner.run.jobs.ledger import JobOrder, Ledger
+from oml_runner.study.planning.plan import make_plan
+from oml_runner.study.planning.work import WorkerOptions
+from oml_runner.study.spec import shipped
+from oml_runner.study.spec.study import expand
+from oml_runner.study.storage.results import read_result
+from oml_runner.study.storage.store import Store
 from running.project import Project
 from support.images import write_omniglot
 
@@ -35,7 +35,7 @@ def _none(run):
 
 def digest_of_ids(name, scratch, *, smoke):
     """Of every run of a shipped spec. Its images are absent, and so have a fixed fingerprint."""
-    runs = make_plan(expand(name, smoke=smoke), Store(scratch), Places(scratch)).manifest["runs"]
+    runs = make_plan(expand(name, smoke=smoke), Store(scratch), DataPaths(scratch)).manifest["runs"]
     ids = [(r["pretraining_id"], r["id"]) for r in runs if not ADDED_SINCE.get(name, _none)(r)]
     return f"{len(ids)} runs, {hashlib.sha256(json.dumps(ids).encode()).hexdigest()[:16]}"
 

@@ -10,8 +10,8 @@ import pytest
 import tomli_w
 from numpy.testing import assert_allclose
 
-from oml_runner.execution.jobs.ledger import Ledger
-from oml_runner.execution.slurm.sbatch import supply_call
+from oml_runner.run.jobs.ledger import Ledger
+from oml_runner.run.slurm.sbatch import supply_call
 from release.record import (
     STORED,
     STUDIES,

@@ -9,14 +9,14 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from oml_runner.errors import InputError
-from oml_runner.execution import hardware
-from oml_runner.kinds.evaluation import Evaluation
-from oml_runner.kinds.methods.trained import Validation
-from oml_runner.kinds.model import Model
-from oml_runner.planning.memory import check_memory
-from oml_runner.spec.keys import models_of
-from oml_runner.storage.status import read_status
+from oml_runner.core.errors import InputError
+from oml_runner.layers.model import Model
+from oml_runner.methods.trained import Validation
+from oml_runner.run import hardware
+from oml_runner.scenarios.protocol import Evaluation
+from oml_runner.study.planning.memory import check_memory
+from oml_runner.study.spec.keys import models_of
+from oml_runner.study.storage.status import read_status
 from running.project import TINY_IMAGES, Project
 from support.commands import TINY_SINE
 

@@ -7,15 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from oml_runner.data import Places
-from oml_runner.planning.plan import make_plan
-from oml_runner.planning.task import WorkerOptions
-from oml_runner.spec.study import expand
-from oml_runner.storage.results import read_result
-from oml_runner.storage.status import read_status
-from oml_runner.storage.store import Store
-from oml_runner.worker.stopping import StopRequest
-from oml_runner.worker.tasks import Worker
+from oml_runner.io.dataset_info import DataPaths
+from oml_runner.run.worker.stopping import StopRequest
+from oml_runner.run.worker.tasks import Worker
+from oml_runner.study.planning.plan import make_plan
+from oml_runner.study.planning.work import WorkerOptions
+from oml_runner.study.spec.study import expand
+from oml_runner.study.storage.results import read_result
+from oml_runner.study.storage.status import read_status
+from oml_runner.study.storage.store import Store
 from support.commands import TINY_SINE, run, write_spec
 
 # For a stand-in or the real Omniglot.
@@ -68,7 +68,9 @@ class Project:
 
     def plan(self, *overrides, only=(), smoke=False, prepare=False):
         study = expand(self.spec, overrides, smoke=smoke)
-        return make_plan(study, self.store, Places(self.data, self.folder), only, prepare=prepare)
+        return make_plan(
+            study, self.store, DataPaths(self.data, self.folder), only, prepare=prepare
+        )
 
     def ids(self, *overrides):
         """Of the first pretraining and its evaluations."""

@@ -15,11 +15,11 @@ import torch
 from numpy.testing import assert_allclose
 
 from oml_runner import load_encoder
-from oml_runner.errors import InputError
-from oml_runner.learning.encoders import backbone
-from oml_runner.learning.encoders.preprocessing import Preprocessing
-from oml_runner.planning.task import STOPPED_STATUS
-from oml_runner.storage.results import read_result
+from oml_runner.core.errors import InputError
+from oml_runner.nn import backbone
+from oml_runner.nn.preprocessing import Preprocessing
+from oml_runner.study.planning.work import STOPPED_STATUS
+from oml_runner.study.storage.results import read_result
 from support.images import prepared, write_cifar100
 
 COMMIT = "ab" * 20

@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from oml_runner.execution.jobs.ledger import JobOrder, Ledger, Process
-from oml_runner.execution.slurm import snapshot
-from oml_runner.planning.task import WorkerOptions
-from oml_runner.storage.status import Status, write_status
+from oml_runner.run.jobs.ledger import JobOrder, Ledger, Process
+from oml_runner.run.slurm import snapshot
+from oml_runner.study.planning.work import WorkerOptions
+from oml_runner.study.storage.status import Status, write_status
 from running.project import Project
 from running.results_command import results
 

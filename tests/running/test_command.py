@@ -8,7 +8,7 @@ from importlib import metadata
 import pytest
 import xarray as xr
 
-from oml_runner.storage import provenance
+from oml_runner.study.storage import provenance
 from running.project import TINY_IMAGES, Project, on_one_core
 from support.commands import run
 

@@ -10,15 +10,15 @@ import numpy as np
 import pytest
 import torch
 
-from oml_runner.errors import DamagedFileError
-from oml_runner.execution.jobs.ledger import JobOrder, Ledger
-from oml_runner.execution.slurm.snapshot import Snapshot
-from oml_runner.planning.task import WorkerOptions
-from oml_runner.storage import netcdf
-from oml_runner.storage.checksums import read_checked_json
-from oml_runner.storage.results import read_result
-from oml_runner.storage.status import Status, read_status, write_status
-from oml_runner.worker import checkpoints
+from oml_runner.core.errors import DamagedFileError
+from oml_runner.io.checksums import read_checked_json
+from oml_runner.run.jobs.ledger import JobOrder, Ledger
+from oml_runner.run.slurm.snapshot import Snapshot
+from oml_runner.run.worker import checkpoints
+from oml_runner.study.planning.work import WorkerOptions
+from oml_runner.study.storage import netcdf
+from oml_runner.study.storage.results import read_result
+from oml_runner.study.storage.status import Status, read_status, write_status
 from running.project import Project
 from support.faults import damaged_versions, full_disk
 

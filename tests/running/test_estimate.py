@@ -5,12 +5,12 @@ import json
 import pytest
 from torch.utils.flop_counter import FlopCounterMode
 
-from oml_runner.execution.estimate import MissingWork, add_up
-from oml_runner.execution.trials import workload
-from oml_runner.learning import forecast
-from oml_runner.learning.evaluation.protocol import OnlineEvaluation
-from oml_runner.learning.evaluation.representation import Representation
-from oml_runner.planning.timings import EvaluationTiming, Timings
+from oml_runner.engine import forecast
+from oml_runner.engine.evaluation import OnlineEvaluation
+from oml_runner.engine.representation import Representation
+from oml_runner.run.estimate import MissingWork, add_up
+from oml_runner.run.trials import workload
+from oml_runner.study.planning.timings import EvaluationTiming, Timings
 from support.problems import finish, make_config, make_training
 
 

@@ -7,7 +7,7 @@ import pytest
 from tensorboard.backend.event_processing.plugin_event_multiplexer import EventMultiplexer
 from tensorboard.util.tensor_util import make_ndarray
 
-from oml_runner.storage.results import read_result
+from oml_runner.study.storage.results import read_result
 
 TRAINING = (
     "pretrain.oml={ warmup_steps = 2, schedule = 'constant' }",

@@ -10,9 +10,9 @@ import netCDF4
 import pytest
 import torch
 
-from oml_runner.errors import DamagedFileError, NewerFormatError
-from oml_runner.storage.store import FORMAT_VERSION
-from oml_runner.worker import checkpoints
+from oml_runner.core.errors import DamagedFileError, NewerFormatError
+from oml_runner.run.worker import checkpoints
+from oml_runner.study.storage.store import FORMAT_VERSION
 from running.project import Project
 
 STORED = ["training checkpoint", "weights", "evaluation checkpoint", "result"]

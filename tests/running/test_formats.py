@@ -8,7 +8,7 @@ import torch
 import xarray as xr
 
 from oml_runner import load_encoder
-from oml_runner.storage.store import FORMAT_VERSION
+from oml_runner.study.storage.store import FORMAT_VERSION
 
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1), ids="format {}".format)

@@ -5,9 +5,10 @@ import os
 import pytest
 import torch
 
-from oml_runner.errors import InputError
-from oml_runner.execution import cgroups, hardware
-from oml_runner.learning import devices, gpus, torch_settings
+from oml_runner.core import torch_settings
+from oml_runner.core.errors import InputError
+from oml_runner.nn import devices, gpus
+from oml_runner.run import cgroups, hardware
 from support.images import write_files
 
 GIB = 1024**3

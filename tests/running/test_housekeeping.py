@@ -12,14 +12,14 @@ from typer.testing import CliRunner
 
 from oml_runner import InputError, load_encoder
 from oml_runner.cli.results import app
-from oml_runner.execution.jobs.ledger import JobOrder, Ledger
-from oml_runner.housekeeping import merge
-from oml_runner.housekeeping.anonymising import Anonymiser
-from oml_runner.housekeeping.privacy import PrivateText
-from oml_runner.planning.task import WorkerOptions
-from oml_runner.storage.results import Result, read_result, write_result
-from oml_runner.storage.sources import Sources
-from oml_runner.worker import checkpoints
+from oml_runner.run.housekeeping import merge
+from oml_runner.run.housekeeping.anonymising import Anonymiser
+from oml_runner.run.housekeeping.privacy import PrivateText
+from oml_runner.run.jobs.ledger import JobOrder, Ledger
+from oml_runner.run.worker import checkpoints
+from oml_runner.study.planning.work import WorkerOptions
+from oml_runner.study.storage.results import Result, read_result, write_result
+from oml_runner.study.storage.sources import Sources
 from running.project import Project
 from running.results_command import results
 

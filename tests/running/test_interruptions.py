@@ -8,7 +8,7 @@ from contextlib import suppress
 import filelock
 import pytest
 
-from oml_runner.storage.status import read_status
+from oml_runner.study.storage.status import read_status
 from running.project import Project, on_one_core
 from support.commands import TINY_SINE, command_line, wait_until
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from oml_runner.errors import InputError
-from oml_runner.storage.store import Store
+from oml_runner.core.errors import InputError
+from oml_runner.study.storage.store import Store
 from running.project import TINY_IMAGES, Project
 from support.images import write_image_folder
 

@@ -7,11 +7,11 @@ import pytest
 import torch
 
 from oml_runner import InputError, load_encoder
-from oml_runner.data import Places
-from oml_runner.data.catalog import contents
-from oml_runner.execution.jobs.states import Observer, runs_of
-from oml_runner.planning.revision import departures
-from oml_runner.storage.results import read_result
+from oml_runner.io.catalog import contents
+from oml_runner.io.dataset_info import DataPaths
+from oml_runner.run.jobs.states import Observer, runs_of
+from oml_runner.study.planning.revision import departures
+from oml_runner.study.storage.results import read_result
 from running.project import Project
 
 VALIDATED = "pretrain.oml.validation={ every = 2, learned = 2, streams = 1 }"
@@ -107,7 +107,7 @@ def test_an_encoder_prepares_images_as_its_evaluation_did(images, settings):
     plan = images.plan(*overrides)
     dataset = plan.study.points[0].config.dataset
     problem = dataset.build(plan.tasks[0].pretraining.decoded, 0, torch.device("cpu"))
-    _, content = next(contents(dataset.find(Places(images.data), download=False).list_classes()))
+    _, content = next(contents(dataset.find(DataPaths(images.data), download=False).list_classes()))
     (file := images.folder / "first.png").write_bytes(content)
     prepared = load_encoder(images.store.root, "oml").inputs.prepare([file])
     torch.testing.assert_close(prepared, problem.inputs(torch.tensor([0]), torch.tensor([0])))

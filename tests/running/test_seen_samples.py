@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from oml_runner import InputError, evaluate_online
-from oml_runner.data.arrays import samples_of
-from oml_runner.kinds.evaluation import Evaluation
-from oml_runner.learning.problems.arrays import ArrayProblem
+from oml_runner.datasets.array_problem import ArrayProblem
+from oml_runner.io.arrays import samples_of
+from oml_runner.scenarios.protocol import Evaluation
 
 SPEC = """
 model.encoder = [{ kind = "linear", width = 4 }]

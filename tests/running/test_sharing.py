@@ -11,14 +11,14 @@ from typer.testing import CliRunner
 
 from oml_runner import InputError, load_encoder
 from oml_runner.cli import jobs
-from oml_runner.execution.jobs import one_run
-from oml_runner.execution.jobs.ledger import POOL_VARIABLE, JobOrder, Ledger, Process
-from oml_runner.execution.slurm.snapshot import Snapshot
-from oml_runner.housekeeping import privacy
-from oml_runner.housekeeping.privacy import PrivateText
-from oml_runner.planning.task import WorkerOptions
-from oml_runner.worker import checkpoints
-from oml_runner.worker.stopping import StopRequest
+from oml_runner.run.housekeeping import privacy
+from oml_runner.run.housekeeping.privacy import PrivateText
+from oml_runner.run.jobs import one_run
+from oml_runner.run.jobs.ledger import POOL_VARIABLE, JobOrder, Ledger, Process
+from oml_runner.run.slurm.snapshot import Snapshot
+from oml_runner.run.worker import checkpoints
+from oml_runner.run.worker.stopping import StopRequest
+from oml_runner.study.planning.work import WorkerOptions
 from running.project import Project
 from running.results_command import results
 

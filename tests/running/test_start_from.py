@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from oml_runner import load_encoder
-from oml_runner.errors import InputError
-from oml_runner.execution.slurm.packing import pack
-from oml_runner.execution.slurm.profile import Profile
-from oml_runner.storage.results import read_result
+from oml_runner.core.errors import InputError
+from oml_runner.run.slurm.packing import pack
+from oml_runner.run.slurm.profile import Profile
+from oml_runner.study.storage.results import read_result
 from support.commands import TINY_SINE
 from support.images import write_image_folder
 

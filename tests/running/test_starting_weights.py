@@ -11,8 +11,8 @@ from torch.optim.swa_utils import AveragedModel
 
 from oml_runner import InputError
 from oml_runner.api.own_encoder import as_encoder
-from oml_runner.storage.torch_files import texts_in
-from oml_runner.worker.starting_weights import load_starting_weights
+from oml_runner.run.worker.starting_weights import load_starting_weights
+from oml_runner.study.storage.torch_files import texts_in
 
 
 class Net(nn.Module):

@@ -12,13 +12,13 @@ import tomli_w
 import torch
 
 from oml_runner import load_encoder
-from oml_runner.data.decoded import read_decoded
-from oml_runner.planning.revision import departures
-from oml_runner.planning.task import Task, WorkerOptions
-from oml_runner.storage.results import read_result
-from oml_runner.worker import checkpoints
-from oml_runner.worker.stopping import StopRequest
-from oml_runner.worker.tasks import Worker
+from oml_runner.io.decoded import read_decoded
+from oml_runner.run.worker import checkpoints
+from oml_runner.run.worker.stopping import StopRequest
+from oml_runner.run.worker.tasks import Worker
+from oml_runner.study.planning.revision import departures
+from oml_runner.study.planning.work import WorkerOptions, WorkUnit
+from oml_runner.study.storage.results import read_result
 from running.project import Project
 from running.results_command import results
 from support.backbones import place_weights
@@ -45,7 +45,7 @@ online.sgd.kind = "sgd"
 def as_first_released(plan):
     """Return the first task as it was ordered before inputs were recorded."""
     unknown = {"pretraining": {"inputs"}, "evaluations": {"__all__": {"inputs"}}}
-    return Task.model_validate_json(plan.tasks[0].model_dump_json(exclude=unknown))
+    return WorkUnit.model_validate_json(plan.tasks[0].model_dump_json(exclude=unknown))
 
 
 def carry_out(project, task):

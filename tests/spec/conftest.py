@@ -1,7 +1,7 @@
 import pytest
 
-from oml_runner.errors import InputError
-from oml_runner.spec.study import expand
+from oml_runner.core.errors import InputError
+from oml_runner.study.spec.study import expand
 from support.commands import TINY_SINE, write_spec
 
 

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from oml_runner.errors import InputError
+from oml_runner.core.errors import InputError
 
 KEYS = [
     *("seeds", "checkpoint_seconds", "dataset.kind", "dataset.id_order", "model.head_widths"),

@@ -10,21 +10,21 @@ from pathlib import Path
 import pytest
 from pydantic import BaseModel
 
-from oml_runner.kinds import limits
-from oml_runner.kinds.configs import RunConfig
-from oml_runner.kinds.datasets.images import Jitter
-from oml_runner.kinds.datasets.sine import Sine
-from oml_runner.kinds.evaluation import Evaluation
-from oml_runner.kinds.methods.trained import Validation
-from oml_runner.kinds.model import LAYERS, Model
-from oml_runner.kinds.section import Tunable
-from oml_runner.spec import outline
-from oml_runner.spec.document import MAX_PARENTS
-from oml_runner.spec.keys import models_of
-from oml_runner.spec.schema import EXTENDS, ON
-from oml_runner.spec.search import ArmSearch
-from oml_runner.spec.study import MAX_RUNS, expand
-from oml_runner.spec.toml_file import MAX_BYTES, MAX_DEPTH, as_toml
+from oml_runner.core.settings import Tunable
+from oml_runner.datasets.images import Jitter
+from oml_runner.datasets.sine import Sine
+from oml_runner.io.toml_file import MAX_BYTES, MAX_DEPTH, as_toml
+from oml_runner.layers.model import LAYERS, Model
+from oml_runner.methods.trained import Validation
+from oml_runner.scenarios.protocol import Evaluation
+from oml_runner.study import limits
+from oml_runner.study.configs import RunConfig
+from oml_runner.study.spec import outline
+from oml_runner.study.spec.document import MAX_PARENTS
+from oml_runner.study.spec.keys import models_of
+from oml_runner.study.spec.schema import EXTENDS, ON
+from oml_runner.study.spec.search import ArmSearch
+from oml_runner.study.spec.study import MAX_RUNS, expand
 
 PAGE = Path(__file__).parents[2] / "docs" / "specs.md"
 MARK = "<!-- Everything below is generated. -->\n"

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from oml_runner.kinds.configs import RunConfig
-from oml_runner.spec import shipped
-from oml_runner.spec.axes import Axis, at_point, find_axes, merge
-from oml_runner.spec.search import Search
-from oml_runner.spec.study import expand
+from oml_runner.study.configs import RunConfig
+from oml_runner.study.spec import shipped
+from oml_runner.study.spec.axes import Axis, at_point, find_axes, merge
+from oml_runner.study.spec.search import Search
+from oml_runner.study.spec.study import expand
 from support.commands import TINY_SINE, write_spec
 
 TWO_BY_TWO = f"""{TINY_SINE}

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from oml_runner.errors import InputError
-from oml_runner.spec.document import MAX_PARENTS
-from oml_runner.spec.study import expand
+from oml_runner.core.errors import InputError
+from oml_runner.study.spec.document import MAX_PARENTS
+from oml_runner.study.spec.study import expand
 from support.commands import TINY_SINE, write_spec
 
 ACCENTED = f'description = """β\nété"""\n{TINY_SINE}'

@@ -7,13 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from oml_runner.kinds.configs import RunConfig
-from oml_runner.kinds.datasets.sine import Sine
-from oml_runner.kinds.learners.base import Learner
-from oml_runner.kinds.methods.trained import TrainedMethod
-from oml_runner.kinds.section import Added, Section
-from oml_runner.planning import identity
-from oml_runner.spec.toml_file import as_toml
+from oml_runner.core.settings import Added, Settings
+from oml_runner.datasets.sine import Sine
+from oml_runner.io.toml_file import as_toml
+from oml_runner.learners.base import Learner
+from oml_runner.methods.trained import TrainedMethod
+from oml_runner.study.configs import RunConfig
+from oml_runner.study.planning import identity
 from support.commands import TINY_SINE
 from support.released import with_released_defaults
 
@@ -155,7 +155,7 @@ def test_a_revision_changes_the_ids_that_depend_on_it(monkeypatch):
 
 
 def test_an_added_field_is_hashed_unless_it_has_its_earlier_value():
-    class Later(Section):
+    class Later(Settings):
         steps: int = 1
         momentum: Annotated[float, Added(0.0)] = 0.9
 

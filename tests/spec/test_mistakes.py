@@ -4,8 +4,8 @@ import tracemalloc
 
 import pytest
 
-from oml_runner.kinds.configs import RunConfig
-from oml_runner.spec.toml_file import MAX_BYTES
+from oml_runner.io.toml_file import MAX_BYTES
+from oml_runner.study.configs import RunConfig
 from support.commands import TINY_SINE, write_spec
 
 IMAGES = TINY_SINE.replace('"sine"', '"omniglot"').replace("train_samples = 16", "")

@@ -9,8 +9,8 @@ import pytest
 from typer.testing import CliRunner
 
 from oml_runner.cli.specs import app
-from oml_runner.spec import shipped
-from oml_runner.spec.study import expand
+from oml_runner.study.spec import shipped
+from oml_runner.study.spec.study import expand
 from support.commands import run, write_spec
 
 

@@ -3,7 +3,7 @@
 import json
 import tomllib
 
-from oml_runner.spec import shipped
+from oml_runner.study.spec import shipped
 
 TINY_RESNET = {"model_type": "resnet", "embedding_size": 4, "hidden_sizes": [8], "depths": [1]}
 

@@ -9,8 +9,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from oml_runner.learning.graphs import cuda
-from oml_runner.learning.online.heads import DenseHead
+from oml_runner.nn.graphs import cuda
+from oml_runner.nn.online_layers import DenseLayers
 
 
 class Recording(TorchDispatchMode):
@@ -51,4 +51,4 @@ def use_recordings(monkeypatch):
     monkeypatch.setattr(cuda, "on_capture_stream", nullcontext)
     monkeypatch.setattr(cuda, "waits_for_device", never_waits)
     # The compiled loops are a CPU's alone, and pass torch by.
-    monkeypatch.setattr(DenseHead, "can_compile", lambda *_: False)
+    monkeypatch.setattr(DenseLayers, "can_compile", lambda *_: False)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from oml_runner import data
+from oml_runner.datasets import image_access as data
 
 
 def encode(image, format="PNG", **options):
@@ -102,8 +102,8 @@ def write_cifar100(folder, images):
 
 
 def prepared(dataset, folder=None):
-    """Survey, decode and load a data set as a study does, and return its survey and images."""
-    places = data.Places(folder)
+    """DatasetInfo, decode and load a data set as a study does, and return its survey and images."""
+    places = data.DataPaths(folder)
     survey = data.survey(dataset, places, download=True)
     data.decode(dataset, places)
     return survey, data.load(dataset, survey.decoded)

@@ -5,13 +5,13 @@ import io
 import numpy as np
 import torch
 
-from oml_runner.data import ImageSet
-from oml_runner.kinds.configs import METHODS, RunConfig
-from oml_runner.learning.encoders.network import starting_network
-from oml_runner.learning.problems.images import ImageProblem
-from oml_runner.learning.training.loop import Training
-from oml_runner.learning.training.step import Step
-from oml_runner.spec.axes import merge
+from oml_runner.datasets.image_problem import ImageProblem
+from oml_runner.engine.starting_network import starting_network
+from oml_runner.engine.training import Training
+from oml_runner.io.dataset_info import ImageSet
+from oml_runner.methods.step import Step
+from oml_runner.study.configs import METHODS, RunConfig
+from oml_runner.study.spec.axes import merge
 
 SIDE = 6
 CLASS_SIZES = [8, 9] * 12
@@ -90,7 +90,12 @@ def make_problem(config, device="cpu"):
 
 def make_training(config, device="cpu"):
     problem = make_problem(config, device)
-    return Training(starting_network(config, problem), problem, config.pretrain, config.seed)
+    return Training(
+        starting_network(config.model, config.pretrain, problem, config.seed),
+        problem,
+        config.pretrain,
+        config.seed,
+    )
 
 
 def make_step(network, problem, sample, seed=1):

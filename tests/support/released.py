@@ -4,8 +4,8 @@ import re
 import tomllib
 from pathlib import Path
 
-from oml_runner.kinds.configs import METHODS
-from oml_runner.spec.axes import merge
+from oml_runner.study.configs import METHODS
+from oml_runner.study.spec.axes import merge
 
 CHANGELOG = (Path(__file__).parents[2] / "CHANGELOG.md").read_text(encoding="utf-8")
 LINES = tomllib.loads(re.search(r"```toml\n(.*?)```", CHANGELOG, re.DOTALL)[1])

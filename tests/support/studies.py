@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from oml_runner.storage.atomic import write_json
-from oml_runner.storage.results import Result, write_result
-from oml_runner.storage.store import FORMAT_VERSION, Store
+from oml_runner.io.atomic import write_json
+from oml_runner.study.storage.results import Result, write_result
+from oml_runner.study.storage.store import FORMAT_VERSION, Store
 
 RATES = (0.1, 0.03, 0.01, 0.003, 0.001)
 

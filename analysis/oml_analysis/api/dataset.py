@@ -21,8 +21,8 @@ from oml_analysis.reading.study import (
     read_study,
 )
 from oml_analysis.scores.selection import Selection, select
-from oml_runner.errors import InputError
-from oml_runner.storage.results import CANDIDATE_PREFIX, VARIABLES, describe
+from oml_runner.core.errors import InputError
+from oml_runner.study.storage.results import CANDIDATE_PREFIX, VARIABLES, describe
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from oml_analysis.figures import curves, finals, grid_axes, published, rates, re
 from oml_analysis.figures.render import Drawing, paper_style
 from oml_analysis.scores.points import METRIC_NAMES
 from oml_analysis.styling.view import View
-from oml_runner.errors import InputError, suggest
+from oml_runner.core.errors import InputError, suggest
 
 
 def plot_curves(

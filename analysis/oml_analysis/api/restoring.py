@@ -13,8 +13,8 @@ from oml_analysis.reading.study import FinishedRun, StudyResults, UnfinishedRun
 from oml_analysis.scores.selection import Selection
 from oml_analysis.styling.style import Style, load_style
 from oml_analysis.styling.view import View
-from oml_runner.errors import InputError
-from oml_runner.storage.results import describe
+from oml_runner.core.errors import InputError
+from oml_runner.study.storage.results import describe
 
 RECORD = "record"
 """The variable that holds what padding and merging into columns would lose, as JSON."""

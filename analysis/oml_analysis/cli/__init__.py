@@ -6,8 +6,8 @@ from typing import Annotated
 
 from typer import Argument, Option, echo
 
-from oml_runner.console.commands import make_app, reporting_errors
-from oml_runner.console.messages import say
+from oml_runner.core.console.commands import make_app, reporting_errors
+from oml_runner.core.console.messages import say
 
 app = make_app()
 

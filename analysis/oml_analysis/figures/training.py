@@ -11,8 +11,8 @@ from oml_analysis.figures import layout, marks, scales
 from oml_analysis.figures.render import Drawing
 from oml_analysis.scores.points import grouped
 from oml_analysis.styling.view import View
-from oml_runner.errors import DamagedFileError
-from oml_runner.storage.store import History
+from oml_runner.core.errors import DamagedFileError
+from oml_runner.study.storage.store import History
 
 Curve = tuple[Sequence[int], Sequence[float]]
 

@@ -11,11 +11,11 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from oml_analysis.reading.study import GROUPS, FinishedRun, Group, StudyResults
-from oml_runner.kinds.configs import RunConfig
-from oml_runner.kinds.section import STORED
-from oml_runner.planning.identity import canonical
-from oml_runner.storage.store import ManifestRun
-from oml_runner.storage.trust import code_named_in
+from oml_runner.core.settings import STORED
+from oml_runner.study.configs import RunConfig
+from oml_runner.study.planning.identity import canonical
+from oml_runner.study.storage.store import ManifestRun
+from oml_runner.study.storage.trust import code_named_in
 
 _AFTER_PRETRAINING = ("online.", "evaluation.")
 

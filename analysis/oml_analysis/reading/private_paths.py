@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from oml_analysis.reading.study import StudyResults
-from oml_runner.storage.store import ManifestRun
+from oml_runner.study.storage.store import ManifestRun
 
 _ROOT = r"(?:(?:file://|~[\w.-]*|\.\.)?/(?![/\s])|[A-Za-z]:[/\\]|\\\\)"
 _WORD = r"""[^\s/\\'"]+"""

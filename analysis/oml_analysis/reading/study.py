@@ -8,11 +8,11 @@ from typing import Any, Literal, NamedTuple
 
 from numpy.typing import NDArray
 
-from oml_runner.errors import DamagedFileError, InputError, NewerFormatError, suggest
-from oml_runner.storage.results import Result, read_result
-from oml_runner.storage.status import read_status
-from oml_runner.storage.store import History, ManifestRun, Store
-from oml_runner.storage.torch_files import encoder_parameters
+from oml_runner.core.errors import DamagedFileError, InputError, NewerFormatError, suggest
+from oml_runner.study.storage.results import Result, read_result
+from oml_runner.study.storage.status import read_status
+from oml_runner.study.storage.store import History, ManifestRun, Store
+from oml_runner.study.storage.torch_files import encoder_parameters
 
 Obstacle = Literal["failed", "damaged", "newer format", "stopped", "running", "missing"]
 Group = Literal["pretrain", "online"]

@@ -17,9 +17,9 @@ from oml_analysis.tables.catalogue import make_tables
 from oml_analysis.tables.formats import ReportTable, to_csv
 from oml_analysis.tables.latex import to_latex
 from oml_analysis.tables.summary import summary
-from oml_runner.errors import DamagedFileError, InputError, NewerFormatError, OmlError
-from oml_runner.kinds.mistakes import refuse
-from oml_runner.storage.store import ManifestRun, Store
+from oml_runner.core.errors import DamagedFileError, InputError, NewerFormatError, OmlError
+from oml_runner.core.mistakes import refuse
+from oml_runner.study.storage.store import ManifestRun, Store
 
 Speaker = Callable[[str], None]
 

@@ -10,8 +10,8 @@ from oml_analysis.scores.intervals import mean
 from oml_analysis.scores.points import PointResults
 from oml_analysis.scores.selection import Selection
 from oml_analysis.tables.formats import Cell, ReportTable
-from oml_runner.errors import DamagedFileError
-from oml_runner.storage.results import CANDIDATE_PREFIX
+from oml_runner.core.errors import DamagedFileError
+from oml_runner.study.storage.results import CANDIDATE_PREFIX
 
 # Tuning scores that are this close count as level: 0.1 points of accuracy, or 1% of an error.
 _LEVEL_ACCURACY = 0.001

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from oml_runner.errors import InputError
-from oml_runner.storage.atomic import replacing, write_json
+from oml_runner.core.errors import InputError
+from oml_runner.io.atomic import replacing, write_json
 
 _LEDGER = ".outputs.json"
 

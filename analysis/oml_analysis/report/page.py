@@ -12,7 +12,7 @@ from oml_analysis.reading.study import FinishedRun
 from oml_analysis.styling.names import marked
 from oml_analysis.styling.view import View
 from oml_analysis.tables.formats import Leading, ReportTable, display
-from oml_runner.console.messages import duration
+from oml_runner.core.console.messages import duration
 
 _PROVENANCE = {
     "commit": "Commit",

@@ -7,8 +7,8 @@ from typing import Any
 
 from oml_analysis.reading.study import flattened
 from oml_analysis.scores.points import PointResults
-from oml_runner.kinds.own.reference import names_code
-from oml_runner.kinds.roles import settings_of_the_test
+from oml_runner.core.own.reference import names_code
+from oml_runner.study.roles import settings_of_the_test
 
 Settings = dict[str, Any]
 

@@ -20,8 +20,8 @@ from oml_analysis.scores.intervals import (
     across_seeds,
     mean,
 )
-from oml_runner.kinds.roles import role_of
-from oml_runner.storage.results import CANDIDATE_PREFIX
+from oml_runner.study.roles import role_of
+from oml_runner.study.storage.results import CANDIDATE_PREFIX
 
 Item = TypeVar("Item")
 Mark = TypeVar("Mark", bound=Hashable)

@@ -9,12 +9,12 @@ from matplotlib import colors, font_manager
 from pydantic import AfterValidator, Field, PrivateAttr, ValidationError
 
 from oml_analysis.reading.study import GROUPS, Group
-from oml_runner.errors import suggest
-from oml_runner.kinds.mistakes import Mistake, refuse
-from oml_runner.kinds.section import Choices, Section
-from oml_runner.spec.explaining import explain
-from oml_runner.spec.toml_file import dotted, read_toml
-from oml_runner.storage.store import ManifestRun
+from oml_runner.core.errors import suggest
+from oml_runner.core.mistakes import Mistake, refuse
+from oml_runner.core.settings import Choices, Settings
+from oml_runner.io.toml_file import dotted, read_toml
+from oml_runner.study.spec.explaining import explain
+from oml_runner.study.storage.store import ManifestRun
 
 LineStyle = Literal["solid", "dashed", "dotted", "dashdot"]
 Marker = Literal["o", "s", "^", "v", "<", ">", "D", "d", "P", "X", "p", "h", "*", "none"]
@@ -64,19 +64,19 @@ Inches = Annotated[float, Field(ge=2, le=20)]
 Name = Annotated[str, Field(max_length=100), AfterValidator(_on_one_line)]
 
 
-class ArmStyle(Section):
+class ArmStyle(Settings):
     name: Name | None = None
     color: Annotated[str, AfterValidator(_a_colour)] | None = None
     marker: Marker | None = None
     line: LineStyle | None = None
 
 
-class ShownArms(Section):
+class ShownArms(Settings):
     pretrain: Choices[str] | None = None
     online: Choices[str] | None = None
 
 
-class Style(Section):
+class Style(Settings):
     """How figures and tables look. docs/analysis.md explains each key."""
 
     show: ShownArms = ShownArms()

@@ -11,8 +11,8 @@ from oml_analysis.scores.selection import select
 from oml_analysis.styling.lines import LineLook, line_looks
 from oml_analysis.styling.names import PROPER_NAMES, Labelled
 from oml_analysis.styling.style import Style
-from oml_runner.errors import InputError
-from oml_runner.storage.store import ManifestRun
+from oml_runner.core.errors import InputError
+from oml_runner.study.storage.store import ManifestRun
 
 
 class View:

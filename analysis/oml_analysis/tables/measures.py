@@ -19,7 +19,7 @@ from oml_analysis.styling.names import marked
 from oml_analysis.styling.view import View
 from oml_analysis.tables import cells
 from oml_analysis.tables.formats import Cell, Numeral, ReportTable, Row
-from oml_runner.console.messages import duration
+from oml_runner.core.console.messages import duration
 
 Record = dict[str, Cell]
 

@@ -13,23 +13,23 @@ from torch import Tensor, nn
 
 from oml_runner.api.given import as_plain, as_tensor, blaming
 from oml_runner.api.own_encoder import accepted_type, as_encoder, check_cut
-from oml_runner.data.arrays import samples_of
-from oml_runner.errors import InputError
-from oml_runner.kinds.evaluation import Evaluation
-from oml_runner.kinds.learners import AnyLearner
-from oml_runner.kinds.learners.plain import PlainLearner
-from oml_runner.kinds.mistakes import refuse
-from oml_runner.kinds.section import Count, Section
-from oml_runner.learning import devices
-from oml_runner.learning.encoders.network import Encoder, Network
-from oml_runner.learning.evaluation.protocol import OnlineEvaluation
-from oml_runner.learning.evaluation.representation import Representation
-from oml_runner.learning.independence import PROBE_SAMPLES
-from oml_runner.learning.problems.arrays import ArrayProblem
-from oml_runner.learning.randomness import seeded_globals
-from oml_runner.spec.explaining import explain
-from oml_runner.spec.toml_file import dotted
-from oml_runner.storage import results
+from oml_runner.core.errors import InputError
+from oml_runner.core.kind import Facts
+from oml_runner.core.mistakes import refuse
+from oml_runner.core.seeds import seeded_globals
+from oml_runner.core.settings import Count, Settings
+from oml_runner.datasets.array_problem import ArrayProblem
+from oml_runner.engine.evaluation import OnlineEvaluation
+from oml_runner.engine.representation import Representation
+from oml_runner.io.arrays import samples_of
+from oml_runner.io.toml_file import dotted
+from oml_runner.learners import AnyLearner
+from oml_runner.nn import devices
+from oml_runner.nn.independence import PROBE_SAMPLES
+from oml_runner.nn.network import Encoder, Network
+from oml_runner.scenarios.protocol import Evaluation, StreamSupply
+from oml_runner.study.spec.explaining import explain
+from oml_runner.study.storage import results
 
 if TYPE_CHECKING:
     import xarray
@@ -42,7 +42,7 @@ class _Arrays(NamedTuple):
     """[task, sample] for regression. Without them, each task is a class."""
 
 
-class _Tables(Section):
+class _Tables(Settings):
     online: AnyLearner
     evaluation: Evaluation
     head_widths: list[Count]
@@ -111,11 +111,10 @@ def _evaluate(
         weight.requires_grad_(weight.is_floating_point())  # Here frozen_layers alone decides.
     with torch.no_grad():
         features = encoder(samples).shape[1]
-    if isinstance(learner := tables.online, PlainLearner):
-        longest, batch, classes = protocol.learned[-1], protocol.batch_size, problem.has_classes
-        outputs = protocol.stream_outputs(longest, classes=classes)
-        steps = longest * protocol.train_samples // batch
-        learner.require_trained(features, outputs, batch, steps, classes=classes, prior=False)
+    classes = problem.has_classes
+    outputs = protocol.stream_outputs(protocol.learned[-1], classes=classes)
+    facts = Facts(samples.shape[1:], features, outputs, classes, batch_size=protocol.batch_size)
+    refuse(mistake.message for mistake in tables.online.check_untrained(facts))
     network = Network(encoder, [features, *tables.head_widths, 1], seed=tables.seed).to(like)
     work = OnlineEvaluation(Representation(network, problem), tables.online, protocol, tables.seed)
     with blaming("the encoder or the learner fails on a stream"):
@@ -127,7 +126,7 @@ def _evaluate(
 def _as_problem(
     tasks: Mapping[str, _Arrays], protocol: Evaluation, seen: Sequence[str]
 ) -> ArrayProblem:
-    samples = None if protocol.draw_samples else protocol.train_samples + protocol.test_samples
+    samples = None if protocol.draw_samples else protocol.samples_per_class
 
     def joined(parts: list[Tensor]) -> Tensor:
         return torch.cat([part[:, :samples].flatten(0, 1) for part in parts])
@@ -173,8 +172,19 @@ def _validated(given: dict[str, Any], encoder: Encoder, tasks: Mapping[str, _Arr
     except ValidationError as error:
         refuse(f"{dotted(m.key)}: {m.message}" for m in explain(error, _Tables, given))
     protocol = tables.evaluation.with_defaults(reset="head", widen=tables.online.default_widening())
-    protocol = protocol.fitted_to(min(len(split.inputs) for split in tasks.values()))
-    mistakes = [*protocol.check(len(encoder.layers)), *tables.online.check_widening(protocol.widen)]
+    classes, samples, *shape = tasks["test"].inputs.shape
+    validation = len(tasks["validation"].inputs)
+    supply = StreamSupply([samples] * classes, (), validation, False, tuple(shape))
+    protocol = protocol.with_defaults(training_mode=tables.online.trains_itself)
+    protocol = protocol.resolved().fitted_to(supply)
+    facts = Facts(tuple(shape), 0, 0, has_classes=tasks["test"].targets is None)
+    mistakes = [
+        *protocol.check(len(encoder.layers)),
+        *protocol.check_against(supply),
+        *(protocol.scenario.check(facts) or ()),
+        *tables.online.check_scenario(protocol.scenario),
+        *tables.online.check_widening(protocol.widen),
+    ]
     problems = [f"{dotted(mistake.key)}: {mistake.message}" for mistake in mistakes]
     if len(shapes := {tuple(split.inputs.shape[2:]) for split in tasks.values()}) > 1:
         problems.append(f"test and validation have samples of other shapes: {sorted(shapes)}")
@@ -182,7 +192,12 @@ def _validated(given: dict[str, Any], encoder: Encoder, tasks: Mapping[str, _Arr
         problems.append('evaluation.reset: must be "head", because no trained head is given')
     if protocol.dataset:
         problems.append("evaluation.dataset: the streams come from the arrays that are given")
-    needed = (protocol.learned[-1], protocol.train_samples + protocol.test_samples)
+    if protocol.augment:
+        problems.append("evaluation.augment: arrays have no augmentation")
+    if not protocol.tuning_streams and (len(tables.online.candidates()) > 1 or protocol.widen):
+        problems.append("evaluation.tuning_streams: must be 1 or more, to choose a candidate")
+    amounts = protocol.train_samples, protocol.test_samples
+    needed = protocol.classes_at(protocol.learned[-1]), sum(1 if n == "all" else n for n in amounts)
     regression = tasks["test"].targets is not None
     for split, (inputs, targets) in tasks.items():
         if inputs.shape[0] < needed[0] or inputs.shape[1] < needed[1]:

@@ -1,6 +1,5 @@
 """A caller's arrays, settings and modules, in the forms that the runner works with."""
 
-import copy
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -9,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from oml_runner.errors import InputError, OmlError
-from oml_runner.kinds.own.frames import describe
-from oml_runner.learning.devices import out_of_memory
+from oml_runner.core.errors import InputError, OmlError
+from oml_runner.core.own.frames import describe
+from oml_runner.nn.devices import out_of_memory
 
 
 def as_tensor(given: Any, name: str) -> Tensor:
@@ -57,19 +56,6 @@ def as_plain(value: Any) -> Any:
 def require_module(module: object, name: str) -> None:
     if not isinstance(module, nn.Module):
         raise InputError(f"{name} should be an nn.Module, not {type(module).__name__}.")
-
-
-@torch.no_grad()
-def copy_of(module: nn.Module) -> nn.Module:
-    # Weight norm and its like keep a computed tensor on the module, which deepcopy refuses.
-    computed = {
-        id(value): value.detach().clone()
-        for part in module.modules()
-        for value in vars(part).values()
-        if isinstance(value, Tensor) and not value.is_leaf
-    }
-    with blaming("the encoder can't be copied"):
-        return copy.deepcopy(module, computed)
 
 
 @contextmanager

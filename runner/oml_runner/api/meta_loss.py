@@ -6,12 +6,12 @@ import torch
 from torch import Tensor, nn
 
 from oml_runner.api.given import as_tensor, blaming, require_module
-from oml_runner.errors import InputError
-from oml_runner.learning import textbook
-from oml_runner.learning.criteria import Criterion, CrossEntropy, SquaredError
-from oml_runner.learning.fast import head_sgd
-from oml_runner.learning.online.heads import is_dense
-from oml_runner.learning.textbook import Pair
+from oml_runner.core.errors import InputError
+from oml_runner.nn import textbook
+from oml_runner.nn.criteria import Criterion, CrossEntropy, SquaredError
+from oml_runner.nn.fast import head_sgd
+from oml_runner.nn.online_layers import is_dense
+from oml_runner.nn.textbook import Pair
 
 
 def oml_loss(

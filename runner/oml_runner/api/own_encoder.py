@@ -3,11 +3,12 @@
 import torch
 from torch import Tensor, nn
 
-from oml_runner.api.given import blaming, copy_of, require_module
-from oml_runner.errors import InputError
-from oml_runner.learning.encoders.blocks import ForeignBlock
-from oml_runner.learning.encoders.network import Encoder
-from oml_runner.learning.online.heads import is_hooked
+from oml_runner.api.given import blaming, require_module
+from oml_runner.core.errors import InputError
+from oml_runner.nn.blocks import ForeignBlock
+from oml_runner.nn.calling import copy_of
+from oml_runner.nn.network import Encoder
+from oml_runner.nn.online_layers import is_hooked
 
 # These are known to run under vmap, so that many streams can learn at once.
 _ORDINARY = (nn.Linear, nn.Conv2d, nn.ReLU, nn.Tanh, nn.GELU, nn.Flatten, nn.MaxPool2d)
@@ -16,7 +17,8 @@ _ORDINARY = (nn.Linear, nn.Conv2d, nn.ReLU, nn.Tanh, nn.GELU, nn.Flatten, nn.Max
 def as_encoder(module: nn.Module) -> tuple[Encoder, Tensor]:
     """A copy in evaluation mode, and a tensor with its device and its type of float."""
     require_module(module, "encoder")
-    module = copy_of(module).eval()
+    with blaming("the encoder can't be copied"):
+        module = copy_of(module).eval()
     encoder = module if isinstance(module, Encoder) else Encoder(_layers(module))
     tensors = (*encoder.parameters(), *encoder.buffers())
     like = next((tensor for tensor in tensors if tensor.is_floating_point()), torch.zeros(()))

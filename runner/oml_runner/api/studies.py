@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from oml_runner.console.commands import INTERRUPTED_STATUS
-from oml_runner.errors import InputError, OmlError
-from oml_runner.execution.jobs.one_run import find_run
-from oml_runner.execution.jobs.states import runs_of, study_names
-from oml_runner.execution.launch import Request, run_here
-from oml_runner.storage.store import Store
+from oml_runner.core.console.commands import INTERRUPTED_STATUS
+from oml_runner.core.errors import InputError, OmlError
+from oml_runner.run.jobs.one_run import find_run
+from oml_runner.run.jobs.states import runs_of, study_names
+from oml_runner.run.launch import Request, run_here
+from oml_runner.study.storage.store import Store
 
 if TYPE_CHECKING:
-    from oml_runner.learning.encoders.network import Encoder
+    from oml_runner.nn.network import Encoder
 
 
 def run_spec(
@@ -70,7 +70,7 @@ def load_encoder(
 
     An encoder with own layers runs their stored code, and so loads only with `trust_code`.
     """
-    from oml_runner.worker.encoders import read_encoder
+    from oml_runner.run.worker.encoders import read_encoder
 
     path = Path(results).expanduser()
     if path.is_file():

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from oml_runner.console.commands import INTERRUPTED_STATUS, make_app, reporting_errors
-from oml_runner.console.messages import say, say_waiting
-from oml_runner.errors import DamagedFileError, NewerFormatError, OmlError
+from oml_runner.core.console.commands import INTERRUPTED_STATUS, make_app, reporting_errors
+from oml_runner.core.console.messages import say, say_waiting
+from oml_runner.core.errors import DamagedFileError, NewerFormatError, OmlError
 
 if TYPE_CHECKING:
-    from oml_runner.execution.jobs.states import ListedRun
-    from oml_runner.storage.store import Store
+    from oml_runner.run.jobs.states import ListedRun
+    from oml_runner.study.storage.store import Store
 
 app = make_app()
 
@@ -44,9 +44,9 @@ def status(
 ) -> None:
     """Show what is done, running, queued and failed, and why."""
     with reporting_errors():
-        from oml_runner.execution.jobs import report
-        from oml_runner.execution.jobs.follow import follow
-        from oml_runner.execution.jobs.states import Observer
+        from oml_runner.run.jobs import report
+        from oml_runner.run.jobs.follow import follow
+        from oml_runner.run.jobs.states import Observer
 
         store = _store(results)
         observer = Observer(store)
@@ -68,8 +68,8 @@ def logs(
 ) -> None:
     """Show a run's log, and its job's if the run isn't done."""
     with reporting_errors():
-        from oml_runner.execution.jobs.one_run import find_run, logs_of
-        from oml_runner.execution.jobs.states import Observer
+        from oml_runner.run.jobs.one_run import find_run, logs_of
+        from oml_runner.run.jobs.states import Observer
 
         store = _store(results)
         found = find_run(_readable_runs(store, study), run)
@@ -102,8 +102,8 @@ def cancel(
 ) -> None:
     """Stop one study's jobs. They checkpoint, so oml-run resumes them."""
     with reporting_errors():
-        from oml_runner.execution.jobs.cancel import cancel as cancel_study
-        from oml_runner.execution.jobs.states import study_names
+        from oml_runner.run.jobs.cancel import cancel as cancel_study
+        from oml_runner.run.jobs.states import study_names
 
         store = _store(results)
         study_names(store, study)
@@ -144,9 +144,9 @@ def rerun(
 ) -> None:
     """Repeat one failed run in this process, with its log on the terminal."""
     with reporting_errors():
-        from oml_runner.execution.jobs import one_run
-        from oml_runner.planning.task import STOPPED_STATUS
-        from oml_runner.storage.status import is_done
+        from oml_runner.run.jobs import one_run
+        from oml_runner.study.planning.work import STOPPED_STATUS
+        from oml_runner.study.storage.status import is_done
 
         store = _store(results)
         found = one_run.find_run(_readable_runs(store, study), run)
@@ -158,14 +158,14 @@ def rerun(
 
 
 def _store(results: Path) -> "Store":
-    from oml_runner.storage.store import Store
+    from oml_runner.study.storage.store import Store
 
     return Store(results.expanduser().absolute())
 
 
 def _readable_runs(store: "Store", study: str | None) -> list["ListedRun"]:
     """One unreadable study doesn't hide the others."""
-    from oml_runner.execution.jobs.states import runs_of, study_names
+    from oml_runner.run.jobs.states import runs_of, study_names
 
     runs, names = [], study_names(store, study)
     for name in names:

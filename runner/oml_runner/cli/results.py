@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from oml_runner.console.commands import make_app, reporting_errors
-from oml_runner.console.messages import say, say_waiting, size
+from oml_runner.core.console.commands import make_app, reporting_errors
+from oml_runner.core.console.messages import say, say_waiting, size
 
 if TYPE_CHECKING:
-    from oml_runner.storage.store import Store
+    from oml_runner.study.storage.store import Store
 
 app = make_app()
 
@@ -34,7 +34,7 @@ def main() -> None:
 def list_command(results: Results = _RESULTS, as_json: AsJson = False) -> None:
     """Show the studies, their progress and their size on disk."""
     with reporting_errors():
-        from oml_runner.housekeeping.listing import list_studies, size_of
+        from oml_runner.run.housekeeping.listing import list_studies, size_of
 
         store = _store(results)
         studies, total = list(list_studies(store)), size_of([store.root])
@@ -64,7 +64,7 @@ def export(
 ) -> None:
     """Write one archive with the spec, own code, results and versions, and none of your paths."""
     with reporting_errors():
-        from oml_runner.housekeeping.export import export as export_study
+        from oml_runner.run.housekeeping.export import export as export_study
 
         archive = (out or Path(f"{study}.zip")).expanduser()
         done = export_study(
@@ -86,8 +86,8 @@ def merge(
 ) -> None:
     """Take in another folder's or an archive's finished runs. Nothing finished is overwritten."""
     with reporting_errors():
-        from oml_runner.housekeeping.merge import merge as merge_into
-        from oml_runner.storage.store import Store
+        from oml_runner.run.housekeeping.merge import merge as merge_into
+        from oml_runner.study.storage.store import Store
 
         store = Store(results.expanduser().absolute())
         done = merge_into(store, source.expanduser(), say_waiting, suffix)
@@ -115,8 +115,8 @@ def clean(
 ) -> None:
     """Show what no study needs and no job uses, and delete it when confirmed."""
     with reporting_errors():
-        from oml_runner.housekeeping.clean import delete, unneeded
-        from oml_runner.housekeeping.listing import size_of
+        from oml_runner.run.housekeeping.clean import delete, unneeded
+        from oml_runner.run.housekeeping.listing import size_of
 
         store = _store(results)
         found = unneeded(store)
@@ -143,8 +143,8 @@ def clean(
 
 def _store(results: Path, study: str | None = None) -> "Store":
     """A folder without studies is refused: it is the wrong one, or its manifests are lost."""
-    from oml_runner.execution.jobs.states import study_names
-    from oml_runner.storage.store import Store
+    from oml_runner.run.jobs.states import study_names
+    from oml_runner.study.storage.store import Store
 
     store = Store(results.expanduser().absolute())
     study_names(store, study)

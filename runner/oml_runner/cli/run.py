@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from oml_runner.console.commands import make_app, reporting_errors
-from oml_runner.errors import InputError
+from oml_runner.core.console.commands import make_app, reporting_errors
+from oml_runner.core.errors import InputError
 
 app = make_app()
 
@@ -53,7 +53,7 @@ def run(
 ) -> None:
     """Run whatever is missing of a study. The same command resumes it."""
     with reporting_errors():
-        from oml_runner.execution import launch
+        from oml_runner.run import launch
 
         request = launch.Request(
             spec,
@@ -76,7 +76,7 @@ def run(
         if cluster == "local":
             raise typer.Exit(launch.preview(request) if dry_run else launch.run_here(request))
 
-        from oml_runner.execution.slurm import launch as on_slurm
+        from oml_runner.run.slurm import launch as on_slurm
 
         if estimate:
             raise typer.Exit(on_slurm.estimate(request, cluster))

@@ -8,9 +8,9 @@ from typing import Annotated
 import typer
 from typer import Argument
 
-from oml_runner.console.commands import make_app, reporting_errors
-from oml_runner.console.messages import say
-from oml_runner.spec import shipped
+from oml_runner.core.console.commands import make_app, reporting_errors
+from oml_runner.core.console.messages import say
+from oml_runner.study.spec import shipped
 
 app = make_app()
 
@@ -51,7 +51,7 @@ def copy(
 ) -> None:
     """Copy a spec with all that it extends and its code, or a profile. Nothing is overwritten."""
     with reporting_errors():
-        from oml_runner.spec.copying import collection_of, copy_shipped
+        from oml_runner.study.spec.copying import collection_of, copy_shipped
 
         name = name.removesuffix(".toml")
         written = copy_shipped(name, destination)
@@ -70,6 +70,6 @@ def schema() -> None:
     beside that file with the line `#:schema ./spec.schema.json`.
     """
     with reporting_errors():
-        from oml_runner.spec.schema import spec_schema
+        from oml_runner.study.spec.schema import spec_schema
 
         typer.echo(json.dumps(spec_schema(), indent=2))

@@ -40,7 +40,7 @@ def _hang_with_children(fault):
 
 
 def _install(faults):
-    from oml_runner.worker.driver import Driver
+    from oml_runner.run.worker.driver import Driver
 
     run = Driver.run
 
@@ -58,7 +58,7 @@ def _install(faults):
     Driver.run = run_with_faults
 
 
-if "oml_runner.worker" in sys.orig_argv or "rerun" in sys.orig_argv:
+if "oml_runner.run.worker" in sys.orig_argv or "rerun" in sys.orig_argv:
     _install(Path(os.environ["OML_TEST_FAULTS"]))
 
 

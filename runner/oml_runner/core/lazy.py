@@ -1,0 +1,25 @@
+"""Heavy libraries that load on first use, so that planning and the commands don't wait for them.
+
+`importlib`'s own lazy modules lie in `sys.modules`, where any scan of that table would load them.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__all__ = ["F", "np", "torch"]
+
+
+class _LazyModule:
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, attribute: str) -> Any:
+        return getattr(importlib.import_module(self._name), attribute)
+
+
+if TYPE_CHECKING:
+    import numpy as np
+    import torch
+    import torch.nn.functional as F
+else:
+    np, torch, F = map(_LazyModule, ("numpy", "torch", "torch.nn.functional"))

@@ -1,0 +1,168 @@
+"""The rules that every table of a spec follows."""
+
+import ast
+import functools
+import inspect
+import textwrap
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Annotated, Any, ClassVar, Self, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    GetJsonSchemaHandler,
+    ValidationInfo,
+    model_validator,
+)
+from pydantic_core import CoreSchema
+
+T = TypeVar("T")
+
+STORED = "stored"
+"""The context in which pydantic validates a config that a run has stored."""
+
+
+class Settings(BaseModel):
+    """A table that refuses unknown keys, loose types and numbers that aren't finite."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        strict=True,
+        frozen=True,
+        allow_inf_nan=False,
+        # Otherwise a default 1 and an explicit 1.0 would get different ids.
+        validate_default=True,
+    )
+
+    smoke_limits: ClassVar[dict[str, int]] = {}
+    """The most that `--smoke` leaves of each budget. A subclass lists only its further ones."""
+
+    @classmethod
+    def __get_pydantic_json_schema__(
+        cls, core_schema: CoreSchema, handler: GetJsonSchemaHandler
+    ) -> dict[str, Any]:
+        """Describe each key by the docstring below it.
+
+        Pydantic's `use_attribute_docstrings` would parse the source at each import of each class.
+        """
+        schema = handler(core_schema)
+        keys = handler.resolve_ref_schema(schema).get("properties", {})
+        for parent in reversed(cls.__mro__[: cls.__mro__.index(Settings)]):
+            for key, text in _docstrings_of_keys(parent).items():
+                if key in keys:
+                    keys[key]["description"] = text
+        return schema
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in_added_keys(cls, table: Any, info: ValidationInfo) -> Any:
+        """A stored run that lacks a key was made before that key, and not with today's default."""
+        if info.context != STORED or not isinstance(table, dict):
+            return table
+        return {
+            name: mark.earlier
+            for name, field in cls.model_fields.items()
+            for mark in field.metadata
+            if isinstance(mark, Added)
+        } | table
+
+    @classmethod
+    def known_keys(cls) -> list[str]:
+        return list(cls.model_fields)
+
+    def for_smoke_test(self) -> Self:
+        """This table with its budgets cut, for `--smoke`."""
+        update: dict[str, Any] = {
+            name: value.for_smoke_test() for name, value in self if isinstance(value, Settings)
+        }
+        for ancestor in reversed(type(self).__mro__):
+            for name, limit in vars(ancestor).get("smoke_limits", {}).items():
+                if isinstance(getattr(self, name), int | float):
+                    update[name] = min(getattr(self, name), limit)
+        return self._changed(update)
+
+    def with_defaults(self, **defaults: object) -> Self:
+        """Return it with these values, for the keys that neither spec nor user's class sets."""
+        return self._changed({k: value for k, value in defaults.items() if not self.is_chosen(k)})
+
+    def is_chosen(self, key: str) -> bool:
+        """Return whether the spec, or a user's subclass, gives this key its value."""
+        return key in self.model_fields_set or key in _declared_by_users(type(self))
+
+    def _changed(self, update: dict[str, Any]) -> Self:
+        """Copy it with other values, and keep the record of which keys the spec wrote."""
+        changed = self.model_copy(update=update)
+        changed.model_fields_set.intersection_update(self.model_fields_set)
+        return changed
+
+
+@functools.cache
+def _docstrings_of_keys(section: type) -> dict[str, str]:
+    (definition,) = ast.parse(textwrap.dedent(inspect.getsource(section))).body
+    found = {}
+    for statements in pairwise(ast.iter_child_nodes(definition)):
+        match statements:
+            case ast.AnnAssign(target=ast.Name(key)), ast.Expr(ast.Constant(str(text))):
+                found[key] = inspect.cleandoc(text)
+    return found
+
+
+def _declared_by_users(section: type[Settings]) -> set[str]:
+    ours = ("oml_runner.", "pydantic.")
+    theirs = (parent for parent in section.__mro__ if not parent.__module__.startswith(ours))
+    return {name for parent in theirs for name in inspect.get_annotations(parent)}
+
+
+@dataclass(frozen=True)
+class Added:
+    """Marks a field added after a release. At its `earlier` value it stays out of ids."""
+
+    earlier: object
+
+
+@dataclass(frozen=True)
+class Widened:
+    """Marks a list of candidates that tuning extends this far, unless the spec writes the list."""
+
+    low: float
+    high: float
+
+
+class Unhashed:
+    """Marks a field that doesn't change results, such as a path. It stays out of ids."""
+
+
+class ClassesOnly:
+    """Marks a field that means nothing in regression, where it must keep its default."""
+
+
+class Tunable:
+    """Marks a field of a data set or of the protocol whose grid tuning may choose from."""
+
+
+class SetsTheTest:
+    """Marks a field that changes the reported streams. Arms that differ in it aren't compared."""
+
+
+def _distinct(values: list[T]) -> list[T]:
+    for position, value in enumerate(values):
+        if value in values[:position]:
+            raise ValueError(f"{value!r} is listed twice")
+    return values
+
+
+def _fits_float32(value: float) -> float:
+    if value > 3e38:
+        raise ValueError(f"{value:g} is too large for 32-bit arithmetic")
+    return value + 0.0  # Turns -0.0 into 0.0, which would otherwise get another id.
+
+
+Count = Annotated[int, Field(ge=1, le=10**9)]
+Natural = Annotated[int, Field(ge=0, le=10**9)]
+Positive = Annotated[float, Field(gt=0), AfterValidator(_fits_float32)]
+NonNegative = Annotated[float, Field(ge=0), AfterValidator(_fits_float32)]
+Fraction = Annotated[float, Field(gt=0, le=1)]
+Choices = Annotated[list[T], Field(min_length=1, max_length=1000), AfterValidator(_distinct)]

@@ -1,0 +1,77 @@
+"""What a data set tells planning, and how it becomes a problem to learn."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from pathlib import Path
+from typing import ClassVar, NamedTuple
+
+from oml_runner.core.kind import Kind
+from oml_runner.core.lazy import torch
+from oml_runner.datasets.problem import Problem
+from oml_runner.io.dataset_info import DataPaths, DatasetInfo
+from oml_runner.layers.base import TensorSpec
+
+
+class Dataset(Kind):
+    protocol_defaults: ClassVar[dict[str, object]] = {}
+    """The defaults of `[evaluation]` that differ on this data."""
+    samples_noun: ClassVar[str] = "samples"
+    validation_symmetries: ClassVar[int] = 1
+    """Turned and mirrored images can make up for a shortage of validation classes."""
+
+    @property
+    @abstractmethod
+    def input_spec(self) -> TensorSpec: ...
+
+    @property
+    @abstractmethod
+    def has_classes(self) -> bool:
+        """False for regression."""
+
+    @property
+    def bytes_per_streamed_sample(self) -> int:
+        """What a drawn stream holds for each sample: by default a key and a label, twice over."""
+        return 48
+
+    @property
+    def augments(self) -> bool:
+        """Whether its settings ask for random changes to training samples."""
+        return False
+
+    @property
+    def input_settings(self) -> dict[str, object]:
+        """Those that turn a cached sample into the network's input."""
+        return {}
+
+    @abstractmethod
+    def survey(self, places: DataPaths, *, download: bool) -> DatasetInfo | None:
+        """Find and fingerprint the data. None means that it is absent and `download` is False."""
+
+    @property
+    def stated_pool(self) -> TrainingPool | None:
+        """What pretraining can draw from, if the settings alone tell."""
+        return None
+
+    def training_pool(self, sizes: list[int]) -> TrainingPool:
+        """Return what pretraining can draw from classes of these sizes."""
+        return TrainingPool(len(sizes), 1, min(sizes))
+
+    def check_length(self, split: str, length: int) -> str | None:
+        """Say why the settings allow no stream or episode of so many classes or functions."""
+        return None
+
+    def decode(self, places: DataPaths) -> None:
+        """Write the file that the survey names, which is all that jobs read."""
+
+    @abstractmethod
+    def build(self, decoded: Path | None, seed: int, device: torch.device) -> Problem: ...
+
+
+class TrainingPool(NamedTuple):
+    """What pretraining can draw from a data set."""
+
+    real_classes: int
+    symmetries: int
+    smallest_class: int
+    smallest_name: str = ""

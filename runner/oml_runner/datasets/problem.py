@@ -1,0 +1,173 @@
+"""What a problem offers: batches, episodes and streams."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, TypeAlias
+
+from oml_runner import nn
+from oml_runner.core.lazy import np, torch
+from oml_runner.io.repeated_samples import Samples
+from oml_runner.layers.base import TensorSpec
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+    from torch import Tensor
+
+Split = Literal["validation", "test"]
+Amount = int | Literal["all"]
+Numbers: TypeAlias = "NDArray[np.int64]"
+Encode = Callable[["Tensor"], "Tensor"]
+Cache = Callable[[str, Callable[[], "Tensor"]], "Tensor"]
+"""Gives the tensor of a name, and calls the function only if it doesn't know that one yet."""
+
+
+class Batch(NamedTuple):
+    inputs: Tensor
+    targets: Tensor
+    functions: Tensor | None = None
+    """In a batch for regression, the training function that each sample belongs to."""
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> Batch:
+        """The same change to the inputs and to the targets."""
+        return Batch(change(self.inputs), change(self.targets))
+
+
+class EpisodeShape(Protocol):
+    """The keys of an episodic method that say what an episode holds."""
+
+    tasks: int
+    shots: int
+    remember: int
+    halves: bool
+    neighbours: int
+
+    @property
+    def unseen_queries(self) -> int: ...
+    @property
+    def relabels(self) -> bool: ...
+
+
+class Episode(NamedTuple):
+    support: Batch
+    """Task by task."""
+    query: Batch
+
+
+class Sampling(NamedTuple):
+    """How a stream draws its classes or functions, and the samples of each."""
+
+    split: Split
+    train_samples: Amount
+    test_samples: Amount
+    held_out: int | Literal["fifth"] = 0
+    """Unless it is 0, so many of the training samples take the place of the test samples."""
+    in_order: bool = False
+    replacement: bool = False
+    draw_samples: bool = True
+    keep_copies: bool = False
+    fixed_pools: bool = False
+    """Whether a sample that any stream learns must never test one, because it may have tuned."""
+
+
+class Drawn(NamedTuple):
+    """A stream's training or test samples, class after class."""
+
+    keys: Tensor
+    """[sample, ...]. A key stands for an input until the problem or `Features` resolves it."""
+    targets: Tensor
+    """[sample]. The label of a class is its position in the stream."""
+    sizes: Numbers
+    """[class or function]"""
+
+    @property
+    def labels(self) -> Numbers:
+        """Return the position of each sample's class or function."""
+        return np.arange(len(self.sizes)).repeat(self.sizes)
+
+
+def fifth_of(samples: int) -> int:
+    """Return how many of a class's samples are set aside where no number is given."""
+    return math.ceil(samples / 5)
+
+
+class Features(Protocol):
+    """Turns keys into the outputs of the frozen layers."""
+
+    table_bytes: int
+    """The memory that it has set aside."""
+    encoded_classes: float
+    """How many classes' worth of samples it has encoded to keep."""
+
+    def prepare(self, keys: Tensor) -> None:
+        """Announce, on the CPU, the tasks that will be asked for until the next call."""
+
+    def __call__(self, keys: Tensor) -> Tensor: ...
+
+
+class Problem(ABC):
+    """Pretraining's samples are drawn on the device. Streams are drawn on the CPU, and so are the
+    same on every device."""
+
+    device: torch.device
+    criterion: nn.Criterion
+    input_spec: TensorSpec
+    samples: Samples | None = None
+    """None if they are generated."""
+    values_per_key = 2
+    """The numbers by which a stream names each sample."""
+
+    @property
+    def has_classes(self) -> bool:
+        return isinstance(self.criterion, nn.CrossEntropy)
+
+    @abstractmethod
+    def pretraining_outputs(self, asked: int | str, *, per_function: bool) -> int: ...
+
+    @abstractmethod
+    def batch(self, size: int, generator: torch.Generator) -> Batch: ...
+
+    @abstractmethod
+    def episode(self, method: EpisodeShape, generator: torch.Generator) -> Batch:
+        """The support samples task by task, then those to remember, then the unseen queries."""
+
+    @abstractmethod
+    def draw(
+        self, length: int, sampling: Sampling, rng: np.random.Generator
+    ) -> tuple[Drawn, Drawn]:
+        """Draw `length` classes or functions, and return their training and test samples."""
+
+    @abstractmethod
+    def raw_inputs(self, keys: Tensor, augmentation: torch.Generator | None = None) -> Tensor:
+        """Return the network's inputs for `keys` [sample, ...]. A generator augments them."""
+
+    @abstractmethod
+    def features(self, encode: Encode, samples: int | None) -> Features:
+        """`samples` is how many samples a stream takes of each class. None if it draws them."""
+
+    @abstractmethod
+    def training_inputs(self, count: int) -> Tensor:
+        """Fixed inputs from all over the training split, or without one from the next."""
+
+    def streamed_classes(self, length: int, streams: Mapping[Split, int]) -> int:
+        """Return about how many classes are encoded for so many streams of each split."""
+        return 0
+
+    def keep_few_classes(self) -> None:  # noqa: B027 (it is optional)
+        """For a forecast: from now on, streams of any length repeat a few classes."""
+
+    def class_keys(self) -> list[Tensor]:
+        """The keys of each test class, if classes are encoded ahead."""
+        return []
+
+    def encode_once(self, layer: Encode, recall: Cache) -> None:  # noqa: B027 (it is optional)
+        """From now on it may give the outputs of this fixed `layer` in its inputs' place."""
+
+
+def divided(size: int, train: Amount, test: Amount) -> tuple[int, int]:
+    """Return how many of a class's samples train and test, where no official split says so."""
+    if test == "all":
+        test = fifth_of(size) if train == "all" else size - train
+    return size - test if train == "all" else train, test

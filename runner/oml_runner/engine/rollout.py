@@ -1,0 +1,233 @@
+"""Take a batch of streams and candidates through a stream, one resumable event at a time."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, get_args
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from oml_runner.core.errors import OwnCodeError
+from oml_runner.core.seeds import SeedKey, seed_globals
+from oml_runner.datasets.problem import Numbers
+from oml_runner.engine.batching import StreamBatch
+from oml_runner.engine.graphed_learning import GraphedLearning
+from oml_runner.engine.representation import Representation
+from oml_runner.engine.schedule import Lesson, Schedule, Scoring, TaskEnd
+from oml_runner.engine.scoring import Scorer
+from oml_runner.engine.stream_copies import copies_for
+from oml_runner.engine.streams import Samples, Side, Streams, draw_stream
+from oml_runner.learners.base import Learner, Pair, State
+from oml_runner.nn import devices
+from oml_runner.nn.graphs.step import weakly
+from oml_runner.scenarios.base import Phase
+from oml_runner.scenarios.protocol import Evaluation
+
+_LESSONS_FOR_A_GRAPH = 24
+"""Fewer wouldn't win back the time that a graph's checks take."""
+_SCORED_OF_ALL = 1000
+"""The most training samples of a task that are scored, where a stream learns all of a class."""
+
+
+class Rollout:
+    def __init__(
+        self,
+        representation: Representation,
+        learner: Learner,
+        protocol: Evaluation,
+        seed: int,
+        batch: StreamBatch,
+        candidates: list[dict[str, float]],
+        *,
+        graphs: bool = True,
+    ) -> None:
+        """`candidates` are the settings of those that the batch numbers."""
+        self.batch, self._learner, self._protocol = batch, learner, protocol
+        self.scores: dict[str, dict[int, Tensor]] = {"test": {}, "train": {}, "diverged": {}}
+        """By count: the score of each [candidate, stream, task], and `diverged` for each pair."""
+        problem, names = representation.problem, batch.names(seed)
+        self._name, self._has_classes = names[0], problem.has_classes
+        drawn = [
+            draw_stream(problem, protocol, n, batch.length, tuning=batch.tuning) for n in names
+        ]
+        own = [representation.of_stream(protocol, name) for name in names]
+        self._streams = Streams(
+            drawn,
+            problem,
+            protocol,
+            lambda: representation.features(protocol),
+            [network.frozen(protocol) for network in own],
+            share_features=not representation.redraws_frozen_layers(protocol),
+        )
+        one = self._streams.samples("test", np.zeros((len(names), 1), np.int64), ("size",))
+        self._schedule = Schedule(learner, protocol, drawn, batch.counts, one.inputs[0].numel())
+        self._done = 0
+        self._told = [
+            phase
+            for phase in get_args(Phase)
+            if learner.task_parameter(phase) and protocol.scenario.tells_task_in(phase)
+        ]
+        self._copies = copies_for(
+            learner,
+            candidates,
+            dict(zip(names, own, strict=True)),
+            protocol,
+            batch.length,
+            self._schedule.step_samples,
+        )
+        seed_globals(*self._name, "start")
+        with torch.no_grad():
+            self._state = learner.start(self._copies)
+
+        ((self._usual_shape, repeats),) = Counter(map(_shape, self.lessons)).most_common(1)
+        self._graph: GraphedLearning | None = None
+        worthwhile = learner.learns_step_by_step and repeats >= _LESSONS_FOR_A_GRAPH
+        if graphs and worthwhile and devices.uses_graphs(problem.device):
+            learn, reseed = weakly(self._learn), weakly(self._reseed)
+            self._graph = GraphedLearning(learner, self._copies, learn, reseed)
+
+    @property
+    def finished(self) -> bool:
+        return self._done == len(self._schedule.events)
+
+    @property
+    def fraction_done(self) -> float:
+        return self._done / len(self._schedule.events)
+
+    @property
+    def lessons(self) -> list[Lesson]:
+        return [action for _, action in self._schedule.events if isinstance(action, Lesson)]
+
+    @property
+    def settled(self) -> bool:
+        """Whether the lessons from here on all take the same path."""
+        return self._graph is None or self._graph.step.settled
+
+    @property
+    def holds_graph(self) -> bool:
+        return self._graph is not None and self._graph.step.replays
+
+    def step(self) -> None:
+        self._reseed()
+        match self._schedule.events[self._done].action:
+            case Lesson() as lesson:
+                self.learn(lesson)
+            case TaskEnd(task):
+                self._end_task(task)
+            case Scoring(count):
+                self.score(count)
+        self._done += 1
+        if self._graph and self.finished:
+            self._graph.step.release()
+
+    @property
+    def _moment(self) -> SeedKey:
+        """The name of the current event's random numbers."""
+        piece, part = self._schedule.events[self._done].number
+        return ("piece", piece, part) if part else ("piece", piece)
+
+    def _reseed(self) -> None:
+        seed_globals(*self._name, *self._moment)
+
+    def _for_all_candidates(self, tensor: Tensor) -> Tensor:
+        return tensor.expand(len(self.batch.candidates), *tensor.shape).flatten(0, 1)
+
+    def _samples(self, side: Side, places: Numbers) -> Samples:
+        """Return every copy's samples at the same `places` of each stream."""
+        everywhere = np.broadcast_to(places, (len(self.batch.streams), len(places)))
+        samples = self._streams.samples(side, everywhere, (*self._moment, side, int(places[0])))
+        return Samples(*map(self._for_all_candidates, samples))
+
+    @torch.no_grad()
+    def learn(self, lesson: Lesson) -> None:
+        protocol, places = self._protocol, self._schedule.places(lesson)
+        inputs, targets, stages = self._streams.samples(
+            "train", places, self._moment, augment=protocol.augment
+        )
+        given = [inputs, targets]
+        if "learn" in self._told:
+            given.append(protocol.scenario.own_tasks(stages, targets, protocol.classes_per_task))
+        learn = self._graph if self._graph and _shape(lesson) == self._usual_shape else self._learn
+        self._state = learn(self._state, *given)
+
+    def _learn(self, state: State, *given: Tensor) -> State:
+        inputs, targets, *tasks = map(self._for_all_candidates, given)
+        told = {"task": tasks[0]} if tasks else {}
+        state = self._learner.learn(self._copies, state, inputs, targets, **told)
+        return self._returned(state, "learn")
+
+    @torch.no_grad()
+    def _end_task(self, task: int) -> None:
+        places, at_once = self._schedule.places_of_task(task), self._schedule.samples_at_once
+
+        def parts() -> Iterator[Pair]:
+            for start in range(0, len(places), at_once):
+                yield self._samples("train", np.array(places[start : start + at_once]))[:2]
+
+        state = self._learner.end_task(self._copies, self._state, parts())
+        self._state = self._returned(state, "end_task")
+
+    def _returned(self, state: State, method: str) -> State:
+        if state is None:
+            raise OwnCodeError(f"{self._learner.title}: {method} should return the state")
+        return state
+
+    @torch.no_grad()
+    def score(self, count: int) -> None:
+        protocol, learner, batch = self._protocol, self._learner, self.batch
+        sides: list[Side] = ["test", "train"] if self._has_classes else ["test"]
+        if batch.tuning:
+            sides = ["train" if protocol.tune_on == "train_images" else "test"]
+        sizes = {
+            side: self._streams.sides[side].sizes[: protocol.tasks_at(count)] for side in sides
+        }
+        scorer = Scorer(self._copies, self._samples, self._predict, learner.may_rule_out)
+        if learner.definition and count == batch.counts[0]:
+            scorer.require_independent(learner.title, sides[0], int(sizes[sides[0]].sum()))
+        most = {"train": _SCORED_OF_ALL} if protocol.train_samples == "all" else {}
+        shape = len(batch.candidates), len(batch.streams), -1
+        scores = {s: scorer.by_task(s, sizes[s], most.get(s)).view(shape) for s in sides}
+        diverged = ~torch.cat(list(scores.values()), 2).isfinite().all(2)
+        self.scores["diverged"][count], worst = diverged, self._copies.criterion.worst
+        for side, by_task in scores.items():
+            self.scores[side][count] = by_task.masked_fill(diverged[..., None], worst)
+
+    def _predict(self, inputs: Tensor, tasks: Tensor) -> Tensor:
+        told = {"task": tasks} if "predict" in self._told else {}
+        outputs = self._learner.predict(self._copies, self._state, inputs, **told)
+        wanted = [*inputs.shape[:2], self._copies.outputs]
+        found = list(outputs.shape) if isinstance(outputs, Tensor) else type(outputs).__name__
+        if found != wanted:
+            raise OwnCodeError(
+                f"{self._learner.title}: predict should return a tensor [copy, sample, output], "
+                f"here {wanted}, but returns {found}"
+            )
+        return outputs
+
+    def state_dict(self) -> dict[str, Any] | None:
+        """Return None if the learner's state can't be saved."""
+        if (saved := self._learner.save(self._state)) is None:
+            return None
+        piece, part = self._schedule.events[self._done].number
+        position = {"done": piece, "part": part, "revision": self._learner.revision}
+        return position | {"learner": saved, "scores": self.scores}
+
+    @torch.no_grad()
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state.get("revision", 1) != self._learner.revision:
+            return  # Another revision's state may mean something else, so the streams start again.
+        # Drawing the earlier lessons again brings the shuffling and the reservoirs back.
+        while (event := self._schedule.events[self._done]).number < (
+            state["done"],
+            state.get("part", 0),
+        ):
+            if isinstance(event.action, Lesson):
+                self._schedule.places(event.action)
+            self._done += 1
+        self.scores = state["scores"]
+        self._state = self._learner.restore(self._copies, self._state, state["learner"])
+
+
+def _shape(lesson: Lesson) -> tuple[int, int, int]:
+    return len(lesson.epochs), len(lesson.samples), lesson.batch_size

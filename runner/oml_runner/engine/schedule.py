@@ -1,0 +1,146 @@
+"""What happens when along a stream, and which samples each step sees.
+
+Shuffling and replay never look at the data, so they are drawn as places, an epoch at a time.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from oml_runner.core.seeds import numpy_generator
+from oml_runner.datasets.problem import Numbers
+from oml_runner.engine.streams import Stream
+from oml_runner.learners.base import Learner
+from oml_runner.nn.fast.head_sgd import CHUNK_ROWS
+from oml_runner.nn.reservoir import Reservoir
+from oml_runner.scenarios.protocol import Evaluation
+
+_LESSON_VALUES = 2**19
+"""The most input values of a stream in one call of a learner. It bounds the memory."""
+_LESSON_STEPS = 1024
+"""The most steps in one call. It bounds the wait for a checkpoint."""
+
+
+class Epoch(NamedTuple):
+    task: int
+    number: int
+
+
+class Lesson(NamedTuple):
+    """One call of `learn`: some steps of one epoch, or all of a few short ones."""
+
+    epochs: list[Epoch]
+    samples: range
+    """Counted within each epoch."""
+    batch_size: int
+
+
+class TaskEnd(NamedTuple):
+    task: int
+
+
+class Scoring(NamedTuple):
+    learned: int
+
+
+class Event(NamedTuple):
+    number: tuple[int, int]
+    """Its piece of the stream, and its place within that. Checkpoints and seeds name it so."""
+    action: Lesson | TaskEnd | Scoring
+
+
+class Schedule:
+    def __init__(
+        self,
+        learner: Learner,
+        protocol: Evaluation,
+        streams: Sequence[Stream],
+        counts: list[int],
+        sample_values: int,
+    ) -> None:
+        """The streams have one layout. `sample_values` is the size of one of a learner's inputs."""
+        self._learner, self._protocol = learner, protocol
+        self._tasks = streams[0].tasks[: protocol.tasks_at(counts[-1])]
+        self._starts = np.cumsum([0, *(len(task.train) for task in self._tasks)]).tolist()
+        rngs = [numpy_generator(*stream.name, "order").spawn(2) for stream in streams]
+        self._shufflers = [rng for rng, _ in rngs]
+        self._reservoirs = [Reservoir(rng) for _, rng in rngs]
+        self._order: tuple[object, Numbers] | None = None
+
+        one_step = np.zeros((1, protocol.batch_size), np.int64)
+        self.step_samples = learner.with_replay(one_step, Reservoir(numpy_generator())).size
+        """The samples in a full step, with those that are replayed."""
+        self.samples_at_once = max(1, _LESSON_VALUES // sample_values)
+        self.events = [
+            Event((piece, part), action)
+            for piece, actions in enumerate(self._pieces(counts))
+            for part, action in enumerate(actions)
+        ]
+
+    def places_of_task(self, task: int) -> range:
+        return range(self._starts[task], self._starts[task + 1])
+
+    def _pieces(self, counts: list[int]) -> Iterator[list[Lesson | TaskEnd | Scoring]]:
+        """Short epochs go together, because a call has an overhead."""
+        protocol, passes, first = self._protocol, self._learner.shuffled_passes, 0
+        steps = -(-len(self.places_of_task(0)) // protocol.batch_size)
+        at_once = max(1, CHUNK_ROWS // (steps * self.step_samples))
+        for count in counts:
+            tasks = range(first, first := protocol.tasks_at(count))
+            if passes:
+                epochs = [Epoch(task, n) for n in range(passes * protocol.epochs) for task in tasks]
+            else:
+                epochs = [Epoch(task, n) for task in tasks for n in range(protocol.epochs)]
+            for start in range(0, len(epochs), at_once):
+                yield list(self._actions(epochs[start : start + at_once]))
+            yield [Scoring(count)]
+
+    def _actions(self, epochs: list[Epoch]) -> Iterator[Lesson | TaskEnd]:
+        learner, batch = self._learner, self._protocol.batch_size
+        sizes = [len(self.places_of_task(epoch.task)) for epoch in epochs]
+        are_alike = len(sizes) > 1 and len(set(sizes)) == 1 and sizes[0] % batch == 0
+        if are_alike and not learner.ends_tasks:
+            yield Lesson(epochs, range(sizes[0]), batch)
+            return
+        steps = max(1, min(self.samples_at_once // self.step_samples, _LESSON_STEPS))
+        for epoch, size in zip(epochs, sizes, strict=True):
+            whole, stride = (
+                size - size % batch,
+                size if learner.needs_whole_tasks else steps * batch,
+            )
+            for start in range(0, whole, stride):
+                yield Lesson([epoch], range(start, min(start + stride, whole)), batch)
+            if whole < size:
+                yield Lesson([epoch], range(whole, size), size - whole)
+            if learner.ends_tasks and epoch.number == self._protocol.epochs - 1:
+                yield TaskEnd(epoch.task)
+
+    def places(self, lesson: Lesson) -> Numbers:
+        """Return [stream, epoch, step, sample]. Each lesson must be asked for once, in order."""
+        own = slice(lesson.samples.start, lesson.samples.stop)
+        places = np.stack([self._order_of(epoch)[:, own] for epoch in lesson.epochs], 1)
+        steps = places.reshape(len(places), -1, lesson.batch_size)
+        if self.step_samples > self._protocol.batch_size:
+            steps = np.stack(list(map(self._learner.with_replay, steps, self._reservoirs)))
+        return steps.reshape(*places.shape[:2], -1, steps.shape[-1])
+
+    def _order_of(self, epoch: Epoch) -> Numbers:
+        """Return [stream, sample]: the places that the epoch goes through."""
+        places = self.places_of_task(epoch.task)
+        if self._learner.shuffled_passes:
+            return self._shuffled(epoch.number, range(self._starts[-1]))[
+                :, places.start : places.stop
+            ]
+        # The samples of a single class were drawn in a random order.
+        is_due = epoch.number or self._protocol.classes_per_task > 1
+        if is_due and self._tasks[epoch.task].shuffle:
+            return self._shuffled(epoch, places)
+        shape = len(self._shufflers), len(places)
+        return np.broadcast_to(np.arange(places.start, places.stop), shape)
+
+    def _shuffled(self, occasion: object, places: range) -> Numbers:
+        if self._order is None or self._order[0] != occasion:
+            orders = [rng.permutation(len(places)) for rng in self._shufflers]
+            self._order = occasion, places.start + np.stack(orders)
+        return self._order[1]

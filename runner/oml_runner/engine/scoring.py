@@ -1,0 +1,74 @@
+"""Score each copy of a learner on the tasks that it has learned."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from oml_runner.core.seeds import seeded_globals
+from oml_runner.datasets.problem import Numbers
+from oml_runner.engine.allocations import bytes_per_sample
+from oml_runner.engine.streams import Samples, Side
+from oml_runner.nn import devices
+from oml_runner.nn.copies import Copies
+from oml_runner.nn.independence import PROBE_SAMPLES, require_independent
+
+_SCORED_VALUES = 2**22
+"""Features or outputs that a CPU scores at once."""
+_SCORING_BYTES = 2**24
+"""The most that one prediction's tensors may add up to on a CPU. Gaps in the heap multiply it."""
+_SCORED_IMAGES = 256
+
+
+@dataclass
+class Scorer:
+    copies: Copies
+    samples: Callable[[Side, Numbers], Samples]
+    """It gives every copy's samples at some places along the tasks."""
+    predict: Callable[[Tensor, Tensor], Tensor]
+    """It maps inputs and their tasks to outputs [copy, sample, output]."""
+    may_rule_out: bool
+
+    def by_task(self, side: Side, sizes: Numbers, most: int | None = None) -> Tensor:
+        """Return the mean score of each [copy, task], which isn't finite if an output wasn't.
+
+        `sizes` are those of the tasks to score, and `most` limits the samples of each.
+        """
+        counts = sizes if most is None else sizes.clip(max=most)
+        ends, starts, at_once = counts.cumsum(), sizes.cumsum() - sizes, self._samples_at_once(side)
+        sums = self.copies.zeros(len(sizes)).double()
+        for first in range(0, ends[-1], at_once):
+            numbers = np.arange(first, min(first + at_once, ends[-1]))
+            tasks = ends.searchsorted(numbers, side="right")
+            spread = (numbers - (ends - counts)[tasks]) * sizes[tasks] // counts[tasks]
+            samples = self.samples(side, starts[tasks] + spread)
+            outputs = self.predict(samples.inputs, samples.tasks)
+            scores = self.copies.criterion.score(outputs, samples.targets).double()
+            largest = (outputs if self.may_rule_out else outputs.abs()).amax(2)
+            scores.masked_fill_(~largest.isfinite(), torch.nan)
+            sums.index_add_(1, torch.from_numpy(tasks).to(sums.device), scores)
+        return sums / torch.from_numpy(counts).to(sums)
+
+    def _samples_at_once(self, side: Side) -> int:
+        """Return how many samples of each stream one prediction gets, which bounds its memory."""
+        one, _, task = self.samples(side, np.arange(1))
+        widest = max(one.shape[2], self.copies.outputs)
+        fitting = _SCORED_VALUES // widest if one.ndim == 3 else _SCORED_IMAGES
+        # A learner may hold far more for a sample, such as its distance to every stored one.
+        with seeded_globals("memory"):
+            needed = bytes_per_sample(lambda x: self.predict(x, task.expand(x.shape[:2])), one)
+        scale = devices.batch_scale(one.device)
+        return max(1, min(scale * fitting // len(one), scale * _SCORING_BYTES // needed))
+
+    def require_independent(self, title: str, side: Side, samples: int) -> None:
+        """Refuse a learner whose prediction for one of the first `samples` depends on others."""
+        places = np.arange(samples)[:: max(1, samples // PROBE_SAMPLES)][:PROBE_SAMPLES]
+        if len(places) > 1:
+            inputs, _, tasks = self.samples(side, places)
+            require_independent(
+                f"{title}: predict",
+                lambda x: self.predict(x.transpose(0, 1).contiguous(), tasks).transpose(0, 1),
+                inputs.transpose(0, 1),
+            )

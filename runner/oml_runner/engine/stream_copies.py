@@ -1,0 +1,80 @@
+"""Describe to a learner the copies of itself that a rollout runs."""
+
+from collections.abc import Mapping
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from oml_runner.core.seeds import SeedKey, seeded_globals, torch_generator
+from oml_runner.engine.representation import Representation
+from oml_runner.learners.base import Learner
+from oml_runner.nn.budget import MemoryBudget
+from oml_runner.nn.copies import Copies
+from oml_runner.scenarios.protocol import Evaluation
+
+
+def copies_for(
+    learner: Learner,
+    candidates: list[dict[str, float]],
+    streams: Mapping[SeedKey, Representation],
+    protocol: Evaluation,
+    length: int,
+    step_samples: int,
+) -> Copies:
+    """`streams` has the network that each stream starts from, by the stream's name."""
+    first_name, first = next(iter(streams.items()))
+    network, problem = first.network, first.problem
+    outputs = protocol.stream_outputs(length, classes=problem.has_classes)
+
+    def weights_of(name: SeedKey) -> list[Tensor]:
+        head = streams[name].starting_head(protocol, outputs, torch_generator(*name, "head"))
+        return [*streams[name].learning_weights(protocol), *head]
+
+    def starting_weights() -> list[Tensor]:
+        starts = list(map(weights_of, streams)) * len(candidates)
+        return [torch.stack(copies).contiguous() for copies in zip(*starts, strict=True)]
+
+    def trainable_network() -> nn.Module:
+        return first.trainable_copy(protocol, outputs, weights_of(first_name))
+
+    prior = trained = network.prior_for(learner.code_identity)
+    if trained is None:
+        with seeded_globals(*network.prior_seed_key):
+            prior = learner.build_prior(network.widths[0], outputs)
+    return Copies(
+        candidates=candidates,
+        streams=list(streams),
+        features=network.widths[0],
+        outputs=outputs,
+        batch_size=step_samples,
+        criterion=first.criterion(protocol),
+        device=problem.device,
+        dtype=first.dtype,
+        layers=first.online_layers(protocol, outputs),
+        starting_weights=starting_weights,
+        network=trainable_network,
+        training_mode=protocol.training_mode,
+        prior=None if prior is None else prior.to(problem.device).eval(),
+        trained_from=None if trained is None else network.prior_seed_key,
+    )
+
+
+def copies_at_once(
+    learner: Learner,
+    representation: Representation,
+    protocol: Evaluation,
+    length: int,
+    candidates: int,
+) -> int:
+    problem, network = representation.problem, representation.network
+    if protocol.reset == "network" and network.encoder.gate is not None:
+        return 1  # Each stream has its own gate, which is no part of the weights that learn.
+    outputs = protocol.stream_outputs(length, classes=problem.has_classes)
+    widths = [*network.widths[:-1], outputs]
+    weights = sum(weight.numel() for weight in representation.learning_weights(protocol))
+    weights += sum((inputs + 1) * units for inputs, units in pairwise(widths))
+    layers = representation.online_layers(protocol, outputs)
+    return learner.copies_at_once(
+        MemoryBudget(problem.device, widths[0], outputs, layers, weights, candidates)
+    )

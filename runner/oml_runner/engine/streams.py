@@ -1,0 +1,163 @@
+"""Draw streams, and look their samples up when they are needed. No input is held ahead."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Literal, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from oml_runner.core.errors import OwnCodeError
+from oml_runner.core.own.frames import calling_own_code
+from oml_runner.core.seeds import SeedKey, derive, numpy_generator, seeded_globals
+from oml_runner.datasets.problem import Drawn, Encode, Features, Numbers, Problem
+from oml_runner.scenarios.base import StreamData, Task
+from oml_runner.scenarios.protocol import Evaluation
+
+Side = Literal["train", "test"]
+
+
+class Stream(NamedTuple):
+    name: SeedKey
+    train: Drawn
+    test: Drawn
+    tasks: list[Task]
+
+    def layout(self) -> object:
+        """Return a value that is equal for streams which can run side by side."""
+        sides = (
+            _layout([getattr(task, side) for task in self.tasks]) for side in ("train", "test")
+        )
+        return len(self.train.keys), len(self.test.keys), *sides, *(t.shuffle for t in self.tasks)
+
+
+def draw_stream(
+    problem: Problem, protocol: Evaluation, name: SeedKey, length: int, *, tuning: bool
+) -> Stream:
+    classes, sampling = protocol.classes_at(length), protocol.sampling(tuning=tuning)
+    train, test = problem.draw(classes, sampling, numpy_generator(*name))
+    shape, scenario = problem.input_spec.shape, protocol.scenario
+    data = StreamData(train.labels, test.labels, shape, protocol.classes_per_task)
+    tasks = scenario.tasks_of(data, name)
+    if len(tasks) < (needed := protocol.tasks_at(length)):
+        found = f"yields {len(tasks)} tasks for one stream, and {needed} for another"
+        raise OwnCodeError(f"{scenario.title}: split {found}")
+    return Stream(name, train, test, tasks)
+
+
+def _layout(parts: list[Numbers]) -> tuple[tuple[int, bool], ...]:
+    """Return each task's size, and whether it has other samples than the task before."""
+    return tuple(
+        (len(part), part is not last) for last, part in pairwise([None, *parts]) if part is not None
+    )
+
+
+class _TaskSamples:
+    """The streams' training or test samples. A sample's place counts along task after task."""
+
+    def __init__(self, streams: Sequence[Stream], side: Side, device: torch.device) -> None:
+        drawn: list[Drawn] = [getattr(stream, side) for stream in streams]
+        self.host_keys = torch.stack([samples.keys for samples in drawn])
+        self.keys = self.host_keys.to(device)
+        self.targets = torch.stack([samples.targets for samples in drawn]).to(device)
+        parts = [[getattr(task, side) for task in stream.tasks] for stream in streams]
+        self.sizes, is_new = map(np.array, zip(*_layout(parts[0]), strict=True))
+        self._ends = self.sizes.cumsum()
+        # Tasks that share their samples share their rows, so memory doesn't grow with the tasks.
+        new = np.flatnonzero(is_new)
+        self._rows = np.stack([np.concatenate([own[n] for n in new]) for own in parts])
+        self._shifts = (self.sizes * is_new).cumsum() - self._ends
+
+    def locate(self, places: Numbers) -> tuple[Numbers, Numbers]:
+        """Return the task and the drawn sample at each of `places` [stream, place]."""
+        tasks = self._ends.searchsorted(places, side="right")
+        return tasks, np.take_along_axis(self._rows, places + self._shifts[tasks], 1)
+
+
+class Samples(NamedTuple):
+    inputs: Tensor
+    """What the layers that learn get: the outputs of any frozen ones."""
+    targets: Tensor
+    tasks: Tensor
+    """The task during which each sample arrives, or which it tests."""
+
+
+class Streams:
+    """Streams of one layout, side by side."""
+
+    def __init__(
+        self,
+        streams: Sequence[Stream],
+        problem: Problem,
+        protocol: Evaluation,
+        features: Callable[[], Features],
+        frozen: Sequence[Encode],
+        *,
+        share_features: bool,
+    ) -> None:
+        """`frozen` are each stream's frozen layers. If they are alike, `features` caches them."""
+        self._streams, self._problem, self._protocol = streams, problem, protocol
+        self.sides = {s: _TaskSamples(streams, s, problem.device) for s in ("train", "test")}
+        self._frozen = frozen
+        tasks = [task for stream in streams for task in stream.tasks]
+        self._maps_labels = any(task.map_labels for task in tasks)
+        self._features = None
+        if share_features and not any(task.map_inputs for task in tasks):
+            self._features = features()
+            self._features.prepare(self.sides["test"].host_keys)
+
+    def samples(
+        self, side: Side, places: Numbers, draw: SeedKey, *, augment: bool = False
+    ) -> Samples:
+        """Return the samples at `places` [stream, ...]. `draw` names any random numbers."""
+        source, device = self.sides[side], self._problem.device
+        tasks, rows = source.locate(places.reshape(len(places), -1))
+        at = torch.arange(len(rows), device=device)[:, None], torch.from_numpy(rows).to(device)
+        keys, targets = source.keys[at], source.targets[at]
+        if self._features and not augment:
+            inputs = self._features(keys)
+        else:
+            own = zip(self._streams, self._frozen, keys, tasks, strict=True)
+            inputs = torch.stack([self._encoded(*of_stream, draw, augment) for of_stream in own])
+        if self._maps_labels:
+            pairs = zip(self._streams, targets, tasks, strict=True)
+            targets = torch.stack([self._mapped("map_labels", *pair, draw) for pair in pairs])
+        parts = inputs, targets, torch.from_numpy(tasks).to(device)
+        return Samples(*(part.view(*places.shape, *part.shape[2:]) for part in parts))
+
+    def _encoded(
+        self,
+        stream: Stream,
+        frozen: Encode,
+        keys: Tensor,
+        tasks: Numbers,
+        draw: SeedKey,
+        augment: bool,
+    ) -> Tensor:
+        generator = torch.Generator(keys.device).manual_seed(derive(*stream.name, "augment", *draw))
+        inputs = self._problem.raw_inputs(keys, generator if augment else None)
+        return frozen(self._mapped("map_inputs", stream, inputs, tasks, draw))
+
+    def _mapped(
+        self, name: str, stream: Stream, values: Tensor, tasks: Numbers, draw: SeedKey
+    ) -> Tensor:
+        """Put each sample through its own task's map of this name."""
+        present = np.unique(tasks).tolist()
+        for task in present:
+            if change := getattr(stream.tasks[task], name):
+                if len(present) == 1:
+                    return self._call(change, values, (*stream.name, name, *draw, task))
+                own = torch.from_numpy(np.flatnonzero(tasks == task)).to(values.device)
+                values[own] = self._call(change, values[own], (*stream.name, name, *draw, task))
+        return values
+
+    def _call(self, change: Encode, values: Tensor, seed_key: SeedKey) -> Tensor:
+        if (scenario := self._protocol.scenario).definition is None:
+            return change(values)
+        with seeded_globals(*seed_key), calling_own_code(f"{scenario.title} fails"):
+            changed = torch.as_tensor(change(values))
+        if changed.shape != values.shape:
+            found = f"turns the shape {list(values.shape)} into {list(changed.shape)}"
+            raise OwnCodeError(f"{scenario.title}: a task's map {found}. It must keep the shape")
+        return changed.to(values)

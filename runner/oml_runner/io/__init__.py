@@ -1,0 +1,1 @@
+"""Read and write files: atomic writes, checksums, TOML, images and their caches."""

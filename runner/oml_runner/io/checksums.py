@@ -1,0 +1,71 @@
+"""The checksum that ends each stored file, so that it travels with every copy.
+
+It lies where each format allows free text, so other programs read the files as usual. Files of
+the first release have none, and neither has a file that another program has saved again.
+"""
+
+import io
+import json
+import re
+import zlib
+from pathlib import Path
+from typing import IO, Any
+
+from oml_runner.core.errors import DamagedFileError
+from oml_runner.io.atomic import replacing
+
+_MARK = b"oml-1-crc32:"
+_DIGITS = 8
+_JSON_KEY = "checksum"
+# No JSON library puts a space here, so a file that one has rewritten counts as having no checksum.
+_JSON_END = b'" }\n'
+_ENDING = re.compile(rb"%b([0-9a-f]{%d})(%b)?\Z" % (_MARK, _DIGITS, re.escape(_JSON_END)))
+_CHUNK_BYTES = 1 << 20
+
+CHECKSUM_BYTES = len(_MARK) + _DIGITS
+
+
+def checksum_of(content: bytes | memoryview) -> bytes:
+    """What to append to `content`."""
+    return b"%b%08x" % (_MARK, zlib.crc32(content))
+
+
+def verify(file: IO[bytes], path: Path) -> bool:
+    """Whether the file has a checksum. Raises `DamagedFileError` if it has a wrong one."""
+    start = file.seek(max(0, file.seek(0, io.SEEK_END) - CHECKSUM_BYTES - len(_JSON_END)))
+    ending = _ENDING.search(file.read())
+    file.seek(0)
+    if not ending:
+        return False
+    found = 0
+    while chunk := file.read(min(_CHUNK_BYTES, start + ending.start() - file.tell())):
+        found = zlib.crc32(chunk, found)
+    if found != int(ending[1], 16):
+        raise DamagedFileError(f"{path} is damaged: its checksum doesn't match.")
+    file.seek(0)
+    return True
+
+
+def checked_json(content: object) -> bytes:
+    """`content` is a dict that isn't empty. It gains a last key."""
+    start = f'{json.dumps(content)[:-1]}, "{_JSON_KEY}": "'.encode()
+    return start + checksum_of(start) + _JSON_END
+
+
+def write_checked_json(path: Path, content: object, *, durable: bool = True) -> None:
+    with replacing(path, durable=durable) as temporary:
+        temporary.write_bytes(checked_json(content))
+
+
+def read_checked_json(path: Path) -> dict[str, Any]:
+    """Raises `DamagedFileError` for anything but a sound JSON object."""
+    stored = path.read_bytes()
+    verify(io.BytesIO(stored), path)
+    try:
+        content = json.loads(stored)
+    except (ValueError, RecursionError):
+        content = None
+    if not isinstance(content, dict):
+        raise DamagedFileError(f"{path} is damaged.")
+    content.pop(_JSON_KEY, None)
+    return content

@@ -1,0 +1,172 @@
+"""List and read image files, in a folder or in a zip archive alike."""
+
+import os
+import unicodedata
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from oml_runner.core.errors import InputError
+
+MAX_ARCHIVE_BYTES = 100_000_000
+MAX_ARCHIVE_MEMBERS = 200_000
+MAX_UNPACKED_BYTES = 1_000_000_000
+MAX_IMAGE_BYTES = 200_000_000
+
+_IMAGE_SUFFIXES = (
+    *(".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"),
+    # These can't be decoded. Listing them gets them refused by name, not silently left out.
+    *(".avif", ".heic", ".heif"),
+)
+_SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
+_MEMBER_MARK = b"PK\x01\x02"
+# zipfile raises RuntimeError for a password or an unknown compression.
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
+
+
+class ImageFile(NamedTuple):
+    root: Path
+    """A folder or a zip archive."""
+    name: str
+    """The way from the root to the file, as the root spells it."""
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        """The name's folders and file, spelled the same on every system."""
+        return tuple(composed(self.name).replace("\\", "/").removeprefix("./").split("/"))
+
+    def __str__(self) -> str:
+        return f"{self.root}{os.sep}{self.name}"
+
+
+class PackedImage(NamedTuple):
+    """One of the images that a file holds as an array."""
+
+    file: Path
+    number: int
+    pixels: Any
+    """Bytes [row, column], with or without the channels last."""
+
+    def content(self) -> bytes:
+        """As a PPM or PGM file, so that it is fingerprinted and decoded as any other image."""
+        rows, columns, *channels = self.pixels.shape
+        header = f"P{6 if channels == [3] else 5} {columns} {rows} 255\n"
+        return header.encode() + bytes(self.pixels.tobytes())
+
+    def __str__(self) -> str:
+        return f"{self.file}: image {self.number}"
+
+
+def composed(name: str) -> str:
+    """Spell accents in one way. macOS often stores them apart from their letters."""
+    return unicodedata.normalize("NFC", name)
+
+
+def unreadable(path: object, error: OSError) -> InputError:
+    return InputError(f"{path}: can't be read: {error.strerror or error}.")
+
+
+def entries(folder: Path) -> list[os.DirEntry[str]]:
+    """What a folder holds, in name order, without what operating systems leave there."""
+    try:
+        with os.scandir(folder) as found:
+            return sorted((e for e in found if not _is_stray(e.name)), key=lambda e: e.name)
+    except OSError as error:
+        raise unreadable(folder, error) from error
+
+
+def child(folder: Path, *names: str) -> Path | None:
+    """The first of the lower-case `names` that the folder holds, in any letter case."""
+    held = {entry.name.lower(): entry.name for entry in entries(folder)} if folder.is_dir() else {}
+    return next((folder / held[name] for name in names if name in held), None)
+
+
+def list_images(root: Path) -> list[ImageFile]:
+    """The images anywhere within a folder or a zip archive, in name order."""
+    files = (ImageFile(root, name) for name in (walk(root) if root.is_dir() else _members(root)))
+    return sorted(filter(_is_image, files), key=lambda file: "\0".join(file.parts))
+
+
+def walk(folder: Path, ancestors: tuple[Path, ...] = ()) -> Iterator[str]:
+    """The relative names of all files within a folder. Links are followed."""
+    real = folder.resolve()
+    if real in ancestors:
+        raise InputError(f"{folder}: links to a folder that holds it. Remove the link.")
+    for entry in entries(folder):
+        if entry.is_dir():
+            yield from (f"{entry.name}/{name}" for name in walk(Path(entry), (*ancestors, real)))
+        else:
+            yield entry.name
+
+
+def read_all(
+    files: Iterable[ImageFile | PackedImage],
+) -> Iterator[tuple[ImageFile | PackedImage, bytes]]:
+    """Each file with its content. Archives are read in place, so no member is ever written."""
+    with ExitStack() as stack:
+        archives: dict[Path, zipfile.ZipFile | None] = {}
+        for file in files:
+            if isinstance(file, PackedImage):
+                yield file, file.content()
+                continue
+            try:
+                if file.root not in archives:
+                    archives[file.root] = (
+                        None if file.root.is_dir() else stack.enter_context(_open(file.root))
+                    )
+                content = _read(file, archives[file.root])
+            except OSError as error:
+                raise unreadable(file, error) from error
+            except _ZIP_ERRORS as error:
+                raise _damaged(file.root, error) from error
+            yield file, content
+
+
+def _is_stray(name: str) -> bool:
+    return name.startswith(".") or name in _SYSTEM_FOLDERS
+
+
+def _is_image(file: ImageFile) -> bool:
+    return file.name.lower().endswith(_IMAGE_SUFFIXES) and not any(map(_is_stray, file.parts))
+
+
+def _read(file: ImageFile, archive: zipfile.ZipFile | None) -> bytes:
+    path = file.root / file.name
+    size = archive.getinfo(file.name).file_size if archive else path.stat().st_size
+    _check_limit(file, size, MAX_IMAGE_BYTES, "bytes")
+    with archive.open(file.name) if archive else path.open("rb") as opened:
+        return opened.read(size)
+
+
+def _members(path: Path) -> list[str]:
+    try:
+        with _open(path) as archive:
+            return archive.namelist()
+    except OSError as error:
+        raise unreadable(path, error) from error
+    except _ZIP_ERRORS as error:
+        raise _damaged(path, error) from error
+
+
+def _open(path: Path) -> zipfile.ZipFile:
+    _check_limit(path, path.stat().st_size, MAX_ARCHIVE_BYTES, "bytes")
+    # Counted before opening, because zipfile builds an object for every member.
+    _check_limit(path, path.read_bytes().count(_MEMBER_MARK), MAX_ARCHIVE_MEMBERS, "members")
+    with ExitStack() as on_refusal:
+        archive = on_refusal.enter_context(zipfile.ZipFile(path))
+        unpacked = sum(member.file_size for member in archive.infolist())
+        _check_limit(path, unpacked, MAX_UNPACKED_BYTES, "bytes when unpacked")
+        on_refusal.pop_all()
+    return archive
+
+
+def _check_limit(path: object, amount: int, limit: int, unit: str) -> None:
+    if amount > limit:
+        raise InputError(f"{path}: has {amount:,} {unit}, more than the limit of {limit:,}.")
+
+
+def _damaged(archive: Path, error: Exception) -> InputError:
+    return InputError(f"{archive}: is truncated or damaged ({error}). Copy or download it again.")

@@ -1,0 +1,141 @@
+"""Turn an image file of any size and mode into a square of 8-bit pixels."""
+
+import io
+import math
+import warnings
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from oml_runner.core.errors import InputError
+from oml_runner.io.repeated_samples import digest
+
+MAX_PIXELS = 100_000_000
+TOO_DARK = 16
+"""An 8-bit image whose brightest pixel is below this looks black."""
+
+_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+_BITS, _PHOTOMETRIC, _SAMPLE_FORMAT = 258, 262, 339
+_WHITE_IS_ZERO, _SIGNED = 0, 2
+_JPEG_MARK = b"\xff\xd8"
+
+
+class Look(NamedTuple):
+    """What the catalog notes of an image."""
+
+    digest: str
+    """The same for equal pixels in any lossless format."""
+    is_deep: bool = False
+    is_dark: bool = False
+    """True for a deep image that uses under a sixteenth of its range."""
+
+
+def look_at(file: object, content: bytes) -> Look:
+    if content.startswith(_JPEG_MARK):  # Photos are slow to decode, and saving one changes it.
+        return Look(digest(content))
+    image, is_deep = _read(file, content, "RGB")
+    is_dark = is_deep and bool(np.asarray(image).max() < TOO_DARK)
+    # Dark images lose what tells them apart when they are cut to 8 bits.
+    pixels = content if is_dark else repr(image.size).encode() + image.tobytes()
+    return Look(digest(pixels), is_deep, is_dark)
+
+
+def to_pixels(
+    file: object, content: bytes, channels: int, side: int, *, squash: bool = False
+) -> NDArray[np.uint8]:
+    """[channel, row, column]: the image's central square or all of it, upright and resized."""
+    image, _ = _read(file, content, "RGB" if channels == 3 else "L")
+    square = (Image.Image.resize if squash else ImageOps.fit)(
+        image, (side, side), Image.Resampling.LANCZOS
+    )
+    return np.asarray(square, dtype=np.uint8).reshape(side, side, channels).transpose(2, 0, 1)
+
+
+def _read(file: object, content: bytes, mode: str) -> tuple[Image.Image, bool]:
+    """Return the image in 8 bits, and whether it had more. `file` names it in errors."""
+    too_large = f"{file}: has more than the limit of {MAX_PIXELS:,} pixels. Scale it down."
+    try:
+        # Pillow warns of odd metadata, and of sizes that the limit here already covers.
+        with warnings.catch_warnings(action="ignore"):
+            image = Image.open(io.BytesIO(content), formats=_FORMATS)
+            if image.width * image.height > MAX_PIXELS:
+                raise InputError(too_large)
+            if _is_stack(image):
+                raise InputError(f"{file}: is a stack of pages. Save each as an image of its own.")
+            is_deep = _is_deep(image, content)
+            ImageOps.exif_transpose(image, in_place=True)
+            opaque = on_white(_eight_bit(image))
+            # Pillow turns Lab into nothing but RGB.
+            opaque = opaque.convert("RGB") if opaque.mode == "LAB" else opaque
+            return opaque.convert(mode), is_deep
+    except Image.DecompressionBombError:
+        raise InputError(too_large) from None
+    except UnidentifiedImageError:
+        problem = f"is damaged, or in none of the formats {', '.join(_FORMATS)}"
+        raise InputError(f"{file}: {problem}. Replace or remove it.") from None
+    except (OSError, ValueError, SyntaxError, EOFError, TypeError) as error:
+        raise InputError(f"{file}: can't be decoded ({error}). Replace or remove it.") from error
+
+
+def _is_stack(image: Image.Image) -> bool:
+    """A TIFF's second page may be only a preview, which is smaller than the first."""
+    if image.format != "TIFF" or not getattr(image, "is_animated", False):
+        return False
+    first = image.size
+    image.seek(1)
+    second = image.size
+    image.seek(0)
+    return math.prod(second) >= math.prod(first)
+
+
+def has_unusual_scale(content: bytes) -> bool:
+    """Whether it is deep grey that doesn't run from black at 0 to white at 65,535."""
+    with suppress(Exception), warnings.catch_warnings(action="ignore"):
+        image = Image.open(io.BytesIO(content), formats=_FORMATS)
+        return image.mode.startswith("I") and _scale(image) != (16, False)
+    return False  # Decoding names what is wrong with it.
+
+
+def _tag(image: Image.Image, number: int, default: int) -> int:
+    value = getattr(image, "tag_v2", {}).get(number, default)
+    return int(value[0] if isinstance(value, tuple) else value)
+
+
+def _is_deep(image: Image.Image, content: bytes) -> bool:
+    """Pillow opens deep colour as 8 bits, so the mode doesn't tell."""
+    is_deep_png = image.format == "PNG" and content[24] == 16
+    return image.mode.startswith("I") or is_deep_png or _tag(image, _BITS, 8) > 8
+
+
+def _scale(image: Image.Image) -> tuple[int, bool]:
+    """The bits of deep grey, and whether its highest value is black. Only TIFF says either."""
+    bits = _tag(image, _BITS, 16) - (_tag(image, _SAMPLE_FORMAT, 1) == _SIGNED)
+    return min(bits, 16), _tag(image, _PHOTOMETRIC, 1) == _WHITE_IS_ZERO
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    """Scale deep grey, which Pillow's own conversion would clip to white."""
+    if image.mode == "F":
+        raise ValueError("floating-point pixels have no fixed range")
+    if not image.mode.startswith("I"):
+        if _tag(image, _SAMPLE_FORMAT, 1) == _SIGNED:
+            raise ValueError("signed 8-bit pixels have no fixed black")
+        return image
+    values, (bits, is_inverted) = np.asarray(image), _scale(image)
+    if values.min() < 0:
+        raise ValueError("it has negative pixels")
+    if values.max() >= 2**16:
+        raise ValueError("its pixels have more than 16 bits")
+    grey = (values >> (bits - 8)).astype(np.uint8)
+    if "transparency" in image.info:
+        grey[values == image.info["transparency"]] = 255
+    return Image.fromarray(255 - grey if is_inverted else grey)
+
+
+def on_white(image: Image.Image) -> Image.Image:
+    if not image.has_transparency_data:
+        return image
+    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))

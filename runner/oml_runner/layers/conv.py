@@ -1,0 +1,73 @@
+"""A convolution, with what follows it."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from oml_runner import nn
+from oml_runner.core.errors import InputError
+from oml_runner.core.lazy import torch
+from oml_runner.core.seeds import SeedKey
+from oml_runner.core.settings import Count, Natural
+from oml_runner.layers.base import Init, Layer, LayerSummary, TensorSpec
+
+
+def image_sides(
+    inputs: TensorSpec, kernel: int = 1, stride: int = 1, padding: int = 0, pool: int = 1
+) -> tuple[int, int]:
+    """The rows and columns of a window's positions, which must leave something to `pool`."""
+    if len(inputs.shape) != 3:
+        found = f"its input has the shape {list(inputs.shape)}"
+        raise InputError(f"this layer needs an image [channel, row, column], but {found}")
+    rows, columns = ((side + 2 * padding - kernel) // stride + 1 for side in inputs.shape[1:])
+    if min(rows, columns) // pool < 1:
+        raise InputError(
+            f"this layer shrinks its {inputs.shape[1]}×{inputs.shape[2]} input to nothing. "
+            "Raise dataset.image_size, add padding, or lower a stride"
+        )
+    return rows, columns
+
+
+class Conv(Layer):
+    """A convolution, then normalisation, activation and pooling."""
+
+    kind: Literal["conv"]
+    channels: Count
+    """Output channels."""
+    kernel: Count = 3
+    """Side of the kernel."""
+    stride: Count = 1
+    """Step between its positions."""
+    padding: Natural = 0
+    """Zeros added on each side."""
+    norm: Literal["none", "batch", "instance"] = "none"
+    """Normalise each channel over the batch, or within each image."""
+    activation: Literal["relu", "none"] = "relu"
+    """The non-linearity."""
+    pool: Count = 1
+    """Side of the max-pooling window. 1 means no pooling."""
+    residual: bool = False
+    """Add the layer's input before the activation. The shapes must agree."""
+
+    def summary(self, inputs: TensorSpec) -> LayerSummary:
+        rows, columns = image_sides(inputs, self.kernel, self.stride, self.padding, self.pool)
+        if self.residual and (self.channels, rows, columns) != inputs.shape:
+            raise InputError("a residual layer must keep its input's channels and size")
+        if self.norm == "instance" and rows * columns == 1:
+            raise InputError("instance normalisation needs more than one pixel")
+        output = TensorSpec((self.channels, rows // self.pool, columns // self.pool))
+        weights = inputs.shape[0] * self.kernel**2 * self.channels
+        return LayerSummary(output, weights, weights * rows * columns, self.norm == "batch")
+
+    def build(self, inputs: TensorSpec, init: Init, seed_key: SeedKey) -> torch.nn.Module:
+
+        # A bias before a normalisation would only be subtracted again.
+        sizes = (inputs.shape[0], self.channels, self.kernel, self.stride, self.padding)
+        convolution = torch.nn.Conv2d(*sizes, bias=self.norm == "none")
+        norm: torch.nn.Module | None = None
+        if self.norm == "batch":
+            norm = torch.nn.BatchNorm2d(self.channels)
+        elif self.norm == "instance":
+            norm = torch.nn.GroupNorm(self.channels, self.channels)
+        block = nn.Block(convolution, norm, self.activation == "relu", self.pool, self.residual)
+        return block.drawn(init, seed_key)

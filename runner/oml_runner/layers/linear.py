@@ -1,0 +1,36 @@
+"""A fully connected layer, with what follows it."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from oml_runner import nn
+from oml_runner.core.lazy import torch
+from oml_runner.core.seeds import SeedKey
+from oml_runner.core.settings import Count
+from oml_runner.layers.base import Init, Layer, LayerSummary, TensorSpec
+
+
+class Linear(Layer):
+    """A fully connected layer on the flattened input, then normalisation and activation."""
+
+    kind: Literal["linear"]
+    width: Count
+    """Output units."""
+    norm: Literal["none", "batch", "standardise"] = "none"
+    """Batch normalisation, with its learned scale and shift or (`standardise`) without."""
+    activation: Literal["relu", "none"] = "relu"
+    """The non-linearity."""
+
+    def summary(self, inputs: TensorSpec) -> LayerSummary:
+        weights = inputs.size * self.width
+        return LayerSummary(TensorSpec((self.width,)), weights, weights, self.norm != "none")
+
+    def build(self, inputs: TensorSpec, init: Init, seed_key: SeedKey) -> torch.nn.Module:
+
+        plain = self.norm == "none"
+        norm = None if plain else torch.nn.BatchNorm1d(self.width, affine=self.norm == "batch")
+        block = nn.Block(
+            torch.nn.Linear(inputs.size, self.width, plain), norm, self.activation == "relu"
+        )
+        return block.drawn(init, seed_key)

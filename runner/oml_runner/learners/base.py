@@ -1,0 +1,211 @@
+"""The one interface through which meta-training and evaluation use a learner."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Self, get_args
+
+from pydantic import TypeAdapter, ValidationError
+
+from oml_runner import nn
+from oml_runner.core.errors import suggest
+from oml_runner.core.kind import Facts, Kind
+from oml_runner.core.lazy import torch
+from oml_runner.core.mistakes import Mistake
+from oml_runner.core.own.signature import CANDIDATES
+from oml_runner.core.seeds import seeded_globals
+from oml_runner.core.settings import Widened
+from oml_runner.datasets.problem import Numbers
+from oml_runner.scenarios.base import Phase, Scenario
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+State = Any
+"""All that learning changes. It may grow. Lists, tuples and dicts of tensors are checkpointed."""
+
+Pair = tuple["Tensor", "Tensor"]
+
+
+class Learner(Kind):
+    """Learns many streams side by side: every tensor leads with the dimension of copies.
+
+    A field that ends in `_candidates` is searched within the run, on the tuning streams.
+    """
+
+    needs_classes: ClassVar[bool] = False
+    may_rule_out: ClassVar[bool] = True
+    """Whether a logit of minus infinity rules a class out. Otherwise the stream has diverged."""
+    differentiable: ClassVar[bool] = True
+    """Whether pretraining can take gradients through it."""
+    learns_step_by_step: ClassVar[bool] = True
+    """Whether `learn` launches many small operations, and so gains from a CUDA graph."""
+
+    @abstractmethod
+    def start(self, copies: nn.Copies) -> State:
+        """The state before any sample."""
+
+    @abstractmethod
+    def learn(self, copies: nn.Copies, state: State, inputs: Tensor, targets: Tensor) -> State:
+        """Return the state after these steps. `state` may be changed in place.
+
+        `inputs` are [copy, task, step, sample, feature], and `targets` [copy, task, step, sample].
+        """
+
+    def end_task(self, copies: nn.Copies, state: State, samples: Iterable[Pair]) -> State:
+        """Return the state after a task's last epoch.
+
+        `samples` yields the task's inputs [copy, sample, ...] and targets again, part by part.
+        """
+        return state
+
+    @abstractmethod
+    def predict(self, copies: nn.Copies, state: State, inputs: Tensor) -> Tensor:
+        """[copy, sample, output], from `inputs` [copy, sample, feature]."""
+
+    def predict_after(
+        self, copies: nn.Copies, inputs: Tensor, targets: Tensor, queries: Tensor
+    ) -> Tensor:
+        """A whole episode. A learner may override this with a faster way to the same outputs."""
+        state = self.learn(copies, self.start(copies), inputs, targets)
+        return self.predict(copies, state, queries)
+
+    def build_prior(self, features: int, outputs: int) -> torch.nn.Module | None:
+        """The learner's own parameters, which pretraining through it learns: `copies.prior`."""
+        return None
+
+    def save(self, state: State) -> object:
+        """The state for a checkpoint. With None, a resumed run starts these streams again."""
+
+        return state if nn.is_storable(state) else None
+
+    def restore(self, copies: nn.Copies, state: State, saved: Any) -> State:
+        """The state that `saved` holds. `state` is fresh from `start`."""
+
+        return nn.on_device(saved, copies.device)
+
+    @property
+    def adapts_encoder(self) -> bool:
+        """Whether it can train the layers after `frozen_layers`. Otherwise all must be frozen."""
+        return False
+
+    @property
+    def trains_itself(self) -> bool:
+        """Whether it takes those layers as a module, and runs its own optimiser on them."""
+        return False
+
+    @property
+    def ends_tasks(self) -> bool:
+        """Whether it does anything when a task ends."""
+        return type(self).end_task is not Learner.end_task
+
+    @property
+    def needs_whole_tasks(self) -> bool:
+        """Whether the end of a call of `learn` is its only sign that a task has ended."""
+        return self.definition is not None and not self.ends_tasks
+
+    def task_parameter(self, phase: Phase) -> inspect.Parameter | None:
+        """Return the parameter by which `learn` or `predict` asks for each sample's task."""
+        return inspect.signature(getattr(self, phase)).parameters.get("task")
+
+    @property
+    def shuffled_passes(self) -> int:
+        """How often it goes through the whole stream out of order. 0 if it follows the stream."""
+        return 0
+
+    def with_replay(self, steps: Numbers, reservoir: nn.Reservoir) -> Numbers:
+        """Return [step, sample]: the samples that each step sees, with any earlier ones added."""
+        return steps
+
+    def copies_at_once(self, budget: nn.MemoryBudget) -> int:
+        return budget.copies_of((budget.features + 1) * budget.outputs)
+
+    def searched(self) -> dict[str, list[float]]:
+        """The values to try of each searched setting, such as `{"lr": [0.03, 0.01]}`."""
+        return {
+            key.removesuffix(CANDIDATES): list(values)
+            for key, values in self
+            if key.endswith(CANDIDATES) and isinstance(values, list | tuple)
+        }
+
+    def candidates(self) -> list[dict[str, float]]:
+        """Every combination of the searched settings, such as `{"lr": 0.03}`."""
+        searched = self.searched()
+        return [dict(zip(searched, c, strict=True)) for c in itertools.product(*searched.values())]
+
+    def default_widening(self) -> dict[str, list[float]]:
+        """Return the bounds of each list of candidates that the spec has left at its default."""
+        return {
+            key.removesuffix(CANDIDATES): [mark.low, mark.high]
+            for key, field in type(self).model_fields.items()
+            for mark in field.metadata
+            if isinstance(mark, Widened) and not self.is_chosen(key)
+        }
+
+    def check(self, run: Facts) -> Iterable[Mistake]:
+        if self.needs_classes and not run.has_classes:
+            yield Mistake.at("online.kind", f"{self.title} needs classes, and regression has none")
+        for name, values in self.searched().items():
+            if not values or any(type(value) not in (int, float) for value in values):
+                yield Mistake(("online", name + CANDIDATES), "should list one number or more")
+
+    def check_scenario(self, scenario: Scenario) -> Iterable[Mistake]:
+        """Yield why it can't run under this scenario."""
+        for phase in get_args(Phase):
+            asked = self.task_parameter(phase)
+            if asked and asked.default is asked.empty and not scenario.tells_task_in(phase):
+                why = f"{self.title} needs `task` in {phase}, which {scenario.title} doesn't tell"
+                yield Mistake.at("online.kind", f"{why}. Give that parameter a default")
+
+    def check_trained(self, run: Facts) -> Iterable[Mistake]:
+        """Yield any parameter that pretraining through this learner would leave untrained."""
+        return ()
+
+    def check_untrained(self, run: Facts) -> Iterable[Mistake]:
+        """Yield any parameter that only pretraining through this learner could have trained."""
+        if self.build_prior.__module__.startswith("oml_runner."):
+            return
+
+        with seeded_globals("trial"):
+            prior = self.build_prior(run.features, run.outputs)
+        weights = () if prior is None else prior.named_parameters()
+        if names := ", ".join(name for name, weight in weights if weight.requires_grad):
+            yield Mistake.at(
+                "online.kind",
+                f"{self.title} would be scored with the starting values of {names}, which no "
+                "pretraining has trained. Keep this arm `on` arms of the kind through_learner with "
+                "the same learner, or give them requires_grad=False",
+            )
+
+    def check_widening(self, widen: Mapping[str, list[float]]) -> Iterable[Mistake]:
+        for name, bounds in widen.items():
+            if message := self._why_not_widened(name, bounds):
+                yield Mistake(("evaluation", "widen", name), message)
+
+    def _why_not_widened(self, name: str, bounds: list[float]) -> str | None:
+        if name not in (searched := self.searched()):
+            return f"{self.title} searches no such setting. {suggest(name, searched)}"
+        if field := type(self).model_fields.get(name + CANDIDATES):
+            try:
+                TypeAdapter(field.rebuild_annotation()).validate_python(bounds)
+            except ValidationError as error:
+                return f"goes past what {name} may be: {error.errors()[0]['msg'].lower()}"
+        return None
+
+    def check_prior(self, run: Facts, trained: Self, outputs: int) -> Iterable[Mistake]:
+        """Whether it can start from the prior that `trained` learned with so many outputs."""
+        return ()
+
+    def for_smoke_test(self) -> Self:
+        cuts = {
+            # The smallest rates are the least likely to diverge on an untrained network.
+            name + CANDIDATES: type(getattr(self, name + CANDIDATES))(
+                sorted(values)[:2] if name == "lr" else values[:1]
+            )
+            for name, values in self.searched().items()
+        }
+        return super().for_smoke_test().model_copy(update=cuts)

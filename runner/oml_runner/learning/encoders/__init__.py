@@ -1,1 +1,0 @@
-"""The modules that a `[model]` table describes."""

@@ -1,1 +1,0 @@
-"""Judge a representation by learning streams of unseen tasks on it."""

@@ -1,1 +1,0 @@
-"""What learners are made of: copies, heads and optimisers."""

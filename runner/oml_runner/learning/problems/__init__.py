@@ -1,1 +1,0 @@
-"""Regression and classification, behind the one interface that training and evaluation use."""

@@ -1,1 +1,0 @@
-"""The outer loop that all pretraining methods share."""

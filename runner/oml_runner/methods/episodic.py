@@ -1,0 +1,178 @@
+"""Meta-training's episodes: a support set that is learned, and a query set that scores it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
+
+from oml_runner.core.kind import Facts
+from oml_runner.core.lazy import torch
+from oml_runner.core.mistakes import Mistake
+from oml_runner.core.settings import Added, ClassesOnly, Count, Natural
+from oml_runner.datasets.base import Dataset, TrainingPool
+from oml_runner.layers.model import Model
+from oml_runner.methods.step import Step
+from oml_runner.methods.trained import TrainedMethod
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from oml_runner.datasets.problem import Batch, Episode, Problem
+
+_FEWEST_SAMPLES = 10
+
+
+class EpisodicMethod(TrainedMethod):
+    """Each step draws a few tasks: their support samples task by task, and then the queries."""
+
+    smoke_limits: ClassVar = {"tasks": 10, "remember": 8}
+    size_key: ClassVar = "shots"
+
+    tasks: Count = 3
+    """Classes or functions in a trajectory."""
+    shots: Count = 5
+    """Samples of each class or function in the trajectory."""
+    queries: Count = 5
+    """Samples of each in the query batch."""
+    query_from: Literal["unseen", "trajectory", "both"] = "unseen"
+    """Whether those are fresh, the trajectory's own, or fresh and joined by all the trajectory."""
+    remember: Annotated[Natural, ClassesOnly] = 0
+    """Further query images, one each of classes outside the trajectory."""
+    halves: Annotated[bool, ClassesOnly] = False
+    """Draw trajectories from the first half of the classes, and `remember` from the second."""
+    neighbours: Annotated[Count, Added(1), ClassesOnly] = 1
+    """Draw a trajectory's classes in runs of so many consecutive ones. In Omniglot those mostly
+    share an alphabet, and so are hard to tell apart."""
+
+    @property
+    def relabels(self) -> bool:
+        """Whether an episode's classes are numbered from 0, instead of as in the training split."""
+        return True
+
+    @property
+    def unseen_queries(self) -> int:
+        """The samples of each task that an episode needs beyond its trajectory."""
+        return 0 if self.query_from == "trajectory" else self.queries
+
+    @property
+    def samples_per_step(self) -> int:
+        return self.tasks * (self.shots + self.unseen_queries) + self.remember
+
+    @property
+    def distinct_tasks(self) -> int:
+        return self.tasks
+
+    def suited_to(self, dataset: Dataset, model: Model) -> Self:
+        method = super().suited_to(dataset, model)
+        # One label tells a class, but it takes many points to tell a function.
+        return method if dataset.has_classes else method.with_episode(tasks=10, shots=16, queries=8)
+
+    def fitted_to(self, pool: TrainingPool) -> Self:
+        classes = pool.real_classes // (2 if self.halves else 1) * pool.symmetries
+        tasks = min(self.tasks, classes - (0 if self.halves else self.remember))
+        tasks = max(tasks, min(self.tasks, 2))  # One class alone has nothing to be told from.
+        shots, queries = self.shots, self.queries
+        share = pool.smallest_class / (shots + self.unseen_queries)
+        # A tiny class is more likely a slip, which the check of the data then names.
+        if share < 1 and pool.smallest_class >= _FEWEST_SAMPLES:
+            shots, queries = int(shots * share), int(queries * share)
+        return self.with_episode(tasks=tasks, shots=shots, queries=queries)
+
+    def with_episode(self, *, tasks: int, shots: int, queries: int) -> Self:
+        """Return it with about these sizes as defaults, changed to fit the keys that are set."""
+        tasks, shots = _multiple(tasks, self.neighbours), _multiple(shots, self.shots_at_once)
+        method = self.with_defaults(tasks=tasks, shots=shots, queries=max(queries, 1))
+        if self.query_from != "trajectory" or method.queries <= method.shots:
+            return method
+        method = method.with_defaults(queries=method.shots)
+        batches = math.ceil(method.queries / self.shots_at_once)
+        return method.with_defaults(shots=batches * self.shots_at_once)
+
+    @property
+    def shots_at_once(self) -> int:
+        """The number that `shots` must be a multiple of."""
+        return 1
+
+    def head_outputs(self, outputs: int) -> int:
+        return min(outputs, self.tasks) if self.relabels else outputs
+
+    def sample(self, problem: Problem, generator: torch.Generator) -> Batch:
+        return problem.episode(self, generator)
+
+    def episode(self, step: Step) -> Episode:
+        """The step's features and targets, as a support set and a query set."""
+        from oml_runner.datasets.problem import Batch, Episode
+
+        features, targets = self.split(step.features), self.split(step.sample.targets)
+        return Episode(*map(Batch, features, targets))
+
+    def split(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """The support part and the query part of anything that has a row for each sample."""
+
+        length = self.tasks * self.shots
+        support, query = rows.split_with_sizes([length, len(rows) - length])
+        if self.query_from == "trajectory":
+            by_task = support.reshape(self.tasks, self.shots, *rows.shape[1:])
+            query = torch.cat([query, by_task[:, : self.queries].flatten(0, 1)])
+        elif self.query_from == "both":
+            query = torch.cat([query, support])
+        return support, query
+
+    def check(self, run: Facts) -> Iterator[Mistake]:
+        yield from super().check(run)
+        if self.query_from == "trajectory" and self.queries > self.shots:
+            yield Mistake.at("pretrain.queries", f"the trajectory has only {self.shots} shots")
+        if self.relabels and self.tasks == 1 and run.has_classes:
+            why = "only its classes have outputs, so with one the loss is always 0"
+            yield Mistake.at("pretrain.tasks", f"an episode needs two classes or more: {why}")
+        if self.tasks % self.neighbours:
+            yield Mistake.at("pretrain.neighbours", f"must divide tasks, which is {self.tasks}")
+        if self.neighbours > 1 and (self.halves or self.remember):
+            yield Mistake.at("pretrain.neighbours", "must be 1 with halves or remember")
+        if self.relabels and self.remember:
+            why = 'only the trajectory\'s classes have outputs, as with reset = "zero"'
+            yield Mistake.at("pretrain.remember", f"must be 0 where {why}")
+
+    def check_pool(self, pool: TrainingPool, samples_noun: str) -> Iterator[Mistake]:
+        if (samples := self.shots + self.unseen_queries) > pool.smallest_class:
+            needs = f"needs {samples} {samples_noun} with the queries"
+            found = f"the smallest training class gives {pool.smallest_class}"
+            found += f": {pool.smallest_name!r}" if pool.smallest_name else ""
+            yield Mistake.at("pretrain.shots", f"{needs}, but {found}")
+        classes = pool.real_classes * pool.symmetries
+        to_learn = pool.real_classes // 2 * pool.symmetries if self.halves else classes
+        to_remember = classes - (to_learn if self.halves else self.tasks)
+        if self.tasks > to_learn:
+            yield Mistake.at("pretrain.tasks", f"there are only {to_learn} classes to draw from")
+        elif self.remember > to_remember:
+            yield Mistake.at("pretrain.remember", f"there are only {to_remember} other classes")
+
+    def for_smoke_test(self) -> Self:
+        cut = super().for_smoke_test()
+        return cut._changed({"neighbours": math.gcd(cut.neighbours, cut.tasks)})
+
+
+class TrajectoryMethod(EpisodicMethod):
+    """The support set is learned in order, a few samples at a time."""
+
+    inner_batch_size: Count = 1
+    """Samples in each inner step."""
+
+    @property
+    def shots_at_once(self) -> int:
+        return self.inner_batch_size
+
+    def in_steps(self, rows: Tensor) -> Tensor:
+        return rows.reshape(-1, self.inner_batch_size, *rows.shape[1:])
+
+    def check(self, run: Facts) -> Iterator[Mistake]:
+        yield from super().check(run)
+        if self.shots % self.inner_batch_size:
+            message = f"must divide shots, which is {self.shots}"
+            yield Mistake.at("pretrain.inner_batch_size", message)
+
+
+def _multiple(most: int, step: int) -> int:
+    """Return the largest multiple of `step` up to `most`, and at least `step`."""
+    return max(most // step, 1) * step

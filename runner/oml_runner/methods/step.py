@@ -1,0 +1,71 @@
+"""What a method's loss is given."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from oml_runner import nn
+from oml_runner.core.lazy import torch
+from oml_runner.datasets.problem import Batch, Encode
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class _NotedNumber:
+    """Notes on its step that it was read. A loss that depends on it can't be replayed."""
+
+    def __get__(self, step: Step | None, owner: type | None = None) -> int:
+        if step is None:
+            return 0  # The field's default.
+        step.used_number = True
+        return step._number
+
+    def __set__(self, step: Step, number: int) -> None:
+        step._number = number
+
+
+@dataclass
+class Step:
+    """One step of pretraining."""
+
+    network: nn.Network
+    sample: Batch
+    """What the method's `sample` drew."""
+    criterion: nn.Criterion
+    """`criterion.mean(outputs, targets)` is the cross-entropy, or else the squared error."""
+    encode: Encode
+    """The encoder, in the method's precision."""
+    generator: torch.Generator
+    """On the device, and seeded for this step."""
+    number: _NotedNumber = _NotedNumber()
+    """Counted from 0."""
+    _number: int = field(init=False)
+    used_number: bool = field(default=False, init=False)
+
+    @cached_property
+    def features(self) -> Tensor:
+        """[sample, feature]. The encoder runs once, however often this is asked for."""
+        return self.encode(self.sample.inputs)
+
+    def copies(self, candidates: Sequence[Mapping[str, float]], batch_size: int = 1) -> nn.Copies:
+        """For a learner within the loss, which starts from the network's head and prior."""
+        network = self.network
+        return nn.Copies(
+            candidates=candidates,
+            streams=[(network.seed, "training", self._number)],
+            features=network.widths[0],
+            outputs=network.widths[-1],
+            batch_size=batch_size,
+            criterion=self.criterion,
+            device=self.features.device,
+            dtype=self.features.dtype,
+            layers=nn.online_layers_of(network.head, self.criterion),
+            starting_weights=lambda: [weight[None] for weight in network.head.parameters()],
+            prior=network.prior,
+            trained_from=network.prior_seed_key,
+            in_pretraining=True,
+        )

@@ -1,0 +1,74 @@
+"""Meta-training through any learner that has a gradient."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from oml_runner import nn
+from oml_runner.core.kind import Facts
+from oml_runner.core.lazy import torch
+from oml_runner.core.mistakes import Mistake
+from oml_runner.core.own.signature import CANDIDATES
+from oml_runner.core.settings import ClassesOnly
+from oml_runner.learners import AnyLearner
+from oml_runner.learners.base import Learner
+from oml_runner.methods.episodic import TrajectoryMethod
+from oml_runner.methods.step import Step
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class ThroughLearner(TrajectoryMethod):
+    """The query loss after `learner` has learned the support set. With `prototypes`, ProtoNet."""
+
+    kind: Literal["through_learner"]
+    learner: AnyLearner
+    """A table like an online arm's. Its parameters are trained with the encoder's, and an online
+    arm of the same kind starts from them."""
+    learn_scale: Annotated[bool, ClassesOnly] = False
+    """Train the factor on the logits too, starting from `logit_scale`."""
+
+    @property
+    def trains_one_head(self) -> bool:
+        return self.learner.adapts_encoder
+
+    def prepare(self, network: nn.Network) -> None:
+
+        network.add_prior(self.learner.build_prior, self.learner.code_identity)
+        if self.learn_scale:
+            network.log_scale = torch.nn.Parameter(torch.zeros(()))
+
+    def loss(self, step: Step) -> Tensor:
+        support, query = self.episode(step)
+        layout = (1, self.tasks, -1, self.inner_batch_size)
+        inputs, targets, _ = support.map(lambda rows: rows.reshape(*layout, *rows.shape[1:]))
+        copies = step.copies(self.learner.candidates(), self.inner_batch_size)
+        outputs = self.learner.predict_after(copies, inputs, targets, query.inputs[None])
+        if self.learn_scale:
+            outputs = outputs * step.network.get_parameter("log_scale").exp()
+        return step.criterion.mean(outputs * self.logit_scale, query.targets[None])
+
+    def check(self, run: Facts) -> Iterator[Mistake]:
+        yield from super().check(run)
+        learner = self.learner
+        if not learner.differentiable:
+            yield Mistake.at("pretrain.learner.kind", f"no gradient passes through {learner.title}")
+            return
+        for name, values in learner.searched().items():
+            if len(values) > 1:
+                message = "pretraining needs a list of one value. Try several as a grid of lists"
+                yield Mistake(("pretrain", "learner", name + CANDIDATES), message)
+        episode = self._facts_of_episode(run)
+        for mistake in list(learner.check(episode) or ()) or learner.check_trained(episode):
+            yield Mistake(("pretrain", "learner", *mistake.key[1:]), mistake.message)
+
+    def check_online(self, online: Learner, run: Facts) -> Iterable[Mistake]:
+        if online.code_identity != self.learner.code_identity:
+            return super().check_online(online, run)
+        return online.check_prior(run, self.learner, self._facts_of_episode(run).outputs)
+
+    def _facts_of_episode(self, run: Facts) -> Facts:
+        outputs = self.tasks if run.has_classes else 1
+        return run._replace(outputs=outputs, batch_size=self.inner_batch_size)

@@ -1,0 +1,109 @@
+"""The modules of single layers. Their attributes' names key checkpoints and seed weights."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from oml_runner.core.seeds import SeedKey, torch_generator
+
+Init = Literal["kaiming", "torch", "xavier"]
+
+
+class Block(nn.Module):
+    """A convolution or a linear map, and what follows it."""
+
+    def __init__(
+        self,
+        map: nn.Conv2d | nn.Linear,
+        norm: nn.Module | None,
+        relu: bool,
+        pool: int = 1,
+        residual: bool = False,
+    ) -> None:
+        super().__init__()
+        # Checkpoints list the parameters in this order.
+        self.norm, self.map = norm, map
+        self.flattens = isinstance(map, nn.Linear)
+        self.relu, self.pool, self.residual = relu, pool, residual
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether only a ReLU follows its map."""
+        return self.relu and self.norm is None and self.pool == 1 and not self.residual
+
+    def drawn(self, init: Init, seed_key: SeedKey) -> Self:
+        *context, name = seed_key
+        draw(self.map.weight, self.map.bias, init, torch_generator(*context, f"{name}.map"))
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return self
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if not inputs.is_floating_point():
+            inputs = inputs.to(self.map.weight.dtype)
+        outputs: Tensor = self.map(inputs.flatten(1) if self.flattens else inputs)
+        is_lone = self.training and outputs.numel() == outputs.shape[1]
+        if is_lone and isinstance(norm := self.norm, nn.BatchNorm1d | nn.BatchNorm2d):
+            # A task's last batch may be a single value, which has no variance.
+            stored = norm.running_mean, norm.running_var, norm.weight, norm.bias
+            outputs = F.batch_norm(outputs, *stored, training=False, eps=norm.eps)
+        elif self.norm is not None:
+            # Under vmap, torch's norms get channels-last inputs wrong, in part without an error.
+            outputs = self.norm(outputs if self.training else outputs.contiguous())
+        if self.residual:
+            outputs = outputs + inputs
+        if self.pool > 1:
+            # Pooling commutes with ReLU, which then has fewer values to visit.
+            outputs = F.max_pool2d(outputs, self.pool)
+        return outputs.relu_() if self.relu else outputs
+
+
+class ResidualBlock(nn.Module):
+    def __init__(
+        self, body: Sequence[nn.Module], shortcut: Sequence[nn.Module], slope: float, pool: int
+    ) -> None:
+        super().__init__()
+        self.body, self.shortcut = nn.ModuleList(body), nn.Sequential(*shortcut)
+        self.slope, self.pool = slope, pool
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        first, *later = self.body
+        outputs: Tensor = first(inputs)
+        for block in later:
+            outputs = block(F.leaky_relu(outputs, self.slope))
+        outputs = F.leaky_relu(outputs + self.shortcut(inputs), self.slope)
+        return F.max_pool2d(outputs, self.pool) if self.pool > 1 else outputs
+
+
+class ForeignBlock(nn.Module):
+    """A user's or a library's module as a layer."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        # A copy in the usual layout, so that the module may call `view` on it or work in place.
+        if isinstance(inputs, Tensor):  # Within a user's sequence it may be a tuple.
+            inputs = inputs.clone(memory_format=torch.contiguous_format)
+        outputs: Tensor = self.module(inputs)
+        return outputs
+
+
+@torch.no_grad()
+def draw(matrix: Tensor, bias: Tensor | None, init: Init, generator: torch.Generator) -> None:
+    """Give a layer fresh random values, in place."""
+    fan_in = matrix[0].numel()
+    if init == "torch":
+        for tensor in (matrix,) if bias is None else (matrix, bias):
+            tensor.uniform_(-(fan_in**-0.5), fan_in**-0.5, generator=generator)
+        return
+    if init == "kaiming":
+        matrix.normal_(std=math.sqrt(2 / fan_in), generator=generator)
+    else:
+        nn.init.xavier_uniform_(matrix, generator=generator)
+    if bias is not None:
+        bias.zero_()

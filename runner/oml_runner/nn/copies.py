@@ -1,0 +1,72 @@
+"""What a learner is told about the copies of itself that run side by side."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor, nn
+
+from oml_runner.core.seeds import SeedKey, torch_generator
+from oml_runner.nn.criteria import Criterion
+from oml_runner.nn.online_layers import OnlineLayers
+
+
+@dataclass(frozen=True)
+class Copies:
+    """One copy for each candidate and stream, candidate after candidate. Pretraining has one."""
+
+    candidates: Sequence[Mapping[str, float]]
+    streams: Sequence[SeedKey]
+    """Each stream's name, from which all its random numbers come."""
+    features: int
+    outputs: int
+    batch_size: int
+    """Samples in each step."""
+    criterion: Criterion
+    device: torch.device
+    dtype: torch.dtype
+    layers: OnlineLayers
+    """The layers that a gradient learner trains."""
+    starting_weights: Callable[[], list[Tensor]]
+    """It draws those layers' weights for every copy."""
+    network: Callable[[], nn.Module] | None = None
+    """It gives a trainable module of those layers, with the first stream's starting weights."""
+    training_mode: bool = False
+    """Whether those layers are in training mode while they learn."""
+    prior: nn.Module | None = None
+    """What the learner's `build_prior` returned."""
+    trained_from: SeedKey | None = None
+    """If pretraining has trained the prior, or is doing so, the key that seeded it."""
+    in_pretraining: bool = False
+    _settings: dict[str, Tensor] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def count(self) -> int:
+        return len(self.candidates) * len(self.streams)
+
+    def setting(self, name: str) -> Tensor:
+        """[copy]: each copy's value of a searched setting."""
+        values = [candidate[name] for candidate in self.candidates for _ in self.streams]
+        if len(self.candidates) == 1:
+            return torch.full((self.count,), values[0], dtype=self.dtype, device=self.device)
+        if name not in self._settings:  # A list comes from the host, which a graph can't repeat.
+            self._settings[name] = torch.tensor(values, dtype=self.dtype, device=self.device)
+        return self._settings[name].clone()
+
+    def of_prior(self, name: str) -> Tensor:
+        """One of the prior's parameters or buffers."""
+        tensor: Tensor = getattr(self.prior, name)
+        return tensor
+
+    def zeros(self, *shape: int) -> Tensor:
+        """[copy, *shape]"""
+        return torch.zeros(self.count, *shape, dtype=self.dtype, device=self.device)
+
+    def generators(self) -> list[torch.Generator]:
+        """A fresh one on the CPU for each copy. Its draws depend on the copy's stream alone."""
+        return [torch_generator(*name, "learner") for _ in self.candidates for name in self.streams]
+
+
+def in_turn(inputs: Tensor, targets: Tensor, merged: int = 1) -> Iterator[tuple[Tensor, Tensor]]:
+    """Go along the dimension after the copies, or along that many `merged` into one."""
+    return zip(*(part.flatten(1, merged).unbind(1) for part in (inputs, targets)), strict=True)

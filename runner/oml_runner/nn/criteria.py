@@ -1,0 +1,94 @@
+"""The losses, each with its score.
+
+Outputs are [..., sample, output] and targets are [..., sample].
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from oml_runner.core.errors import InputError
+
+
+class Criterion(Protocol):
+    metric: str
+    """The name of the test score."""
+    worst: float
+    """The score of a diverged stream."""
+    sign: int
+    """1 if a higher score is better, else -1."""
+
+    def mean(self, outputs: Tensor, targets: Tensor) -> Tensor: ...
+
+    def gradient(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """The gradient of each sample's loss with respect to its outputs."""
+
+    def score(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """Each sample's score."""
+
+
+class CrossEntropy:
+    metric = "test_accuracy"
+    worst = 0.0
+    sign = 1
+
+    def mean(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return F.cross_entropy(outputs.flatten(0, -2), targets.flatten())
+
+    def gradient(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        probabilities = outputs.softmax(-1)
+        return probabilities - torch.zeros_like(probabilities).scatter_(-1, targets[..., None], 1.0)
+
+    def score(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return (outputs.argmax(-1) == targets).to(outputs.dtype)
+
+
+@dataclass
+class WithinTask:
+    """The cross-entropy among the classes of each sample's own task, whose labels are adjacent."""
+
+    classes_per_task: int
+    metric = CrossEntropy.metric
+    worst = CrossEntropy.worst
+    sign = CrossEntropy.sign
+
+    def _masked(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        tasks = torch.arange(outputs.shape[-1], device=outputs.device) // self.classes_per_task
+        return outputs.where(tasks == targets[..., None] // self.classes_per_task, -math.inf)
+
+    def mean(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return CrossEntropy().mean(self._masked(outputs, targets), targets)
+
+    def gradient(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return CrossEntropy().gradient(self._masked(outputs, targets), targets)
+
+    def score(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return CrossEntropy().score(self._masked(outputs, targets), targets)
+
+
+class SquaredError:
+    """For a single output."""
+
+    metric = "test_mse"
+    worst = math.inf
+    sign = -1
+
+    @staticmethod
+    def require_one_output(outputs: int) -> None:
+        if outputs != 1:
+            raise InputError("Float targets need a head with one output. Give classes as integers.")
+
+    def mean(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        if outputs.shape != targets.shape:
+            self.require_one_output(outputs.shape[-1])
+        return F.mse_loss(outputs.view_as(targets), targets.to(outputs.dtype))
+
+    def gradient(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return 2 * (outputs - targets[..., None])
+
+    def score(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return (outputs.squeeze(-1) - targets).square()

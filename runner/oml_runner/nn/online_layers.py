@@ -1,0 +1,259 @@
+"""The layers that learn online, as functions of their weights.
+
+Weights, inputs and targets all lead with a dimension of independent copies, as in `head_sgd`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor, nn
+
+from oml_runner.nn import textbook
+from oml_runner.nn.blocks import ForeignBlock
+from oml_runner.nn.calling import with_weights
+from oml_runner.nn.criteria import Criterion, CrossEntropy
+from oml_runner.nn.fast import conv_sgd, head_sgd
+
+_CORE_CACHE_BYTES = 1024**2
+
+
+class OnlineLayers(ABC):
+    is_dense = False
+
+    @property
+    def takes_copies(self) -> bool:
+        """Whether it can run more than one copy at a time."""
+        return True
+
+    @abstractmethod
+    def predict(self, weights: list[Tensor], inputs: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def gradients(self, weights: list[Tensor], inputs: Tensor, targets: Tensor) -> list[Tensor]:
+        """Return each copy's gradient of the batch's mean loss."""
+
+    @abstractmethod
+    def squared_gradients(
+        self, weights: list[Tensor], inputs: Tensor, targets: Tensor
+    ) -> list[Tensor]:
+        """Return the sum over the samples of the square of each one's gradient."""
+
+    def buffers(self) -> list[Tensor]:
+        """Return what else a step changes, such as the statistics of batch normalisation."""
+        return []
+
+    @abstractmethod
+    def descend(
+        self, weights: list[Tensor], inputs: Tensor, targets: Tensor, lr: Tensor
+    ) -> list[Tensor]:
+        """New weights, after an SGD step on each batch of `inputs` [copy, step, batch, ...].
+
+        They are differentiable, unless gradients are turned off.
+        """
+
+    def predict_after(
+        self, weights: list[Tensor], inputs: Tensor, targets: Tensor, queries: Tensor, lr: Tensor
+    ) -> Tensor:
+        return self.predict(self.descend(weights, inputs, targets, lr), queries)
+
+    def can_compile(self, weights: list[Tensor], batch: int) -> bool:
+        """Whether `fast.kernels` apply."""
+        return False
+
+
+def online_layers_of(module: nn.Module, criterion: Criterion) -> OnlineLayers:
+    """For all of the module's parameters, in their order."""
+    if is_dense(module):
+        return DenseLayers(criterion)
+    return ModuleLayers(criterion, module, [name for name, _ in module.named_parameters()])
+
+
+def is_dense(module: nn.Module) -> bool:
+    """Whether it is linear layers with ReLU between them, and nothing else.
+
+    A subclass, a hook or a shared weight may compute something that the fast paths don't.
+    """
+    layers = list(module) if type(module) is nn.Sequential else [module]
+    linear = (len(layers) + 1) // 2
+    names = [name.rpartition(".")[2] for name, _ in module.named_parameters()]
+    return (
+        [type(layer) for layer in layers] == ([nn.Linear, nn.ReLU] * linear)[:-1]
+        and names == ["weight", "bias"] * linear
+        and not any(map(is_hooked, module.modules()))
+    )
+
+
+def is_hooked(module: nn.Module) -> bool:
+    """Whether calling it may do anything but what its class says."""
+    forwards = module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module)
+    return bool(forwards or module._backward_hooks or module._backward_pre_hooks)
+
+
+def per_copy(values: Tensor, like: Tensor) -> Tensor:
+    """Shape `values` [copy] to broadcast against `like`."""
+    return values.view(-1, *[1] * (like.ndim - 1))
+
+
+@dataclass
+class DenseLayers(OnlineLayers):
+    """Linear layers with ReLU between them, which take the fast paths."""
+
+    is_dense = True
+
+    criterion: Criterion
+
+    def predict(self, weights: list[Tensor], inputs: Tensor) -> Tensor:
+        return head_sgd.predict(weights, _flat(inputs, 2, weights))
+
+    def gradients(self, weights: list[Tensor], inputs: Tensor, targets: Tensor) -> list[Tensor]:
+        gradients: list[Tensor] = []
+        for at_outputs, seen in self._backward(weights, inputs, targets, targets.shape[1]):
+            outer = at_outputs.mT * seen if targets.shape[1] == 1 else at_outputs.mT @ seen
+            gradients[:0] = [outer, at_outputs.sum(1)]
+        return gradients
+
+    def squared_gradients(
+        self, weights: list[Tensor], inputs: Tensor, targets: Tensor
+    ) -> list[Tensor]:
+        sums: list[Tensor] = []
+        for at_outputs, seen in self._backward(weights, inputs, targets, 1):
+            sums[:0] = [at_outputs.square().mT @ seen.square(), at_outputs.square().sum(1)]
+        return sums
+
+    def _backward(
+        self, weights: list[Tensor], inputs: Tensor, targets: Tensor, divisor: int
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield the gradient at each layer's outputs, and its inputs, from the last layer back."""
+        *layer_inputs, outputs = head_sgd.activations(weights, _flat(inputs, 2, weights))
+        at_outputs = self.criterion.gradient(outputs, targets) / divisor
+        for layer, seen in reversed(list(enumerate(layer_inputs))):
+            yield at_outputs, seen
+            if layer:
+                at_outputs = (at_outputs @ weights[2 * layer]) * (seen > 0)
+
+    def descend(
+        self, weights: list[Tensor], inputs: Tensor, targets: Tensor, lr: Tensor
+    ) -> list[Tensor]:
+        inputs = _flat(inputs, 3, weights)
+        # Beyond the core's own cache, factors save more traffic than the loop saves overhead.
+        fits = weights[0][0].nbytes <= _CORE_CACHE_BYTES
+        compiled = fits and self.can_compile(weights, targets.shape[-1])
+        if not compiled or any(tensor.requires_grad for tensor in (*weights, inputs)):
+            return head_sgd.descend(weights, inputs, targets, lr, self.criterion)
+        from oml_runner.nn.fast import kernels  # Here, so that no other work waits for it.
+
+        weights = [weight.clone() for weight in weights]
+        kernels.sgd(weights, inputs.flatten(2), targets.flatten(1), lr)
+        return weights
+
+    def predict_after(
+        self, weights: list[Tensor], inputs: Tensor, targets: Tensor, queries: Tensor, lr: Tensor
+    ) -> Tensor:
+        return head_sgd.predict_after(weights, inputs, targets, queries, lr, self.criterion)
+
+    def can_compile(self, weights: list[Tensor], batch: int) -> bool:
+        """For a linear classifier, one sample a step, on a CPU."""
+        classifier = len(weights) == 2 and isinstance(self.criterion, CrossEntropy)
+        full_precision = weights[0].dtype in (torch.float32, torch.float64)
+        return classifier and full_precision and batch == 1 and weights[0].is_cpu
+
+
+def _flat(inputs: Tensor, start: int, weights: list[Tensor]) -> Tensor:
+    return (
+        inputs.flatten(start)
+        if inputs.is_floating_point()
+        else inputs.flatten(start).to(weights[0])
+    )
+
+
+@dataclass
+class ModuleLayers(OnlineLayers):
+    """Any module, by the textbook loop. Parameters other than `names` stay as they are."""
+
+    criterion: Criterion
+    module: nn.Module
+    names: list[str]
+
+    @property
+    def takes_copies(self) -> bool:
+        # Many modules can't run under vmap, such as an LSTM.
+        return not any(isinstance(part, ForeignBlock) for part in self.module.modules())
+
+    @cached_property
+    def _call(self) -> Callable[..., Tensor]:
+        return with_weights(self.module)
+
+    def predict(self, weights: list[Tensor], inputs: Tensor) -> Tensor:
+        if len(inputs) == 1:
+            return self._one_copy([w.squeeze(0) for w in weights], inputs.squeeze(0))[None]
+        outputs: Tensor = torch.vmap(self._one_copy)(weights, inputs)
+        return outputs
+
+    def _one_copy(self, weights: list[Tensor], inputs: Tensor) -> Tensor:
+        return self._call(dict(zip(self.names, weights, strict=True)), inputs)
+
+    def gradients(self, weights: list[Tensor], inputs: Tensor, targets: Tensor) -> list[Tensor]:
+        leaves = [weight.detach().requires_grad_() for weight in weights]
+        with torch.enable_grad(), textbook.differentiable_kernels(self.module):
+            outputs = self.predict(leaves, inputs)
+        at_outputs = self.criterion.gradient(outputs.detach(), targets) / targets.shape[1]
+        gradients = torch.autograd.grad(outputs, leaves, at_outputs, materialize_grads=True)
+        return [(g.to_dense() if g.is_sparse else g).contiguous() for g in gradients]
+
+    def squared_gradients(
+        self, weights: list[Tensor], inputs: Tensor, targets: Tensor
+    ) -> list[Tensor]:
+        sums = [torch.zeros_like(weight) for weight in weights]
+        for sample in zip(torch.split(inputs, 1, 1), torch.split(targets, 1, 1), strict=True):
+            # One sample has no statistics of its own, so this never runs in training mode.
+            gradients = ModuleLayers.gradients(self, weights, *sample)
+            torch._foreach_addcmul_(sums, gradients, gradients)
+        return sums
+
+    def descend(
+        self, weights: list[Tensor], inputs: Tensor, targets: Tensor, lr: Tensor
+    ) -> list[Tensor]:
+        if head_sgd.is_training(weights, inputs):
+            start = {name: w.squeeze(0) for name, w in zip(self.names, weights, strict=True)}
+            batches = zip(inputs.squeeze(0), targets.squeeze(0), strict=True)
+            end = textbook.inner_loop(self.module, start, {}, batches, lr[0], self.criterion)
+            return [weight[None] for weight in end.values()]
+        weights = [weight.clone() for weight in weights]
+        for batch in zip(inputs.unbind(1), targets.unbind(1), strict=True):
+            for weight, gradient in zip(weights, self.gradients(weights, *batch), strict=True):
+                weight.addcmul_(gradient, per_copy(lr, gradient), value=-1)
+        return weights
+
+
+class TrainingLayers(ModuleLayers):
+    """One stream's own module, which is in training mode while it takes a gradient."""
+
+    @property
+    def takes_copies(self) -> bool:
+        return False
+
+    def gradients(self, weights: list[Tensor], inputs: Tensor, targets: Tensor) -> list[Tensor]:
+        self.module.train()
+        try:
+            return super().gradients(weights, inputs, targets)
+        finally:
+            self.module.eval()
+
+    def buffers(self) -> list[Tensor]:
+        return list(self.module.buffers())
+
+
+@dataclass
+class ConvolutionalLayers(ModuleLayers):
+    """Plain convolutions and then linear layers, with ReLU between them."""
+
+    windows: list[conv_sgd.Window]
+
+    def descend(
+        self, weights: list[Tensor], inputs: Tensor, targets: Tensor, lr: Tensor
+    ) -> list[Tensor]:
+        inputs = inputs.to(weights[0].dtype)
+        return conv_sgd.descend(weights, self.windows, inputs, targets, lr, self.criterion)

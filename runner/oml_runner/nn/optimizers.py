@@ -1,0 +1,88 @@
+"""SGD and Adam on all copies at once. The order of `tensors` is a stored format."""
+
+from torch import Tensor
+
+from oml_runner.nn.adam import FusedAdam, copy_into
+from oml_runner.nn.copies import Copies, in_turn
+from oml_runner.nn.online_layers import per_copy
+
+
+class SgdOptimizer:
+    def __init__(self, copies: Copies, weights: list[Tensor] | None = None) -> None:
+        self.copies, self.weights = copies, weights or copies.starting_weights()
+        self._lr = copies.setting("lr")
+        self.kept: dict[str, list[Tensor]] = {}
+        """What else the learner keeps and changes in place, such as a penalty's terms."""
+
+    def descend(self, inputs: Tensor, targets: Tensor) -> None:
+        """Take a step on each batch of `inputs` [copy, step, sample, ...]."""
+        self.weights = self.copies.layers.descend(self.weights, inputs, targets, self._lr)
+
+    def apply(self, gradients: list[Tensor]) -> None:
+        """Take one step, in place."""
+        for weight, gradient in zip(self.weights, gradients, strict=True):
+            weight.addcmul_(gradient, per_copy(self._lr, gradient), value=-1)
+
+    def tensors(self) -> list[Tensor]:
+        return [*self.weights, *self._moments(), *self._others()]
+
+    def _moments(self) -> list[Tensor]:
+        return []
+
+    def _others(self) -> list[Tensor]:
+        kept = (tensor for tensors in self.kept.values() for tensor in tensors)
+        return [*kept, *self.copies.layers.buffers()]
+
+    def load(self, saved: list[Tensor]) -> None:
+        copy_into(self.tensors(), saved)
+
+
+class AdamOptimizer(SgdOptimizer):
+    def __init__(self, copies: Copies, weights: list[Tensor] | None = None) -> None:
+        super().__init__(copies, weights)
+        self._rates = [candidate["lr"] for candidate in copies.candidates]
+        self._adams = [FusedAdam(own) for own in self._by_candidate(self.weights)]
+
+    def descend(self, inputs: Tensor, targets: Tensor) -> None:
+        for batch in in_turn(inputs, targets):
+            self.apply(self.copies.layers.gradients(self.weights, *batch))
+
+    def apply(self, gradients: list[Tensor]) -> None:
+        groups = zip(self._adams, self._by_candidate(gradients), self._rates, strict=True)
+        for adam, own, lr in groups:
+            adam.step(own, lr)
+
+    def _moments(self) -> list[Tensor]:
+        return [tensor for adam in self._adams for tensor in adam.tensors()]
+
+    def load(self, saved: list[Tensor]) -> None:
+        super().load(saved)
+        for adam in self._adams:  # One count of steps is saved for all weights.
+            adam.steps.copy_(adam.steps[0].clone())
+
+    def _by_candidate(self, tensors: list[Tensor]) -> list[list[Tensor]]:
+        parts = (tensor.chunk(len(self._rates)) for tensor in tensors)
+        return [list(own) for own in zip(*parts, strict=True)]
+
+
+class CompiledAdamOptimizer(AdamOptimizer):
+    """Its matrices are stored by feature, which `apply` can't take."""
+
+    def __init__(self, copies: Copies, weights: list[Tensor]) -> None:
+        matrix, bias = weights
+        super().__init__(copies, [matrix.mT.contiguous().mT, bias])
+
+    def descend(self, inputs: Tensor, targets: Tensor) -> None:
+        from oml_runner.nn.fast import kernels  # Here, so that no other work waits for it.
+
+        streams = self._by_candidate([inputs.flatten(1, 2).flatten(2), targets.flatten(1)])
+        for adam, (features, labels), lr in zip(self._adams, streams, self._rates, strict=True):
+            kernels.adam(adam, features, labels, lr)
+
+
+def start_optimizer(rule: str, copies: Copies, *, fused: bool) -> SgdOptimizer:
+    """Return the fastest one. A `fused` one only has to take steps on the usual loss."""
+    weights = copies.starting_weights()
+    if fused and rule == "adam" and copies.layers.can_compile(weights, copies.batch_size):
+        return CompiledAdamOptimizer(copies, weights)
+    return (AdamOptimizer if rule == "adam" else SgdOptimizer)(copies, weights)

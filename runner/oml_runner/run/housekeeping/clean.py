@@ -1,0 +1,150 @@
+"""Find what no study needs, and no job uses, and delete it."""
+
+import re
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from oml_runner.core.errors import DamagedFileError, NewerFormatError, OmlError
+from oml_runner.run.housekeeping.own_files import (
+    EVENTS,
+    JOBS,
+    PARTIALS,
+    SOURCES,
+    OwnFile,
+    own_files,
+)
+from oml_runner.run.jobs.ledger import Ledger
+from oml_runner.run.jobs.locks import is_held
+from oml_runner.run.jobs.queue import Queue
+from oml_runner.study.planning.starts import WeightsFile
+from oml_runner.study.storage.results import read_result
+from oml_runner.study.storage.status import is_done
+from oml_runner.study.storage.store import Store
+
+_ID = re.compile(r"(?<![0-9a-f])[0-9a-f]{16}(?![0-9a-f])")
+
+
+def unneeded(store: Store) -> dict[str, list[Path]]:
+    """Return the files by what they are. A folder stands for its files if it holds no others."""
+    groups: dict[str, list[Path]] = {}
+    for file in _unneeded_files(store):
+        groups.setdefault(file.group, []).append(file.path)
+    return {group: _as_folders(store, paths) for group, paths in groups.items()}
+
+
+def delete(store: Store, confirmed: Collection[Path], on_wait: Callable[[], None]) -> list[Path]:
+    """Delete what is still unneeded, since a study may have started meanwhile, and return it."""
+    with Ledger(store).locked(on_wait):
+        files = [
+            file.path
+            for file in _unneeded_files(store)
+            if any(path in confirmed for path in (file.path, *file.path.parents))
+        ]
+        for path in files:
+            path.unlink(missing_ok=True)
+            with suppress(OSError):  # A folder that still holds anything stays.
+                for folder in _folders_of(store, path):
+                    folder.rmdir()
+    return [path for path in confirmed if not path.exists()]
+
+
+def _folders_of(store: Store, path: Path) -> list[Path]:
+    """Return the folders around a file, from the inside out, but none that all studies share."""
+    parents = path.relative_to(store.root).parents
+    return [store.root / folder for folder in parents if len(folder.parts) > 1]
+
+
+def _as_folders(store: Store, files: list[Path]) -> list[Path]:
+    folders = {folder for file in files for folder in _folders_of(store, file)}
+    going = folders.union(files)
+    whole = {folder for folder in folders if going.issuperset(folder.rglob("*"))}
+    outermost = ([f, *(p for p in _folders_of(store, f) if p in whole)][-1] for f in files)
+    return list(dict.fromkeys(outermost))
+
+
+def _unneeded_files(store: Store) -> list[OwnFile]:
+    try:
+        manifests = [store.read_manifest(name) for name in store.studies()]
+    except (DamagedFileError, NewerFormatError) as error:
+        raise OmlError(f"{error} Until then it is unknown what that study needs.") from error
+    queue = Queue(store)
+    if queue.warnings:
+        raise OmlError(" ".join([*queue.warnings, "Nothing was deleted."]))
+    kept_jobs = _kept_job_folders(queue, {r["id"] for m in manifests for r in m["runs"]})
+    # Whatever these mention stays: runs, the runs that those start from, code and its snapshots.
+    records = [file for folder in kept_jobs for file in _orders_and_scripts(folder)]
+    needed = _ids_in([*map(store.manifest, store.studies()), *records])
+    needed |= {lock.stem for lock in store.root.glob("state/*.lock") if is_held(lock)}
+    needed |= _started_from(store, needed)
+    pointers = {path for path in store.root.glob("state/*.same") if _ids_in([path]) & needed}
+    files = list(own_files(store))
+    if any(file.group == SOURCES and file.owner not in needed for file in files):
+        needed |= _sources_of(store, needed)
+    owners = {EVENTS: {run_id[:6] for run_id in needed}, PARTIALS: set()}
+    owners[JOBS] = {folder.name for folder in kept_jobs}
+    superseded = set(_superseded_checkpoints(store))
+    return [
+        file
+        for file in files
+        if (file.owner not in owners.get(file.group, needed) or file.path in superseded)
+        and file.path not in pointers
+        and file.is_proven()
+    ]
+
+
+def _superseded_checkpoints(store: Store) -> Iterator[Path]:
+    """Yield those of runs that are finished, as after a merge or a copy of two folders into one."""
+    checkpoints = {path: path.parent.name for path in store.root.glob("pretrain/*/checkpoint.pt")}
+    checkpoints |= {path: path.stem for path in store.root.glob("state/*.pt")}
+    for path, run_id in checkpoints.items():
+        if is_done(store, run_id, verify=True) and not is_held(store.lock(run_id)):
+            yield path
+
+
+def _kept_job_folders(queue: Queue, expected: set[str]) -> set[Path]:
+    """Those of live jobs, and those that may explain why a study's run is missing."""
+    ledger = queue.ledger
+    kept = {
+        ledger.folder(job.submission.name)
+        for job in queue.jobs
+        if job.alive or not all(is_done(ledger.store, run) for run in expected & job.runs.keys())
+    }
+    # An estimate's job has no record, and a job that knows the folder by another path isn't listed.
+    listed = {job.submission.name for job in queue.jobs}
+    others = (folder for folder in _job_folders(ledger.store) if folder.name not in listed)
+    return kept | {folder for folder in others if queue.may_be_alive(folder.name)}
+
+
+def _job_folders(store: Store) -> list[Path]:
+    return sorted(path for path in store.jobs().glob("oml-*-" + "[0-9a-f]" * 8) if path.is_dir())
+
+
+def _started_from(store: Store, needed: set[str]) -> set[str]:
+    """The pretrainings whose weights a spec names as a file."""
+    sizes = {file.stat().st_size for file in store.root.glob("sources/*.pt") if file.stem in needed}
+    alike = (
+        file for file in store.root.glob("pretrain/*/weights.pt") if file.stat().st_size in sizes
+    )
+    return {file.parent.name for file in alike if WeightsFile.at(file).digest in needed}
+
+
+def _orders_and_scripts(folder: Path) -> list[Path]:
+    return [file for file in folder.iterdir() if file.suffix in (".json", ".sh") and file.is_file()]
+
+
+def _ids_in(files: Collection[Path]) -> set[str]:
+    ids = set()
+    for file in files:
+        with suppress(FileNotFoundError):
+            ids.update(_ID.findall(file.read_text(errors="replace")))
+    return ids
+
+
+def _sources_of(store: Store, run_ids: set[str]) -> set[str]:
+    """A run may have been made from an earlier text of its code, with other comments."""
+    ids = _ids_in([store.pretraining_config(run_id) for run_id in run_ids])
+    for run_id in run_ids:
+        with suppress(FileNotFoundError, OmlError):
+            ids.update(_ID.findall(str(read_result(store.result(run_id)).attributes["config"])))
+    return ids

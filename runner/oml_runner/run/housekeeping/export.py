@@ -1,0 +1,223 @@
+"""One study as a zip archive, which unpacks to a folder where it can be analysed and run again."""
+
+import hashlib
+import json
+import shlex
+import tomllib
+import zipfile
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from oml_runner.core.errors import DamagedFileError, InputError
+from oml_runner.io.atomic import replacing
+from oml_runner.io.checksums import checked_json, read_checked_json
+from oml_runner.run.housekeeping.anonymising import Anonymiser
+from oml_runner.run.housekeeping.privacy import PrivateText
+from oml_runner.run.housekeeping.restating import restated
+from oml_runner.study.planning.portable import OWN_CODE, RESULTS
+from oml_runner.study.planning.starts import WeightsFile
+from oml_runner.study.storage import provenance
+from oml_runner.study.storage.curves import finished_history
+from oml_runner.study.storage.results import Result, encode_result, read_result
+from oml_runner.study.storage.sources import Sources
+from oml_runner.study.storage.store import Store
+from oml_runner.study.storage.torch_files import texts_in
+
+SUMS = "SHA256SUMS"
+
+Member = tuple[Path, bytes | memoryview]
+
+_PLAIN_FILE = 0o100644 << 16
+
+
+@dataclass
+class Export:
+    archive: Path
+    results: int = 0
+    weights: int = 0
+    notes: list[str] = field(default_factory=list)
+
+
+def export(
+    store: Store, study: str, archive: Path, allowed: Collection[str], *, with_weights: bool
+) -> Export:
+    """Raises `InputError` for private text that it can't remove, unless that is `allowed`."""
+    if archive.exists():
+        raise InputError(f"{archive} exists already. Name another file with --out.")
+    outcome = Export(archive)
+    private = PrivateText(allowed)
+    members = _Contents(store, study, outcome, private).members(with_weights=with_weights)
+    sums = []
+    with replacing(archive) as temporary, zipfile.ZipFile(temporary, "w") as file:
+
+        def add(path: Path, content: bytes | memoryview) -> None:
+            # Undated, and without this user's permissions.
+            info = zipfile.ZipInfo(f"{study}/{path.as_posix()}")
+            info.external_attr = _PLAIN_FILE
+            file.writestr(
+                info, content, zipfile.ZIP_STORED if path.suffix == ".pt" else zipfile.ZIP_DEFLATED
+            )
+
+        for path, content in members:
+            private.refuse_in_values([study, path.as_posix()], "A file's name")
+            add(path, content)
+            sums.append(f"{hashlib.sha256(content).hexdigest()}  {path.as_posix()}\n")
+        add(Path(SUMS), "".join(sums).encode())
+    return outcome
+
+
+class _Contents:
+    def __init__(self, store: Store, study: str, outcome: Export, private: PrivateText) -> None:
+        self._store, self._study, self._outcome = store, study, outcome
+        self._private = private
+        self._inside = Store(Path(RESULTS))
+        self._manifest = store.read_manifest(study)
+        labels = {run["pretrain"] for run in self._manifest["runs"]}
+        self._anonymous = Anonymiser(Sources(store), labels, private)
+        self._versions: dict[str, set[str]] = {}
+        self._configs: dict[str, dict[str, Any]] = {}
+        self._is_smoke = False
+
+    def members(self, *, with_weights: bool) -> Iterator[Member]:
+        runs = self._manifest["runs"]
+        yield from self._results(list(dict.fromkeys(run["id"] for run in runs)))
+        for run_id in dict.fromkeys(run["pretraining_id"] for run in runs):
+            yield from self._records(run_id)
+            if with_weights and self._store.weights(run_id).exists():
+                yield self._weights(run_id)
+        yield from self._study_files(with_weights=with_weights)
+        for source in {source.id: source for source in self._anonymous.sources.values()}.values():
+            yield self._inside.source(source.id), source.model_dump_json().encode()
+        versions = {name: sorted(found) for name, found in self._versions.items()}
+        yield Path("versions.json"), json.dumps(versions, indent=2).encode()
+        if keys := ", ".join(sorted(self._anonymous.shortened)):
+            self._outcome.notes.append(
+                f"The paths under {keys} were cut to their last part, so a rerun gets other ids."
+            )
+
+    def _results(self, ids: list[str]) -> Iterator[Member]:
+        for run_id in ids:
+            with suppress(FileNotFoundError):
+                stored = read_result(path := self._store.result(run_id))
+                attributes = {**stored.attributes}
+                attributes["config"] = self._anonymous.config(attributes["config"], path)
+                # A kernel's version can name the institution that built it.
+                attributes["platform"] = str(attributes.get("platform", "")).partition("-")[0]
+                self._configs[run_id] = json.loads(str(stored.attributes["config"]))
+                self._is_smoke |= bool(self._configs[run_id].get("smoke"))
+                for key in attributes.keys() & {"device", "versions"}:
+                    attributes[key] = self._private.removed(str(attributes[key]))
+                versions = json.loads(str(attributes.get("versions", "{}")))
+                for name, version in (versions | {"commit": attributes.get("commit")}).items():
+                    self._versions.setdefault(name, set()).add(str(version))
+                words = [a.tolist() for a in stored.arrays.values() if a.dtype.kind in "OU"]
+                self._private.refuse_in_values(words, path)
+                self._outcome.results += 1
+                yield self._inside.result(run_id), encode_result(Result(stored.arrays, attributes))
+        if not self._outcome.results:
+            raise InputError(f"No run of {self._study} is finished, so there is nothing to export.")
+        if missing := len(ids) - self._outcome.results:
+            self._outcome.notes.append(f"{missing:,} of {len(ids):,} runs aren't finished.")
+
+    def _records(self, run_id: str) -> Iterator[Member]:
+        with suppress(FileNotFoundError):
+            config = read_checked_json(path := self._store.pretraining_config(run_id))
+            content = self._anonymous.config(json.dumps(config), path).encode()
+            yield self._inside.pretraining_config(run_id), content
+        if history := finished_history(self._store, run_id):
+            yield self._inside.history(run_id), checked_json(history)
+        else:
+            self._store.read_history(run_id)  # A damaged one is named, and not just left out.
+
+    def _weights(self, run_id: str) -> Member:
+        from oml_runner.run.worker import checkpoints
+
+        stored = checkpoints.load(path := self._store.weights(run_id), ("config",))
+        sources = map(self._anonymous.source, stored.get("sources", {}))
+        stored["sources"] = {source.id: source.model_dump_json() for source in sources}
+        stored["config"] = self._anonymous.config(stored["config"], path)
+        # An own layer may keep any text in its state.
+        self._private.refuse_in_values(stored | {"sources": None}, path)
+        self._outcome.weights += 1
+        return self._inside.weights(run_id), checkpoints.encode(stored)
+
+    def _study_files(self, *, with_weights: bool) -> Iterator[Member]:
+        manifest, anonymous = self._manifest.copy(), self._anonymous
+        manifest["runs"] = [
+            run | {"axes": anonymous.settings(run["axes"])} for run in manifest["runs"]
+        ]
+        manifest["description"] = self._private.removed(manifest["description"])
+        sources, own_code = [], {}
+        for source_id in manifest.get("sources", []):
+            if not self._store.starting_weights(source_id).exists():
+                own_code[source_id] = anonymous.source(source_id)
+            elif with_weights:
+                yield self._starting_weights(source_id)
+            else:
+                self._outcome.notes.append("A rerun needs the starting weights: add --weights.")
+            sources.append(own_code[source_id].id if source_id in own_code else source_id)
+        if "spec" not in manifest:
+            self._outcome.notes.append(
+                "This study stored no spec, so send yours with the archive. Under today's defaults "
+                "it makes other runs: CHANGELOG.md has the lines that restore the earlier ones."
+            )
+        else:
+            manifest["spec"] = self._restated(manifest["spec"])
+            text = tomli_w.dumps(anonymous.settings(manifest["spec"]))
+            files: dict[Path, bytes] = {}
+            for stored_id, source in own_code.items():
+                text = text.replace(folder := f"{OWN_CODE}/{stored_id}", f"{OWN_CODE}/{source.id}")
+                # A module that is named without a file is looked for beside the spec.
+                places = (
+                    [Path(OWN_CODE, source.id)] if folder in json.dumps(manifest["spec"]) else []
+                )
+                places += [Path()] if f'"{source.main}:' in text else []
+                for module in () if source.installed else source.modules.values():
+                    files |= {place / module.path: module.text.encode() for place in places}
+            manifest["spec"], manifest["sources"] = tomllib.loads(text), sources
+            spec = Path(
+                f"{self._study.removesuffix('-smoke') if self._is_smoke else self._study}.toml"
+            )
+            self._private.refuse_in_values(manifest["spec"], f"The spec {spec}")
+            yield from files.items()
+            yield spec, text.encode()
+            yield Path("README.txt"), self._readme(spec).encode()
+        self._private.refuse_in_values(manifest["runs"], self._store.manifest(self._study))
+        yield self._inside.manifest(self._study), checked_json(manifest)
+
+    def _restated(self, spec: dict[str, Any]) -> dict[str, Any]:
+        finished = [run for run in self._manifest["runs"] if run["id"] in self._configs]
+        spec, unstated = restated(spec, [(run, self._configs[run["id"]]) for run in finished])
+        if unstated:
+            self._outcome.notes.append(
+                f"The spec leaves {', '.join(unstated)} to the defaults, because no one value "
+                "fits a whole arm. If those defaults have changed, a rerun gets other ids."
+            )
+        return spec
+
+    def _starting_weights(self, digest: str) -> Member:
+        path = self._store.starting_weights(digest)
+        if WeightsFile.at(path).digest != digest:
+            raise DamagedFileError(f"{path} is damaged. Run its spec again.")
+        # Its content is in ids, so it can't be changed.
+        self._private.refuse_in_values(texts_in(path), f"{path}, your file of starting weights")
+        return self._inside.starting_weights(digest), path.read_bytes()
+
+    def _readme(self, spec: Path) -> str:
+        rerun = shlex.join(
+            ["oml-run", str(spec), *["--smoke"] * self._is_smoke, "--results", "again"]
+        )
+        return (
+            f"{self._study}: results of {provenance.DISTRIBUTION}.\n"
+            f"{self._private.removed(self._manifest['description'])}\n\n"
+            f"Draw the figures and tables:  oml-analyze {RESULTS}\n"
+            f"Run the study again:          {rerun}\n"
+            f"Check these files:            sha256sum --check {SUMS}\n\n"
+            "versions.json lists what made the results. Data sets aren't included: name their "
+            "folder with --data.\nNor are any files that the study's own code reads.\n"
+        )

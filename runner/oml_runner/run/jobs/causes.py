@@ -1,0 +1,93 @@
+"""Why a job ended with work left."""
+
+import functools
+import os
+import re
+from pathlib import Path
+
+from oml_runner.run.jobs import slurm_commands as slurm
+from oml_runner.run.jobs.queue import GONE, Job, Queue
+
+CANCELLED = "cancelled"
+OUT_OF_MEMORY = "out of memory: raise memory_gb in the profile, or lower tasks_per_job"
+TIME_LIMIT = "time limit"
+_PREEMPTED = "preempted, and not requeued"
+_NODE_FAILED = "its node failed"
+
+_OF_STATE = {
+    "BOOT_FAIL": _NODE_FAILED,
+    "CANCELLED": CANCELLED,
+    "DEADLINE": "its deadline passed",
+    "NODE_FAIL": _NODE_FAILED,
+    "PREEMPTED": _PREEMPTED,
+    "TIMEOUT": TIME_LIMIT,
+}
+_OF_LOG = {
+    "DUE TO TIME LIMIT": TIME_LIMIT,
+    "DUE TO PREEMPTION": _PREEMPTED,
+    "DUE TO NODE FAILURE": _NODE_FAILED,
+    r"CANCELLED AT \S+( DUE to SIGNAL \w+)? \*\*\*": CANCELLED,
+    r"task 0: Killed": "killed (SIGKILL)",
+}
+_MEMORY_IN_LOG = re.compile(r"oom[-_]kill|Out Of Memory|[Ee]xceeded (job )?memory limit")
+ATTEMPT_MARK = "oml-runner: attempt starts"
+"""Each attempt of a job begins its part of the log with this line."""
+_TAIL_BYTES = 20_000
+
+
+class Causes:
+    """Asks the job's own note, then SLURM's controller, its accounting, and last the job's log."""
+
+    def __init__(self, queue: Queue) -> None:
+        self._queue = queue
+        self._known: dict[Job, str] = {}
+
+    def of(self, job: Job) -> str:
+        if job not in self._known:
+            self._known[job] = self._find(job)
+        return self._known[job]
+
+    def _find(self, job: Job) -> str:
+        ledger, name = self._queue.ledger, job.submission.name
+        if noted := ledger.read_ending(name, job.index):
+            return noted
+        if job.id is None:
+            return "interrupted"
+        state = job.state
+        if state == GONE and (listing := self._accounted.get((name, job.index))):
+            state = listing.state
+        log = log_tail(ledger.job_log(name, job.id)).rpartition(ATTEMPT_MARK)[2]
+        if state == "OUT_OF_MEMORY" or _MEMORY_IN_LOG.search(log):
+            return OUT_OF_MEMORY
+        return _OF_STATE.get(state) or _read_cause(log, state)
+
+    @functools.cached_property
+    def _accounted(self) -> slurm.Listings:
+        ids: dict[str | None, set[str]] = {}
+        for job in self._queue.jobs:
+            if job.state == GONE and job.submission.slurm_id:
+                ids.setdefault(job.cluster, set()).add(job.submission.slurm_id)
+        answers = (slurm.accounted(some, cluster) for cluster, some in ids.items())
+        return {key: listing for answer in answers for key, listing in answer.items()}
+
+
+def _read_cause(log: str, state: str) -> str:
+    for pattern, cause in _OF_LOG.items():
+        if re.search(pattern, log):
+            return cause
+    if lines := [line for line in log.splitlines() if line.strip() and line[:5] != "srun:"]:
+        return f"the job ended with: {lines[-1].strip()}"
+    if log.strip():
+        return f"the job ended with: {log.strip().splitlines()[-1]}"
+    if state == GONE:
+        return "cancelled before it started, or its node can't write to the results folder"
+    return "the job left no log: check that its node can write to the results folder"
+
+
+def log_tail(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+            return file.read().decode(errors="replace")
+    except OSError:
+        return ""

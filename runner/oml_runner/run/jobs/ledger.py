@@ -1,0 +1,224 @@
+"""The record of what was handed to SLURM or to a local pool: one folder for each submission."""
+
+import json
+import os
+import pwd
+import re
+import secrets
+import shutil
+import socket
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from oml_runner.core.errors import DamagedFileError
+from oml_runner.core.settings import Settings
+from oml_runner.io.atomic import replacing
+from oml_runner.io.checksums import read_checked_json, write_checked_json
+from oml_runner.run.jobs.locks import holding
+from oml_runner.study.planning.work import WorkerOptions, WorkUnit
+from oml_runner.study.storage.status import is_done
+from oml_runner.study.storage.store import Store
+from oml_runner.study.storage.trust import trust
+
+_ENTRY_POINT = "oml_runner.run.slurm.job:run_job"
+POOL_VARIABLE = "OML_POOL"
+"""Holds a local pool's name, in every process that was started for its runs."""
+
+
+class JobOrder(Settings):
+    """All that one job is to do, as it was when submitted."""
+
+    tasks: list[WorkUnit]
+    settings: WorkerOptions
+    workers: int = 1
+    cpus: int = 1
+    stalled_requeues: int = 0
+    limit_seconds: int = 0
+    warning_seconds: int = 0
+
+
+class Process(BaseModel):
+    host: str
+    pid: int
+
+
+class Submission(BaseModel):
+    """A job array, a single job, or a local pool."""
+
+    name: str
+    """Unique. It names the folder, and the jobs in SLURM."""
+    created: float
+    jobs: list[dict[str, str]]
+    """For each job, the ids of its runs, each with the id of its pretraining."""
+    claims: dict[str, list[str]]
+    """For each study, the runs that it expects of these jobs."""
+    slurm_id: str | None = None
+    """None until sbatch has answered, and for a local pool."""
+    process: Process | None = None
+    """The local pool."""
+    entry_point: str = "oml_runner.cluster.job:run_job"
+    """What the jobs call in their snapshot of the code. The default is the first release's."""
+    results: Path | None = None
+    """The folder that the jobs write to. The first release recorded none of the keys from here."""
+    user: str | None = None
+    cluster: str | None = None
+    """The one that sbatch was sent to or named. Until it has answered, this may list several."""
+    home: str | None = None
+    """The cluster of the host that submitted."""
+
+    def job_id(self, index: int) -> str | None:
+        # submitit makes a plain job of an array of one.
+        return f"{self.slurm_id}_{index}" if self.slurm_id and self.jobs[1:] else self.slurm_id
+
+
+def this_user() -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return str(os.getuid())
+
+
+def new_name(study: str) -> str:
+    return f"oml-{re.sub(r'[^A-Za-z0-9_-]', '_', study)[:40]}-{secrets.token_hex(4)}"
+
+
+@dataclass(frozen=True)
+class Ledger:
+    store: Store
+
+    def folder(self, name: str) -> Path:
+        return self.store.jobs() / name
+
+    def pool_lock(self, name: str) -> Path:
+        return self.folder(name) / "pool.lock"
+
+    def job_log(self, name: str, job_id: str) -> Path:
+        return self.folder(name) / f"{job_id}_0_log.out"
+
+    def _record(self, name: str) -> Path:
+        return self.folder(name) / "submission.json"
+
+    def _order(self, name: str, index: int) -> Path:
+        return self.folder(name) / f"{index}.json"
+
+    def _ending(self, name: str, index: int) -> Path:
+        return self.folder(name) / f"{index}.ended"
+
+    def locked(self, on_wait: Callable[[], None]) -> AbstractContextManager[int]:
+        """Keep out other commands that would submit or cancel."""
+        return holding(self.store.jobs() / "ledger.lock", on_wait)
+
+    def add(self, name: str, study: str, orders: Sequence[JobOrder], **place: Any) -> Submission:
+        """`place` is the submission's `process`, or its `cluster` and `home`."""
+        jobs = [
+            {run.id: task.pretraining.id for task in order.tasks for run in task.runs}
+            for order in orders
+        ]
+        claims = {study: sorted({run_id for job in jobs for run_id in job})}
+        added = Submission(
+            name=name,
+            created=time.time(),
+            jobs=jobs,
+            claims=claims,
+            results=self.store.root.absolute(),
+            user=this_user(),
+            **place,
+            entry_point=_ENTRY_POINT,
+        )
+        with self.removing_if_unwritable(name):
+            for index, order in enumerate(orders):
+                stored = order.model_dump(mode="json")
+                write_checked_json(self._order(name, index), stored, durable=False)
+                trust(stored)
+            self.save(added)
+        return added
+
+    @contextmanager
+    def removing_if_unwritable(self, name: str) -> Iterator[None]:
+        """Leave nothing of a submission whose files can't all be written."""
+        try:
+            yield
+        except OSError:
+            self.remove(name)
+            raise
+
+    def save(self, submission: Submission) -> None:
+        write_checked_json(self._record(submission.name), submission.model_dump(mode="json"))
+
+    def writes_here(self, submission: Submission) -> bool:
+        """False in a folder that was copied or moved, whose jobs go on with the original."""
+        try:
+            results = submission.results or self.read_order(submission.name, 0).settings.results
+        except DamagedFileError:
+            return True
+        try:
+            return results.samefile(self.store.root)
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        except OSError:  # Such as a colleague's link to this folder, which only they may follow.
+            return True
+
+    def is_colleagues(self, submission: Submission) -> bool:
+        if submission.user:
+            return submission.user != this_user()
+        return self.folder(submission.name).stat().st_uid != os.getuid()
+
+    def remove(self, name: str) -> None:
+        shutil.rmtree(self.folder(name), ignore_errors=True)
+
+    def read(self) -> tuple[list[Submission], list[Path]]:
+        """The submissions, oldest first, and the records that can't be read."""
+        submissions, damaged = [], []
+        for path in self.store.jobs().glob("*/submission.json"):
+            try:
+                with suppress(FileNotFoundError):
+                    submission = Submission.model_validate(read_checked_json(path))
+                    # Files are written and deleted by this name, so it must be the folder's own.
+                    if submission.name == path.parent.name:
+                        submissions.append(submission)
+            except (ValueError, DamagedFileError):
+                damaged.append(path)
+        return sorted(submissions, key=lambda submission: submission.created), damaged
+
+    def read_order(self, name: str, index: int) -> JobOrder:
+        path = self._order(name, index)
+        try:
+            return JobOrder.model_validate_json(json.dumps(read_checked_json(path)))
+        except (ValueError, FileNotFoundError, DamagedFileError) as error:
+            message = f"{path} is damaged, or from another release. Run its spec again."
+            raise DamagedFileError(message) from error
+
+    def write_ending(self, name: str, index: int, cause: str) -> None:
+        """Note why a job ends with work left, which SLURM may not know and soon forgets."""
+        with suppress(OSError), replacing(self._ending(name, index), durable=False) as temporary:
+            temporary.write_text(cause, encoding="utf-8")
+
+    def read_ending(self, name: str, index: int) -> str | None:
+        try:
+            return self._ending(name, index).read_text(encoding="utf-8", errors="replace")
+        except OSError:
+            return None
+
+    def clear_ending(self, name: str, index: int) -> None:
+        self._ending(name, index).unlink(missing_ok=True)
+
+    @contextmanager
+    def running_here(self, study: str, order: JobOrder) -> Iterator[dict[str, str]]:
+        """List this process as a job, which is alive for as long as it holds its lock.
+
+        Yields the variables by which `oml-jobs cancel` finds the processes that it starts.
+        """
+        name = new_name(study)
+        with holding(self.pool_lock(name)):
+            process = Process(host=socket.gethostname(), pid=os.getpid())
+            self.add(name, study, [order], process=process)
+            yield {POOL_VARIABLE: name}
+        runs = (run for task in order.tasks for run in task.runs)
+        if all(is_done(self.store, run.id) for run in runs):
+            self.remove(name)

@@ -1,0 +1,185 @@
+"""SLURM's client commands, apart from sbatch."""
+
+import functools
+import os
+import re
+import subprocess
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from oml_runner.core.errors import OmlError
+
+FINAL_STATES = frozenset(
+    {
+        "BOOT_FAIL",
+        "CANCELLED",
+        "COMPLETED",
+        "DEADLINE",
+        "FAILED",
+        "NODE_FAIL",
+        "OUT_OF_MEMORY",
+        "PREEMPTED",
+        "TIMEOUT",
+    }
+)
+"""Any other state, also one that a later SLURM adds, means that the job may still run."""
+
+_HEADER = "JOBID|STATE|"
+_TIMEOUT_SECONDS = 120
+_IDS_PER_COMMAND = 500
+_STEERING = ("SLURM_", "SLURMD_", "SBATCH_", "SRUN_", "SQUEUE_", "SACCT_", "SCANCEL_", "SUBMITIT_")
+_ALLOCATED = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
+_CONNECTION = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
+
+
+class SlurmError(OmlError):
+    """A SLURM command failed, so nothing is known of what it was asked."""
+
+
+class JobListing(NamedTuple):
+    id: str
+    state: str
+    reason: str
+    cluster: str | None = None
+    """None for this host's own."""
+
+
+Listings = dict[tuple[str, int], JobListing]
+"""By job name and array index. A plain job has index 0."""
+
+
+def clean_environment() -> dict[str, str]:
+    """This environment without what would steer a command, or leak from an enclosing job."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name in _CONNECTION or not (name.startswith(_STEERING) or name in _ALLOCATED)
+    }
+
+
+def clusters_of_the_environment() -> str | None:
+    return os.environ.get("SBATCH_CLUSTERS") or os.environ.get("SLURM_CLUSTERS") or None
+
+
+def queued(
+    names: Collection[str], clusters: str | None = None, user: str | None = None
+) -> Listings:
+    """The jobs of these names that the controllers know, which includes those that just ended."""
+    # By name, because an id is unknown after a kill, an error once purged, and reused in the end.
+    options = ["--all", "--array", "--states=all", "--format=%i|%T|%r|%j"]
+    # With a user, the controller sends that user's jobs instead of everyone's.
+    options += [f"--user={user}"] if user else []
+    listings: Listings = {}
+    for cluster in clusters.split(",") if clusters else [None]:
+        for some in _batches(sorted(names)):
+            answer = _run("squeue", *_on(cluster), *options, f"--name={','.join(some)}")
+            found = _parse(answer, some, cluster)
+            # Only the header tells a banner above an empty list from something else altogether.
+            if answer.strip() and not found and _HEADER not in answer:
+                raise SlurmError(
+                    f"SLURM's answer can't be read: {answer.strip().splitlines()[-1]!r}"
+                )
+            listings |= found
+    return listings
+
+
+def accounted(ids: Collection[str], cluster: str | None = None) -> Listings:
+    """What accounting remembers of these jobs. Nothing, on a site that has none."""
+    options = ["--noheader", "--parsable2", "--allocations", "--format=JobID,State,Reason,JobName"]
+    listings: Listings = {}
+    try:
+        for some in _batches(sorted(ids)):
+            answer = _run("sacct", *_on(cluster), *options, f"--jobs={','.join(some)}")
+            listings |= _parse(answer, (), cluster)
+    except SlurmError:
+        return {}
+    return listings
+
+
+def array_limit(cluster: str | None = None) -> int | None:
+    """The most jobs that this site takes in one array, if it will say."""
+    limits = re.findall(r"(?:MaxArraySize\s*=\s*|max_array_tasks=)(\d+)", _config(cluster))
+    return max(1, min(map(int, limits))) if limits else None
+
+
+def home_cluster() -> str | None:
+    """The one that commands on this host reach by default, if it will say."""
+    found = re.search(r"^ClusterName\s*=\s*(\S+)", _config(None), re.MULTILINE)
+    return found[1] if found else None
+
+
+def may_hide_jobs(cluster: str | None) -> bool:
+    """Whether one user might not see another's."""
+    found = re.search(r"^PrivateData\s*=(.*)", _config(cluster), re.MULTILINE)
+    return not found or "jobs" in found[1]
+
+
+@functools.cache
+def _config(cluster: str | None) -> str:
+    try:
+        return _run("scontrol", *_on(cluster), "show", "config")
+    except SlurmError:
+        return ""
+
+
+def cancel(ids: Sequence[str], cluster: str | None = None) -> None:
+    for some in _batches(ids):
+        _run("scancel", *_on(cluster), "--quiet", *some)
+
+
+def _on(cluster: str | None) -> list[str]:
+    return ["-M", cluster] if cluster else []
+
+
+def requeue(job_id: str) -> None:
+    _run("scontrol", "requeue", job_id)
+
+
+def _batches(items: Sequence[str]) -> Iterator[Sequence[str]]:
+    return (items[at : at + _IDS_PER_COMMAND] for at in range(0, len(items), _IDS_PER_COMMAND))
+
+
+def _run(*command: str) -> str:
+    try:
+        done = subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_TIMEOUT_SECONDS,
+            # Long lists of array indices are otherwise cut short.
+            env=clean_environment() | {"SLURM_BITSTR_LEN": "0"},
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        raise SlurmError(f"{command[0]} gave no answer in {_TIMEOUT_SECONDS} s") from None
+    except OSError as error:
+        raise SlurmError(f"{command[0]} can't be run: {error.strerror}") from error
+    if done.returncode:
+        said = done.stderr.strip().splitlines() or [f"exit status {done.returncode}"]
+        raise SlurmError(f"{command[0]} failed: {said[-1].rstrip('.')}")
+    return done.stdout
+
+
+def _parse(output: str, names: Sequence[str], cluster: str | None) -> Listings:
+    listings = {}
+    for line in map(str.strip, output.splitlines()):
+        row = re.fullmatch(r"(\d+)(?:_\[?([\d,-]+)(?:%\d+)?\]?)?\|(\w+)[^|]*\|(.*)\|(.*)", line)
+        if row:
+            main, indices, state, reason, name = row.groups()
+            for index in _expand(indices or "0"):
+                job_id = f"{main}_{index}" if indices else main
+                listings[name, index] = JobListing(job_id, state, reason, cluster)
+        elif line.startswith("CLUSTER:") and cluster:
+            cluster = line.split()[-1]
+        # Anything else is a wrapper's banner, unless it looks like a job in another format.
+        elif any(name in line for name in names) or re.match(r"\d+(_\S+)?\s+\S+\s+oml-", line):
+            raise SlurmError(f"SLURM's answer can't be read: {line!r}")
+    return listings
+
+
+def _expand(indices: str) -> Iterator[int]:
+    for span in indices.split(","):
+        first, _, last = span.partition("-")
+        yield from range(int(first), int(last or first) + 1)

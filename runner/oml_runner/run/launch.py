@@ -1,0 +1,196 @@
+"""What `oml-run` does once its flags are parsed."""
+
+import importlib.util
+import json
+import shlex
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import typer
+
+from oml_runner.core.console.commands import INTERRUPTED_STATUS
+from oml_runner.core.console.messages import count_table, say
+from oml_runner.io.dataset_info import DataPaths
+from oml_runner.run import hardware
+from oml_runner.run.estimate import Forecast, MissingWork, estimate
+from oml_runner.run.jobs.cancel import outdated_jobs
+from oml_runner.run.jobs.ledger import JobOrder, Ledger
+from oml_runner.run.jobs.queue import Queue
+from oml_runner.run.pool import run_pool
+from oml_runner.run.progress import StudyProgress
+from oml_runner.study.planning.cost import slow_study_warning
+from oml_runner.study.planning.memory import Capacity, check_memory
+from oml_runner.study.planning.plan import Plan, make_plan
+from oml_runner.study.planning.revision import departures
+from oml_runner.study.planning.work import WorkerOptions
+from oml_runner.study.spec.study import expand
+from oml_runner.study.storage import provenance
+from oml_runner.study.storage.store import Store
+
+_JOBS_NAMED = 10
+
+
+@dataclass(frozen=True)
+class Request:
+    spec: str
+    results: Path
+    data: Path | None
+    overrides: Sequence[str]
+    only: Sequence[str]
+    smoke: bool
+    jobs: int | None
+    device: str
+    as_json: bool
+    graphs: bool = True
+    tensorboard: bool = False
+    with_weights: bool = False
+
+    @property
+    def store(self) -> Store:
+        return Store(self.results.expanduser().absolute())
+
+    def plan(self, *, prepare: bool, capacity: Capacity | None = None) -> Plan:
+        """`capacity` is by default this machine's."""
+        hardware.check_device_name(self.device)
+        study = expand(self.spec, self.overrides, smoke=self.smoke)
+        places = DataPaths(self.data and self.data.expanduser(), study.document.path.parent)
+        plan = make_plan(
+            study, self.store, places, self.only, prepare=prepare, with_weights=self.with_weights
+        )
+        check_memory(plan, capacity or hardware.capacity(self.device))
+        for note in plan.notes:
+            say(note)
+        return plan
+
+    def announce_changes(self, plan: Plan) -> None:
+        """What the plan leaves behind of the study's earlier version."""
+        for line in departures(plan):
+            say(line)
+        if outdated := outdated_jobs(plan.store, plan.manifest):
+            names = ", ".join(job.title for job in outdated[:_JOBS_NAMED])
+            more = f" and {len(outdated) - _JOBS_NAMED} more" if outdated[_JOBS_NAMED:] else ""
+            command = self.jobs_command("cancel", plan.study.name, "--outdated")
+            say(
+                f"An earlier version of the spec still has {names}{more}, with no run that "
+                f"this version needs. Once this one is started, cancel them with: {command}"
+            )
+        if self.tensorboard and not importlib.util.find_spec("tensorboard"):
+            say("No events are written without TensorBoard: pip install 'oml-runner[tensorboard]'")
+
+    def settings(self, plan: Plan) -> WorkerOptions:
+        return WorkerOptions(
+            results=plan.store.root,
+            device=self.device,
+            graphs=self.graphs,
+            checkpoint_seconds=plan.study.checkpoint_seconds,
+            commit=provenance.commit(),
+            events=plan.store.events(plan.study.name) if self.tensorboard else None,
+            working_folder=Path.cwd(),
+        )
+
+    def jobs_command(self, *arguments: str) -> str:
+        folder = [] if self.results == Path("results") else ["--results", str(self.results)]
+        return shlex.join(["oml-jobs", *arguments, *folder])
+
+    @property
+    def analysis_hint(self) -> str:
+        return f"Draw the figures with: oml-analyze {shlex.quote(str(self.results))}"
+
+
+def preview(request: Request) -> int:
+    plan = request.plan(prepare=False)
+    request.announce_changes(plan)
+    queued = find_queued(plan)
+    if request.device == "cpu" or not hardware.may_have_gpu():
+        _warn_if_slow(plan)
+    typer.echo(plan_json(plan, queued) if request.as_json else plan_table(plan, queued))
+    return 0
+
+
+def _warn_if_slow(plan: Plan) -> None:
+    if warning := slow_study_warning(plan, hardware.usable_cores()):
+        say(warning)
+
+
+def find_queued(plan: Plan) -> set[str]:
+    unfinished = plan.unfinished()
+    queue = Queue(plan.store, unfinished)
+    for warning in queue.warnings:
+        say(warning)
+    return queue.covering(unfinished)
+
+
+def plan_json(plan: Plan, queued: Collection[str] = (), **more: object) -> str:
+    return json.dumps({"study": plan.study.name, **plan.counts(queued), **more})
+
+
+def plan_table(plan: Plan, queued: Collection[str]) -> str:
+    selected = {run.id for task in plan.tasks for run in task.evaluations}
+    rows: dict[str, set[str]] = {}
+    for run in plan.manifest["runs"]:
+        if run["id"] in selected:
+            rows.setdefault(f"{run['pretrain']} (pretraining)", set()).add(run["pretraining_id"])
+            rows.setdefault(f"{run['pretrain']}/{run['online']}", set()).add(run["id"])
+    counts = {name: Counter(plan.state(i, queued) for i in ids) for name, ids in rows.items()}
+    counts |= {f"All {kind}": Counter(of_kind) for kind, of_kind in plan.counts(queued).items()}
+    return count_table(plan.study.name, ("new", "queued", "done"), counts)
+
+
+def estimate_here(request: Request) -> int:
+    def here(plan: Plan, work: MissingWork, options: WorkerOptions) -> Forecast:
+        slots = hardware.share_out(request.device, request.jobs, len(plan.tasks))
+        return estimate(work, options, slots)
+
+    return show_estimate(request, here)
+
+
+def show_estimate(
+    request: Request,
+    make: Callable[[Plan, MissingWork, WorkerOptions], Forecast],
+    capacity: Capacity | None = None,
+) -> int:
+    plan = request.plan(prepare=True, capacity=capacity)
+    work = MissingWork.of(plan)
+    found = Forecast(study=work.study, workers=0)
+    if work.tasks:
+        found = make(plan, work, request.settings(plan))
+    else:
+        say(f"{work.study}: nothing to estimate, every run is done.")
+    if work.tasks or request.as_json:
+        typer.echo(found.model_dump_json() if request.as_json else found.table())
+    return found.exit_status
+
+
+def run_here(request: Request) -> int:
+    plan = request.plan(prepare=True)
+    slots = hardware.share_out(request.device, request.jobs, len(plan.tasks))
+    request.announce_changes(plan)
+    plan.store.write_manifest(plan.manifest)
+    if request.as_json:
+        typer.echo(plan_json(plan))
+    tasks = plan.missing()
+    labels = {run.id: run.label for task in tasks for run in task.runs if run.id not in plan.done}
+    if not tasks:
+        say(f"{plan.study.name}: nothing to do, every run is done. {request.analysis_hint}")
+        return 0
+    say(
+        f"{plan.study.name}: {len(labels)} runs to do, {len(slots)} at a time on {slots[0].device}."
+    )
+    if slots[0].device == "cpu":
+        _warn_if_slow(plan)
+    order = JobOrder(tasks=tasks, settings=request.settings(plan))
+    with (
+        Ledger(plan.store).running_here(plan.study.name, order) as marks,
+        StudyProgress(plan.store, set(labels)) as progress,
+    ):
+        outcome = run_pool(tasks, order.settings, slots, progress, variables=marks)
+    for run_id, cause in outcome.failed.items():
+        say(f"Failed: {labels.get(run_id, run_id)}: {cause}\n  Log: {plan.store.log(run_id)}")
+    if outcome.stopped_by:
+        say("Stopped. The same command resumes from the checkpoints.")
+        return INTERRUPTED_STATUS
+    if not outcome.failed:
+        say(f"{plan.study.name}: done. {request.analysis_hint}")
+    return 1 if outcome.failed else 0

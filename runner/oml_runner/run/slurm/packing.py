@@ -1,0 +1,55 @@
+"""Divide missing work into tasks, jobs and arrays."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from oml_runner.run.slurm.profile import Profile
+from oml_runner.study.planning.work import PretrainingRun, WorkUnit
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class JobArray:
+    jobs: list[list[WorkUnit]]
+    awaited: set[str]
+    """The pretrainings that it needs and that earlier jobs make."""
+
+
+def pack(
+    tasks: Sequence[WorkUnit], profile: Profile, done: Collection[str], queued: Collection[str]
+) -> list[JobArray]:
+    """Arrays in the order of submission: first those that can start at once."""
+    # Each wave waits for the jobs of the one before that make the representations which it needs.
+    waves: dict[int, list[WorkUnit]] = defaultdict(list)
+    awaited: dict[int, set[str]] = defaultdict(set)
+    made_in = dict.fromkeys(queued, 0)
+
+    def add(parts: list[WorkUnit], needed: PretrainingRun | None) -> int:
+        wave = made_in[needed.id] + 1 if needed and needed.id in made_in else 0
+        waves[wave] += parts
+        awaited[wave].update([needed.id] if needed and wave else [])
+        return wave
+
+    for task in tasks:
+        run, size = task.pretraining, profile.evaluations_per_task
+        parts = task.split(size) if size else [task]
+        if run.id not in done and run.id not in queued:
+            made_in[run.id] = add([parts.pop(0)], run.start_run)
+        add(parts, run)
+    return [
+        JobArray(jobs, awaited[wave] & _needed_by(jobs))
+        for wave in sorted(waves)
+        for jobs in _chunks(_chunks(waves[wave], profile.tasks_per_job), profile.array_size)
+    ]
+
+
+def _needed_by(jobs: list[list[WorkUnit]]) -> set[str]:
+    runs = [task.pretraining for job in jobs for task in job]
+    return {run.id for run in runs} | {run.start_run.id for run in runs if run.start_run}
+
+
+def _chunks(items: list[T], size: int) -> list[list[T]]:
+    return [items[at : at + size] for at in range(0, len(items), size)]

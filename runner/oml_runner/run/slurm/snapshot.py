@@ -1,0 +1,67 @@
+"""Copy the runner's code into the results folder, so that edits can't reach queued jobs."""
+
+import hashlib
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from oml_runner.core.errors import InputError
+from oml_runner.io.atomic import replacing
+from oml_runner.study.storage.provenance import PACKAGE
+from oml_runner.study.storage.store import Store
+
+_SOURCE = (".py", ".pyi")
+_IMPORTABLE = (*_SOURCE, ".pyc", ".so", "entry_points.txt")
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    folder: Path
+    """Named after the content, so that unchanged code is stored once."""
+    files: dict[Path, bytes]
+
+    @classmethod
+    def take(cls, store: Store) -> "Snapshot":
+        files = _modules(PACKAGE)
+        return cls(store.code() / _digest(files), files)
+
+    def save(self) -> None:
+        """Write each file that is missing or damaged. No job starts before this has returned."""
+        for path, content in self.files.items():
+            stored = self.folder / path
+            if not (stored.is_file() and stored.read_bytes() == content):
+                with replacing(stored, durable=False) as temporary:
+                    temporary.write_bytes(content)
+        # Python trusts what it has compiled, and compiles again what is gone.
+        for compiled in list(self.folder.rglob("__pycache__")):
+            shutil.rmtree(compiled, ignore_errors=True)
+        self._refuse_other_code()
+
+    def _refuse_other_code(self) -> None:
+        """Jobs import from this folder first, and a results folder may have come from anyone."""
+        for folder, subfolders, names in os.walk(self.folder):
+            if folder.endswith("__pycache__"):  # Running jobs compile their modules again.
+                continue
+            for path in (Path(folder, name) for name in (*subfolders, *names)):
+                is_code = path.name.endswith(_IMPORTABLE) or path.is_symlink()
+                if is_code and path.relative_to(self.folder) not in self.files:
+                    raise InputError(
+                        f"{path} is no part of the runner, but jobs could import it. Remove it."
+                    )
+
+
+def snapshot_id(folder: Path) -> str:
+    """Return the name that a stored snapshot has if its code is as it was saved."""
+    return _digest(_modules(folder / PACKAGE.name))
+
+
+def _modules(package: Path) -> dict[Path, bytes]:
+    # An editor's lock file may be a dangling link that ends in .py.
+    paths = sorted(path for path in package.rglob("*") if path.suffix in _SOURCE and path.is_file())
+    return {path.relative_to(package.parent): path.read_bytes() for path in paths}
+
+
+def _digest(files: dict[Path, bytes]) -> str:
+    listed = [(str(path), content) for path, content in files.items()]
+    return hashlib.sha256(repr(listed).encode()).hexdigest()[:16]

@@ -1,0 +1,60 @@
+"""Save and load tensors and plain values. Loading never runs code."""
+
+import io
+import zipfile
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from oml_runner.core.errors import DamagedFileError
+from oml_runner.io.atomic import replacing
+from oml_runner.io.checksums import CHECKSUM_BYTES, checksum_of, verify
+from oml_runner.nn.devices import out_of_memory
+from oml_runner.study.storage.store import FORMAT_VERSION
+from oml_runner.study.storage.torch_files import checked_index
+
+
+def save(path: Path, content: dict[str, Any]) -> None:
+    with replacing(path) as temporary:
+        temporary.write_bytes(encode(content))
+
+
+def encode(content: dict[str, Any]) -> memoryview:
+    # Through memory, so that a full disk is an OSError and not torch's "unexpected pos".
+    buffer = io.BytesIO()
+    torch.save({"format_version": FORMAT_VERSION, **content}, buffer)
+    # A zip archive ends with the length of its comment, and the checksum becomes that comment.
+    buffer.seek(-2, io.SEEK_END)
+    buffer.write(CHECKSUM_BYTES.to_bytes(2, "little"))
+    buffer.write(checksum_of(buffer.getbuffer()))
+    return buffer.getbuffer()
+
+
+def load(path: Path, keys: Collection[str] = ()) -> dict[str, Any]:
+    """Load a file that must hold `keys`. Raises `DamagedFileError` or `NewerFormatError`."""
+    stored = io.BytesIO(path.read_bytes())
+    checked_index(stored, path)
+    if not verify(stored, path):
+        stored = _repacked(stored)
+    damaged = DamagedFileError(f"{path} is damaged, or holds more than tensors and plain values.")
+    try:
+        content = torch.load(stored, map_location="cpu", weights_only=True)
+    except Exception as error:  # A bad pickle can raise almost anything.
+        if out_of_memory(error):
+            raise  # The file may be sound, and must not be replaced.
+        raise damaged from error
+    if not (isinstance(content, dict) and all(key in content for key in keys)):
+        raise damaged
+    return content
+
+
+def _repacked(stored: io.BytesIO) -> io.BytesIO:
+    """Only the members, which have checksums. A flipped flag beside one can make torch skip it."""
+    clean = io.BytesIO()
+    with zipfile.ZipFile(stored) as source, zipfile.ZipFile(clean, "w") as target:
+        for name in source.namelist():
+            target.writestr(name, source.read(name))
+    clean.seek(0)
+    return clean

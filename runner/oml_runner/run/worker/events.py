@@ -1,0 +1,89 @@
+"""A run's TensorBoard events. Nothing that goes wrong here fails the run."""
+
+import re
+import socket
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oml_runner.engine.training import Training, learning_rate
+from oml_runner.run.worker.driver import log
+from oml_runner.study.planning.work import EvaluationRun, PretrainingRun
+
+_LONGEST_NAME_BYTES = 200
+_SCORES = ("test_accuracy", "train_accuracy", "test_mse")
+
+
+class EventFile:
+    """One attempt's file. Without a study's folder it writes nothing."""
+
+    def __init__(self, study: Path | None, run: PretrainingRun | EvaluationRun) -> None:
+        # TensorBoard reads a folder's files in the order of their names.
+        name = f"events.out.tfevents.{time.time():.6f}.{socket.gethostname()}"
+        self._path = study and study / _folder_name(run) / name
+        self._is_started = False
+        self._last: tuple[float, int] | None = None
+
+    def after_step(self, training: Training) -> None:
+        """Write whatever the step has added to the training's history."""
+        step, history, scalars = training.completed, training.history, {}
+        now, samples = time.monotonic(), training.samples_seen
+        if history["step"][-1:] == [step]:
+            scalars["training/loss"] = history["loss"][-1]
+            scalars["training/learning_rate"] = learning_rate(training.method, step - 1)
+            if self._last and now > self._last[0]:
+                pace = (samples - self._last[1]) / (now - self._last[0])
+                scalars["training/samples_per_second"] = pace
+        if history["validation_step"][-1:] == [step]:
+            scalars["validation/score"] = history["validation_score"][-1]
+        if scalars or not self._is_started:
+            self._write(step, scalars)
+            self._last = now, samples
+
+    def write_scores(self, arrays: Mapping[str, NDArray[Any]]) -> None:
+        """Against the classes or functions learned."""
+        for row, count in enumerate(arrays["learned"].tolist()):
+            means = {name: float(np.mean(arrays[name][row])) for name in _SCORES if name in arrays}
+            self._write(count, {f"evaluation/{name}": mean for name, mean in means.items()})
+        self._write(count, {f"final/{name}": mean for name, mean in means.items()})
+
+    def _write(self, step: int, scalars: Mapping[str, float]) -> None:
+        try:
+            if self._path:
+                _append(self._path, step, scalars, is_start=not self._is_started)
+        except Exception as error:
+            log.warning("no more TensorBoard events are written: %r", error)
+            self._path = None
+        self._is_started = True
+
+
+def _append(path: Path, step: int, scalars: Mapping[str, float], *, is_start: bool) -> None:
+    # Not SummaryWriter, whose thread and buffer lose or block on what a killed job last wrote.
+    from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+    from tensorboard.summary.writer.record_writer import RecordWriter
+
+    contents: list[dict[str, object]] = []
+    if is_start:
+        # A start tells the reader to drop what an earlier attempt wrote from this step on.
+        contents += [
+            {"file_version": "brain.Event:2"},
+            {"session_log": {"status": SessionLog.START}},
+        ]
+    if scalars:
+        values = [{"tag": tag, "simple_value": value} for tag, value in scalars.items()]
+        contents.append({"summary": {"value": values}})
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("ab") as file:
+        for content in contents:
+            event = Event(wall_time=time.time(), step=step, **content)
+            RecordWriter(file).write(event.SerializeToString())
+
+
+def _folder_name(run: PretrainingRun | EvaluationRun) -> str:
+    """The label, as far as one folder's name can hold it, and the id, which an edit changes."""
+    label = re.sub(r"[^\w =.,+-]", "_", run.label).lstrip(".")
+    return f"{label.encode()[:_LONGEST_NAME_BYTES].decode(errors='ignore')} {run.id[:6]}"

@@ -1,0 +1,125 @@
+"""What a scenario is given, and the tasks that it makes of that."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
+
+from oml_runner import nn
+from oml_runner.core.errors import OwnCodeError
+from oml_runner.core.kind import Facts, Kind
+from oml_runner.core.lazy import np, torch
+from oml_runner.core.mistakes import Mistake
+from oml_runner.core.own.frames import calling_own_code
+from oml_runner.core.seeds import SeedKey, numpy_generator, seeded_globals
+from oml_runner.datasets.problem import Numbers
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Phase = Literal["learn", "predict"]
+
+
+class StreamData(NamedTuple):
+    """The samples that a stream has drawn, class after class. Classes are numbered from 0."""
+
+    train_labels: Numbers
+    test_labels: Numbers
+    input_shape: tuple[int, ...]
+    classes_per_task: int
+
+    @property
+    def classes(self) -> int:
+        return int(self.test_labels[-1]) + 1
+
+
+class Task(NamedTuple):
+    """One stage of a stream."""
+
+    train: Numbers
+    """Positions in `train_labels`, in the order of learning."""
+    test: Numbers
+    """Positions in `test_labels`."""
+    map_inputs: Callable[[Tensor], Tensor] | None = None
+    """It changes a batch of the task's inputs, and keeps their shape."""
+    map_labels: Callable[[Tensor], Tensor] | None = None
+    shuffle: bool = False
+    """Whether each epoch takes the training samples in a new random order."""
+
+
+class Scenario(Kind):
+    """Each task may hold any of the stream's classes, and `learned` counts tasks."""
+
+    counts_tasks: ClassVar[bool] = True
+    """Whether `learned` counts tasks. Otherwise it counts the classes that they bring."""
+    tells_task: ClassVar[bool] = False
+    """Whether a learner may know a sample's task when it predicts."""
+
+    @abstractmethod
+    def split(self, data: StreamData, rng: np.random.Generator) -> Iterable[Task]:
+        """Yield the stream's tasks."""
+
+    def outputs(self, classes: int, classes_per_task: int) -> int:
+        """Return how many labels the tasks of a stream of so many classes have."""
+        return classes
+
+    def criterion(self, usual: nn.Criterion, classes_per_task: int) -> nn.Criterion:
+        """Return the loss and the score of the stream's predictions."""
+        return usual
+
+    def tells_task_in(self, phase: Phase) -> bool:
+        return phase == "learn" or self.tells_task
+
+    def own_tasks(self, stages: Tensor, labels: Tensor, classes_per_task: int) -> Tensor:
+        """Return the task that each sample belongs to, given those during which they arrive."""
+        return stages
+
+    def task_count(self, data: Callable[[], StreamData]) -> int:
+        """Return the number of tasks. Planning finds it by trying the scenario out."""
+        return len(self.tasks_of(data(), ("trial",)))
+
+    def check(self, run: Facts) -> Iterable[Mistake]:
+        if not run.has_classes:
+            why = f"{self.title} needs classes, and regression has none"
+            yield Mistake.at("evaluation.scenario", why)
+
+    def tasks_of(self, data: StreamData, name: SeedKey) -> list[Task]:
+        """Return the tasks of the stream of this name. Those of a user's scenario are checked."""
+        rng = numpy_generator(*name, "scenario")
+        if self.definition is None:
+            return list(self.split(data, rng))
+        with seeded_globals(*name, "scenario"), calling_own_code(f"{self.title} fails"):
+            tasks = [self._checked(task, data) for task in self.split(data, rng)]
+        if not tasks:
+            raise OwnCodeError(f"{self.title}: split yields no task")
+        return tasks
+
+    def _checked(self, task: object, data: StreamData) -> Task:
+        if not isinstance(task, Task):
+            found = type(task).__name__
+            raise OwnCodeError(f"{self.title}: split should yield oml_runner.Task, not {found}")
+        task = task._replace(train=np.asarray(task.train), test=np.asarray(task.test))
+        outputs = self.outputs(data.classes, data.classes_per_task)
+        for part, positions, labels in (
+            ("train", task.train, data.train_labels),
+            ("test", task.test, data.test_labels),
+        ):
+            if not _are_numbers_below(positions, len(labels)):
+                raise OwnCodeError(
+                    f"{self.title}: a task's {part} should list one position or more, as integers "
+                    f"from 0 to {len(labels) - 1}. For a mask, use np.flatnonzero"
+                )
+            given = torch.from_numpy(labels[positions])
+            mapped = np.asarray(task.map_labels(given) if task.map_labels else given)
+            if not (_are_numbers_below(mapped, outputs) and len(mapped) == len(given)):
+                raise OwnCodeError(
+                    f"{self.title}: each sample needs an integer label from 0 to {outputs - 1}. "
+                    "For other labels, override outputs"
+                )
+        return task
+
+
+def _are_numbers_below(values: Numbers, limit: int) -> bool:
+    is_list = values.ndim == 1 and len(values) > 0 and values.dtype.kind in "iu"
+    return bool(is_list and values.min() >= 0 and values.max() < limit)

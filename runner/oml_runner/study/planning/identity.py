@@ -1,0 +1,50 @@
+"""Content ids: the same resolved settings on the same data always get the same id."""
+
+import hashlib
+import json
+
+from pydantic_core import to_jsonable_python
+
+from oml_runner.core.kind import Kind
+from oml_runner.core.settings import Added, Settings, Unhashed
+from oml_runner.study.configs import PretrainingConfig, RunConfig
+
+ID_LENGTH = 16
+
+
+def pretraining_id(config: PretrainingConfig, fingerprint: str, start: str | None = None) -> str:
+    """`start` is the id of the run, or the digest of the file, that its encoder starts from."""
+    settings = {name: canonical(getattr(config, name)) for name in PretrainingConfig.model_fields}
+    return _digest([settings, config.pretrain.revision, fingerprint, *filter(None, [start])])
+
+
+def evaluation_id(config: RunConfig, pretraining: str, fingerprint: str | None = None) -> str:
+    """`fingerprint` is that of the streams' data, if pretraining had other."""
+    settings = [canonical(config.online), config.online.revision, canonical(config.evaluation)]
+    settings += config.evaluation.revisions()
+    return _digest([pretraining, *settings, *filter(None, [fingerprint])])
+
+
+def canonical(value: object) -> object:
+    """A config as plain values, without the fields that can't change its results."""
+    if isinstance(value, list):
+        return [canonical(entry) for entry in value]
+    if not isinstance(value, Settings):
+        return value
+    fields = type(value).model_fields
+    table = {
+        name: canonical(entry)
+        for name, entry in value
+        if name not in fields
+        or not any(m in (Unhashed, Added(entry)) for m in fields[name].metadata)
+    }
+    if isinstance(value, Kind):
+        # The first revision is left out, as it was before layers and data sets had one.
+        code = value.code_identity
+        table["kind"] = [code, value.revision] if value.revision > 1 else code
+    return table
+
+
+def _digest(content: object) -> str:
+    text = json.dumps(content, sort_keys=True, default=to_jsonable_python)
+    return hashlib.sha256(text.encode()).hexdigest()[:ID_LENGTH]

@@ -1,0 +1,215 @@
+"""Give a study's runs their ids, and find which of them are missing."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from oml_runner.core.errors import InputError, suggest
+from oml_runner.core.kind import definitions
+from oml_runner.core.own.frames import blaming_own_code
+from oml_runner.io.dataset_info import DataPaths
+from oml_runner.study.configs import PretrainingConfig
+from oml_runner.study.planning import identity, own_inputs
+from oml_runner.study.planning.inventory import find_done, repair_records
+from oml_runner.study.planning.own_revisions import check_revisions
+from oml_runner.study.planning.portable import portable_spec
+from oml_runner.study.planning.reuse import same_weights, without_idle_validation
+from oml_runner.study.planning.starts import Start, WeightsFile, find_starts
+from oml_runner.study.planning.surveys import Surveys
+from oml_runner.study.planning.work import EvaluationRun, PretrainingRun, WorkUnit
+from oml_runner.study.spec.pairs import GridPoint
+from oml_runner.study.spec.study import Study
+from oml_runner.study.storage.sources import Sources
+from oml_runner.study.storage.store import FORMAT_VERSION, Manifest, ManifestRun, Store
+
+
+@dataclass
+class Plan:
+    study: Study
+    store: Store
+    manifest: Manifest
+    """The whole study, also under `--only`, so that its parts can be run one by one."""
+    tasks: list[WorkUnit]
+    """One for each selected representation, finished or not."""
+    done: set[str] = field(default_factory=set)
+    notes: list[str] = field(default_factory=list)
+    """What the user should know: absent data, and stored files that can't be read."""
+
+    def missing(self, queued: Collection[str] = ()) -> list[WorkUnit]:
+        """Tasks for the runs that are neither done nor `queued`."""
+        covered = self.done.union(queued)
+        return [
+            task.with_evaluations([run for run in task.evaluations if run.id not in covered])
+            for task in self.tasks
+            if any(run.id not in covered for run in task.runs)
+        ]
+
+    def runs_by_point(self) -> Iterator[tuple[GridPoint, list[ManifestRun]]]:
+        seeds = len(self.study.seeds)
+        for number, point in enumerate(self.study.points):
+            yield point, self.manifest["runs"][number * seeds : (number + 1) * seeds]
+
+    def unfinished(self) -> set[str]:
+        return {run.id for task in self.tasks for run in task.runs} - self.done
+
+    def state(self, run_id: str, queued: Collection[str] = ()) -> str:
+        return "done" if run_id in self.done else "queued" if run_id in queued else "new"
+
+    def counts(self, queued: Collection[str] = ()) -> dict[str, dict[str, int]]:
+        counts = {k: {"new": 0, "queued": 0, "done": 0} for k in ("pretrainings", "evaluations")}
+        for task in self.tasks:
+            counts["pretrainings"][self.state(task.pretraining.id, queued)] += 1
+            for run in task.evaluations:
+                counts["evaluations"][self.state(run.id, queued)] += 1
+        return counts
+
+
+@blaming_own_code()
+def make_plan(
+    study: Study,
+    store: Store,
+    places: DataPaths,
+    only: Sequence[str] = (),
+    *,
+    prepare: bool = False,
+    with_weights: bool = False,
+) -> Plan:
+    """Plan a study. Nothing is downloaded or written without `prepare`.
+
+    With it, the data is downloaded and decoded where needed, and the results folder is made, with
+    a copy of any own code.
+    """
+    labels = {point.pretrain for point in study.points}
+    for label in only:
+        if label not in labels:
+            raise InputError(f"--only {label}: no such pretraining arm. {suggest(label, labels)}")
+    if prepare:
+        store.check_writable()
+    own_code = dict.fromkeys(definitions([point.config for point in study.points]))
+    check_revisions(own_code, store)
+    starts, surveys = find_starts(study), Surveys(study, places, download=prepare)
+    study = surveys.study
+    surveys.check(starts)
+    inputs = [own_inputs.of_run(point.config) for point in study.points]
+    if prepare:
+        surveys.decode()
+        for layer in {repr(k): k for point in study.points for k in point.config.layers}.values():
+            layer.fetch()
+        store.create()
+        Sources(store).save(definition.source for definition in own_code)
+        for file in {start for start in starts if isinstance(start, WeightsFile)}:
+            file.copy_to(store)
+    plan = _identify(study, store, surveys, starts, inputs, only or labels)
+    files = [start.digest for start in starts if isinstance(start, WeightsFile)]
+    plan.manifest["spec"] = portable_spec(study, starts)
+    plan.manifest["sources"] = sorted({*files, *(code.source.id for code in own_code)})
+    plan.notes += surveys.notes()
+    find_done(plan, with_weights=with_weights)
+    if copies := sum(bool(task.pretraining.copy_of) for task in plan.missing()):
+        plan.notes.append(
+            f"{copies} pretraining(s) differ from finished ones only in validation, which changes "
+            "no weight. They take those weights and results, and get no new validation curve."
+        )
+    for task in plan.tasks:
+        if prepare and task.pretraining.id in plan.done:
+            repair_records(plan, task.pretraining)
+    return plan
+
+
+def _identify(
+    study: Study,
+    store: Store,
+    surveys: Surveys,
+    starts: list[Start],
+    inputs: list[own_inputs.RunInputs],
+    selected: Collection[str],
+) -> Plan:
+    stored = [point.config.model_dump(mode="json") for point in study.points]
+
+    @cache
+    def pretraining(position: int, seed: int) -> PretrainingRun:
+        point, start = study.points[position], starts[position]
+        survey = surveys.of_pretraining(point)
+        start_run = pretraining(start, seed) if isinstance(start, int) else None
+        start_file = start.digest if isinstance(start, WeightsFile) else None
+        config = point.config.model_copy(update={"seed": seed})
+        origin = start_run.id if start_run else start_file
+        data = own_inputs.with_inputs(survey.fingerprint, inputs[position].pretraining)
+        run_id = identity.pretraining_id(config, data, origin)
+        origin = (start_run and start_run.unvalidated_id) or origin
+        plain = identity.pretraining_id(without_idle_validation(config), data, origin)
+        return PretrainingRun(
+            id=run_id,
+            unvalidated_id=None if plain == run_id else plain,
+            copy_of=same_weights(store, run_id, plain),
+            label=run_label(_entry(point, seed, "", ""), pretraining=True),
+            config={k: stored[position][k] for k in PretrainingConfig.model_fields}
+            | {"seed": seed},
+            fingerprint=survey.fingerprint,
+            decoded=survey.decoded,
+            start_run=start_run,
+            start_file=start_file,
+            inputs=inputs[position].pretraining,
+        )
+
+    entries: list[ManifestRun] = []
+    pretrainings: dict[str, PretrainingRun] = {}
+    evaluations: dict[str, dict[str, EvaluationRun]] = {}
+    for position, point in enumerate(study.points):
+        other = surveys.of_other_streams(point)
+        fingerprint, decoded = (other.fingerprint, other.decoded) if other else (None, None)
+        data = own_inputs.with_inputs(fingerprint, inputs[position].evaluation)
+        for seed in study.seeds:
+            parent = pretraining(position, seed)
+            run_id = identity.evaluation_id(point.config, parent.id, data)
+            entries.append(_entry(point, seed, parent.id, run_id))
+            if point.pretrain in selected:
+                run = EvaluationRun(
+                    id=run_id,
+                    label=run_label(entries[-1]),
+                    config=stored[position] | {"seed": seed},
+                    fingerprint=fingerprint,
+                    decoded=decoded,
+                    copy_of=parent.copy_of
+                    and identity.evaluation_id(point.config, parent.copy_of, data),
+                    inputs=inputs[position].evaluation,
+                )
+                pretrainings.setdefault(parent.id, parent)
+                evaluations.setdefault(parent.id, {}).setdefault(run_id, run)
+    manifest = Manifest(
+        format_version=FORMAT_VERSION, name=study.name, description=study.description, runs=entries
+    )
+    tasks = [
+        WorkUnit(pretraining=run, evaluations=list(evaluations[run.id].values()))
+        # A run comes after the one that it starts from, so that few workers wait.
+        for run in sorted(pretrainings.values(), key=lambda run: run.generation)
+    ]
+    return Plan(study, store, manifest, tasks)
+
+
+def _entry(point: GridPoint, seed: int, pretraining_id: str, run_id: str) -> ManifestRun:
+    entry = ManifestRun(
+        id=run_id,
+        pretraining_id=pretraining_id,
+        pretrain=point.pretrain,
+        online=point.online,
+        seed=seed,
+        axes=point.axes,
+    )
+    if point.roles:
+        entry["roles"] = dict(point.roles)
+    if point.drawn:
+        entry["drawn"] = point.drawn
+    return entry
+
+
+def run_label(run: ManifestRun, *, pretraining: bool = False) -> str:
+    """Name an evaluation, or its pretraining, as in `oml/sgd inner_lr=0.03 seed=0`."""
+    settings: dict[str, Any] = {
+        name: value
+        for name, value in run["axes"].items()
+        if not (pretraining and name.startswith(("online.", "evaluation.")))
+    } | {"seed": run["seed"]}
+    arms = run["pretrain"] if pretraining else f"{run['pretrain']}/{run['online']}"
+    return " ".join([arms, *(f"{name}={value}" for name, value in settings.items())])

@@ -1,0 +1,38 @@
+"""What a file of weights was trained on, as far as the file says."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from oml_runner.core.errors import InputError
+from oml_runner.core.settings import STORED
+from oml_runner.datasets import DATASETS
+from oml_runner.datasets.base import Dataset
+from oml_runner.io.dataset_info import DataPaths
+from oml_runner.study.storage.torch_files import plain_values
+
+
+def seen_by_file(weights: Path, places: DataPaths | None) -> list[str]:
+    """Return the digests of the classes that a run's weights saw, or none if that is unknown.
+
+    Without `places`, no data is looked for.
+    """
+    try:
+        stored = plain_values(weights)
+        if "seen" in stored:
+            return [str(task) for task in stored["seen"]]
+        config = json.loads(stored["config"])
+        kind = DATASETS.built_in[config["dataset"]["kind"]]
+    except Exception:  # Anyone's file may hold anything, and own code in it isn't run.
+        return []
+    # These weights only name their data, which counts if it can be found from here.
+    with suppress(InputError, ValidationError):
+        dataset = kind.model_validate(config["dataset"], context=STORED)
+        assert isinstance(dataset, Dataset)
+        survey = dataset.survey(places, download=False) if places else None
+        if survey and survey.samples and stored.get("samples_seen"):
+            validated = config["pretrain"].get("validation", {}).get("every")
+            return survey.samples.seen_in_pretraining(validated=bool(validated))
+    return []

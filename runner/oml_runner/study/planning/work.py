@@ -1,0 +1,99 @@
+"""The unit of work, on a laptop and on a cluster alike. It travels to its worker as JSON."""
+
+import signal
+from pathlib import Path
+from typing import Any
+
+from oml_runner.core.settings import Settings
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
+"""Ctrl-C, SLURM's preemption or cancellation, and its warning before the time limit."""
+STOPPED_STATUS = 75
+"""A worker's exit status when it has checkpointed and left on such a signal."""
+
+
+class PretrainingRun(Settings):
+    id: str
+    label: str
+    config: dict[str, Any]
+    """As JSON, so that only the worker has to import any own code that it names."""
+    fingerprint: str
+    decoded: Path | None
+    """The cached samples, if the data set has any."""
+    start_run: "PretrainingRun | None" = None
+    """The pretraining that its encoder starts from. Whichever worker needs it first makes it."""
+    start_file: str | None = None
+    """The digest of the file that its encoder starts from."""
+    unvalidated_id: str | None = None
+    """Its id without any validation that changes no weight, if that is another."""
+    copy_of: str | None = None
+    """A finished pretraining that has the same weights."""
+    inputs: dict[str, str] | None = None
+    """By path, the digest of each file and loose module that its own code reads. None means
+    that they weren't recorded, so they aren't checked."""
+
+    @property
+    def generation(self) -> int:
+        return self.start_run.generation + 1 if self.start_run else 0
+
+
+class EvaluationRun(Settings):
+    id: str
+    label: str
+    config: dict[str, Any]
+    fingerprint: str | None = None
+    """Of `evaluation.dataset`, if there is one."""
+    decoded: Path | None = None
+    copy_of: str | None = None
+    """The same evaluation of its pretraining's `copy_of`. It may not exist."""
+    inputs: dict[str, str] | None = None
+    """By path, the digest of each file and loose module that its own learner reads."""
+
+
+class WorkUnit(Settings):
+    """Make sure that a representation exists, then that these evaluations of it exist.
+
+    A task is idempotent, so a requeue, a retry and a second study are all the same case.
+    """
+
+    pretraining: PretrainingRun
+    evaluations: list[EvaluationRun]
+
+    @property
+    def runs(self) -> list[PretrainingRun | EvaluationRun]:
+        return [self.pretraining, *self.evaluations]
+
+    def with_evaluations(self, evaluations: list[EvaluationRun]) -> "WorkUnit":
+        return self.model_copy(update={"evaluations": evaluations})
+
+    def split(self, size: int) -> list["WorkUnit"]:
+        """Tasks of at most `size` evaluations each."""
+        starts = range(0, max(len(self.evaluations), 1), size)
+        return [self.with_evaluations(self.evaluations[at : at + size]) for at in starts]
+
+
+class WorkerOptions(Settings):
+    """Where and how tasks run. None of it is part of an id."""
+
+    results: Path
+    device: str = "auto"
+    checkpoint_seconds: float = 60.0
+    report_seconds: float = 1.0
+    """Time between updates of a run's status file."""
+    threads: int = 1
+    memory_share: float = 1.0
+    """Of the GPU."""
+    graphs: bool = True
+    commit: str = "unknown"
+    """The code's commit when the work was planned."""
+    events: Path | None = None
+    """The study's folder for TensorBoard, if its events are wanted."""
+    working_folder: Path | None = None
+    """Where the study was started, and so where own code expects its relative paths to lead."""
+
+
+class Assignment(Settings):
+    task: WorkUnit
+    settings: WorkerOptions
+    parent: int | None = None
+    """A process whose end stops the worker, so that a killed pool leaves no orphans."""

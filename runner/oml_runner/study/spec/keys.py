@@ -1,0 +1,70 @@
+"""Which keys each table of a spec takes, and so where a stray key belongs."""
+
+import typing
+from collections.abc import Iterator
+from typing import Any
+
+from oml_runner.core.errors import suggest
+from oml_runner.core.kind import Kind
+from oml_runner.core.mistakes import Key
+from oml_runner.core.registry import Registry
+from oml_runner.core.settings import Settings
+from oml_runner.study.configs import RunConfig
+from oml_runner.study.spec.search import ArmSearch
+
+SHARED_TABLES = ("dataset", "model", "evaluation")
+OVERRIDES = {"pretrain": SHARED_TABLES, "online": ("evaluation",)}
+"""For each group of arms, the shared tables that one of its arms may override."""
+
+_ARM_KEYS = {
+    "pretrain": (*SHARED_TABLES, *ArmSearch.model_fields),
+    "online": ("evaluation", "on", *ArmSearch.model_fields),
+}
+_TOP_KEYS = ("extends", "description", "seeds", "checkpoint_seconds")
+
+
+def alternatives(annotation: Any) -> Iterator[type[Settings] | Registry]:
+    """The models, or the families of kinds, that the tables within an annotation may be."""
+    arguments = typing.get_args(annotation)
+    if families := [argument for argument in arguments if isinstance(argument, Registry)]:
+        yield from families
+    elif Settings in getattr(annotation, "__mro__", ()):
+        yield annotation
+    else:
+        yield from (found for argument in arguments for found in alternatives(argument))
+
+
+def models_of(table: str) -> dict[str, type[Settings]]:
+    """The built-in kinds of a shared table or of a group of arms. One without kinds is named ""."""
+    (found,) = alternatives(RunConfig.model_fields[table].rebuild_annotation())
+    return dict(found.built_in) if isinstance(found, Registry) else {"": found}
+
+
+def place_stray_key(key: Key, model: type[Settings]) -> str:
+    """The likely fix for an unknown key of a run's tables, or of the top of a spec."""
+    name, table, valid = str(key[-1]), key[:-1], model.known_keys()
+    if issubclass(model, Kind) and model.definition:
+        return f"{model.definition.title} has no such setting. {suggest(name, valid)}"
+    if name in _TOP_KEYS:
+        return "It belongs at the top of the file, above the first [table]"
+    if name in ArmSearch.model_fields:
+        return "It belongs to an arm, as in [pretrain.LABEL]"
+    if name == "seed":
+        return "Write seeds = [0, 1, 2] at the top of the file"
+    if f"{name}_candidates" in valid:
+        return f"Did you mean '{name}_candidates'? It takes a list"
+    if not table:
+        valid = [*valid, "extends"]
+    elif len(table) == 1:
+        valid = [*valid, *_ARM_KEYS.get(str(table[0]), ())]
+    homes = {
+        home: owners
+        for home in (*SHARED_TABLES, *OVERRIDES)
+        if (owners := [k for k, model in models_of(home).items() if name in model.model_fields])
+    }
+    if len(table) > 1 or not homes:
+        return suggest(name, valid)
+    if table and table[0] in homes:
+        return f"It needs another kind: {', '.join(homes[str(table[0])])}"
+    places = (f"{home}.LABEL.{name}" if home in OVERRIDES else f"{home}.{name}" for home in homes)
+    return f"Did you mean {' or '.join(places)}?"

@@ -1,0 +1,119 @@
+"""A JSON Schema of the spec file as people write it, for completion in editors.
+
+The models describe one resolved run. A file also has grids, arms and overrides, and its tables
+may be partial, because a parent or an arm can supply the rest.
+"""
+
+from typing import Any
+
+from oml_runner.study.configs import RunConfig
+from oml_runner.study.spec.axes import RANGES, ROLES
+from oml_runner.study.spec.keys import OVERRIDES, SHARED_TABLES
+from oml_runner.study.spec.outline import Outline
+from oml_runner.study.spec.search import ArmSearch
+
+Schema = dict[str, Any]
+
+EXTENDS: Schema = {
+    "type": "string",
+    "description": "A parent spec: a path relative to this file, or a shipped spec's name.",
+}
+ON: Schema = {
+    "type": "array",
+    "items": {"type": "string"},
+    "minItems": 1,
+    "description": "The pretraining arms to evaluate. Left out: all of them.",
+}
+OWN_KIND: Schema = {
+    "type": "string",
+    "pattern": ":",
+    "description": 'Your own code, as "file.py:Name" or "package.module:Name".',
+}
+_OWN_TABLE: Schema = {"type": "object", "required": ["kind"], "properties": {"kind": OWN_KIND}}
+_ROLE: Schema = {"enum": list(ROLES)}
+_RANGE: Schema = {
+    "description": "Draw a number between these two.",
+    "type": "array",
+    "items": {"type": "number"},
+    "minItems": 2,
+    "maxItems": 2,
+}
+_NOTES = ("description", "default")
+
+
+def spec_schema() -> Schema:
+    resolved = _plain(RunConfig.model_json_schema(ref_template="#/definitions/{model}"))
+    models: dict[str, Schema] = resolved["$defs"]
+    tables: dict[str, Schema] = resolved["properties"]
+    definitions = {name: _partial(model) for name, model in models.items()}
+    for union in (tables["dataset"], tables["pretrain"], tables["online"]):
+        kinds = [models[name]["properties"]["kind"]["const"] for name in _members(union)]
+        for name in _members(union):
+            definitions[name]["properties"]["kind"]["anyOf"][1] = _axis(
+                {"anyOf": [{"enum": kinds}, OWN_KIND]}
+            )
+    top = _plain(Outline.model_json_schema())["properties"]
+    for name in SHARED_TABLES:
+        top[name] = {"description": top[name]["description"], "allOf": [tables[name]]}
+    for group, overridable in OVERRIDES.items():
+        top[group]["additionalProperties"] = tables[group]
+        extra = {name: tables[name] for name in overridable}
+        extra |= _plain(ArmSearch.model_json_schema())["properties"]
+        for name in _members(tables[group]):
+            definitions[name]["properties"] |= extra | ({"on": ON} if group == "online" else {})
+    return {
+        # The newest draft that editors widely understand.
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "oml-runner spec",
+        "type": "object",
+        "properties": {"extends": EXTENDS, **top},
+        "additionalProperties": False,
+        "definitions": definitions,
+    }
+
+
+def _plain(schema: Any) -> Any:
+    """Without pydantic's titles, and with a user's own code beside each choice of kinds."""
+    if isinstance(schema, list):
+        return [_plain(entry) for entry in schema]
+    if not isinstance(schema, dict):
+        return schema
+    plain = {word: _plain(value) for word, value in schema.items() if word != "title"}
+    if "$ref" in plain.get("anyOf", [{}])[0]:
+        plain["anyOf"].append(_OWN_TABLE)
+    return plain
+
+
+def _members(union: Schema) -> list[str]:
+    return [member["$ref"].rpartition("/")[2] for member in union["anyOf"] if "$ref" in member]
+
+
+def _partial(model: Schema) -> Schema:
+    table = {word: value for word, value in model.items() if word != "required"}
+    return table | {"properties": {k: _or_grid(v) for k, v in model["properties"].items()}}
+
+
+def _or_grid(field: Schema) -> Schema:
+    value = {word: entry for word, entry in field.items() if word not in _NOTES}
+    if "items" in value:
+        value["items"] = _or_grid(value["items"])
+    return {word: field[word] for word in _NOTES if word in field} | {
+        "anyOf": [value, _axis(value)]
+    }
+
+
+def _axis(value: Schema) -> Schema:
+    values = {"type": "array", "items": value, "minItems": 1}
+    forms: Schema = {
+        "grid": values | {"description": "Run once for each of these values."},
+        "choice": values | {"description": "Draw one of these values."},
+    }
+    if any(part.get("type") in ("number", "integer") for part in value.get("anyOf", [value])):
+        forms |= dict.fromkeys(RANGES, _RANGE)
+    return {
+        "type": "object",
+        "properties": forms | {"zip": {"type": "string"}, "role": _ROLE},
+        "anyOf": [{"required": ["zip"]}, {"properties": {"grid": {"uniqueItems": True}}}],
+        "oneOf": [{"required": [form]} for form in forms],
+        "additionalProperties": False,
+    }

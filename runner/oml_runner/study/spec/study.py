@@ -1,0 +1,120 @@
+"""Expand a spec into a study: one validated config for each pair of arms, grid point and seed."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from oml_runner.core.errors import InputError
+from oml_runner.core.mistakes import MAX_SHOWN, Key, Mistake, refuse
+from oml_runner.core.own.frames import blaming_own_code
+from oml_runner.methods.inner_loop import InnerLoopMethod
+from oml_runner.study.spec.document import Document, read_document
+from oml_runner.study.spec.outline import read_outline
+from oml_runner.study.spec.pairs import GridPoint, Pair, idle_search_keys
+
+MAX_RUNS = 100_000
+MAX_NAME_BYTES = 200
+
+
+@dataclass(frozen=True)
+class Study:
+    name: str
+    description: str
+    seeds: list[int]
+    checkpoint_seconds: float
+    points: list[GridPoint]
+    document: Document
+
+    def refuse(self, mistakes: Iterable[tuple[GridPoint, Mistake]]) -> None:
+        """Raise one `InputError` for what is wrong with these points, if anything is."""
+        placed = (Pair(self.document, p.pretrain, p.online).placed(m) for p, m in mistakes)
+        _refuse(self.document, placed)
+
+
+@blaming_own_code()
+def expand(spec: str | Path, overrides: Sequence[str] = (), *, smoke: bool = False) -> Study:
+    """Read and validate a spec. Raises one `InputError` that lists its mistakes."""
+    document = read_document(spec, overrides)
+    name = _study_name(document.path)
+    outline = read_outline(document)
+    pairs = [Pair(document, *labels) for labels in outline.pairs()]
+    _refuse(document, (pair.placed(m) for pair in pairs for m in pair.search.mistakes()))
+    _check_size(document, pairs, len(outline.seeds))
+    _refuse(document, idle_search_keys(pairs))
+    _refuse(document, (mistake for pair in pairs for mistake in pair.probe()))
+    points = [list(_valid_points(pair)) for pair in pairs]
+    _refuse(document, (m for pair in zip(pairs, points, strict=True) for m in _confounded(*pair)))
+    if smoke:
+        sources = {point.config.pretrain.start_from for of_pair in points for point in of_pair}
+        points = [_rehearsed(of_pair, sources) for of_pair in points]
+    return Study(
+        name=f"{name}-smoke" if smoke else name,
+        description=outline.description,
+        seeds=outline.seeds[:1] if smoke else outline.seeds,
+        checkpoint_seconds=outline.checkpoint_seconds,
+        points=[point for of_pair in points for point in of_pair],
+        document=document,
+    )
+
+
+def _study_name(path: Path) -> str:
+    """The file's stem. It goes on to name files and folders, and `...toml` has the stem `..`."""
+    name = path.stem
+    if name.startswith(".") or not name.isprintable() or len(name.encode()) > MAX_NAME_BYTES:
+        raise InputError(
+            f"{path}: the file's name is the study's, which must be at most {MAX_NAME_BYTES} bytes "
+            "of visible characters and can't start with a dot. Rename the file."
+        )
+    return name
+
+
+def _confounded(pair: Pair, points: list[GridPoint]) -> Iterator[Mistake]:
+    """Refuse a grid that would also switch between two kinds of episode, unnoticed."""
+    for key in ("reset", "shots"):
+        defaults: dict[str, set[object]] = {}
+        for method in (point.config.pretrain for point in points):
+            if isinstance(method, InnerLoopMethod) and not method.is_chosen(key):
+                defaults.setdefault(method.kind, set()).add(getattr(method, key))
+        if varying := next((values for values in defaults.values() if len(values) > 1), None):
+            found = " or ".join(sorted(map(repr, varying)))
+            message = f"would be {found} by default at different points of the grid. Set it"
+            yield pair.placed(Mistake(("pretrain", key), message))
+            return
+
+
+def _rehearsed(points: list[GridPoint], sources: set[str]) -> list[GridPoint]:
+    """The first and the last grid point, or all that others may start from, with budgets cut."""
+    whole = len(points) <= 2 or points[0].pretrain in sources
+    ends = points if whole else [points[0], points[-1]]
+    return [replace(point, config=point.config.for_smoke_test()) for point in ends]
+
+
+def _refuse(document: Document, mistakes: Iterable[Mistake]) -> None:
+    """Many points share a mistake, so only the first at each key is shown."""
+    first: dict[Key, Mistake] = {}
+    for mistake in mistakes:
+        first.setdefault(mistake.key, mistake)
+        if len(first) > MAX_SHOWN:
+            break
+    refuse(map(document.describe, first.values()))
+
+
+def _check_size(document: Document, pairs: list[Pair], seeds: int) -> None:
+    runs = 0
+    for pair in pairs:
+        runs += seeds * pair.search.count()
+        if runs > MAX_RUNS:
+            limit = f"the limit of {MAX_RUNS:,} runs. Shorten a grid or `seeds`, or split the spec"
+            longest = max(pair.search.axes, key=lambda axis: len(axis.values), default=None)
+            mistake = Mistake(
+                longest.key if longest else ("seeds",), f"takes the study past {limit}"
+            )
+            _refuse(document, [pair.placed(mistake)])
+
+
+def _valid_points(pair: Pair) -> Iterator[GridPoint]:
+    for found in pair.points():
+        if isinstance(found, list):
+            _refuse(pair.document, found)
+        else:
+            yield found

@@ -1,0 +1,139 @@
+"""The netCDF file of one evaluation: its variables, and how it is written, read and checked."""
+
+from __future__ import annotations
+
+import io
+import tempfile
+import zlib
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from oml_runner.core.errors import DamagedFileError
+from oml_runner.io.atomic import replacing
+from oml_runner.io.checksums import checksum_of, verify
+from oml_runner.study.storage import netcdf
+from oml_runner.study.storage.store import FORMAT_VERSION, Store, require_known_format
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+class Variable(NamedTuple):
+    dimensions: tuple[str, ...]
+    long_name: str
+    units: str = "1"
+
+
+_PER_STREAM = ("learned", "stream")
+
+# A "score" is the test metric that the attribute `metric` names. On a diverged stream an accuracy
+# is 0 and an error is infinite, so that no mean can drop the stream.
+VARIABLES = {
+    "learned": Variable(("learned",), "classes or functions learned"),
+    "test_accuracy": Variable(_PER_STREAM, "accuracy on held-out images of the learned classes"),
+    "train_accuracy": Variable(_PER_STREAM, "accuracy on the images that were learned"),
+    "test_mse": Variable(_PER_STREAM, "mean squared error on fresh points"),
+    "diverged": Variable(_PER_STREAM, "1 where the stream's predictions aren't finite"),
+    "tuning_score": Variable(("learned", "candidate", "tuning_stream"), "score in tuning"),
+    "chosen": Variable(("learned",), "index of the candidate that was used"),
+    "final_task_score": Variable(("stream", "task"), "score of each task at the stream's end"),
+    "forgetting": Variable(("learned", "task"), "mean score of each task along the longest stream"),
+    "active_fraction": Variable((), "fraction of features above zero, per input"),
+    "dead_fraction": Variable((), "fraction of features never above zero"),
+    "mean_activation": Variable(("unit",), "each feature's mean over inputs"),
+    "sample_activation": Variable(("sample", "unit"), "the features of single inputs"),
+}
+CANDIDATE_PREFIX = "candidate_"
+_PROBE_BYTES = 1 << 20
+
+
+def describe(name: str) -> Variable:
+    if name.startswith(CANDIDATE_PREFIX):
+        return Variable(("candidate",), f"each candidate's {name.removeprefix(CANDIDATE_PREFIX)}")
+    return VARIABLES[name]
+
+
+@dataclass(frozen=True)
+class Result:
+    arrays: Mapping[str, NDArray[Any]]
+    attributes: Mapping[str, str | int | float]
+
+
+def write_result(store: Store, evaluation_id: str, result: Result) -> None:
+    content = encode_result(result)
+    with replacing(store.result(evaluation_id)) as temporary:
+        temporary.write_bytes(content)
+
+
+def encode_result(result: Result) -> bytes:
+    # HDF5 works on local scratch space: its locks fail on some shared file systems.
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch) / "result.nc"
+        try:
+            _write_netcdf(path, result)
+        except (OSError, RuntimeError):
+            # HDF5 doesn't say that the disk is full, so a write of our own finds that out.
+            with replacing(path) as temporary:
+                temporary.write_bytes(bytes(_PROBE_BYTES))
+            raise
+        content = path.read_bytes()
+    return content + checksum_of(content)
+
+
+def _write_netcdf(path: Path, result: Result) -> None:
+    # Imported here because planning needs this module, but not the time that netCDF4 takes to load.
+    import netCDF4
+
+    with netCDF4.Dataset(path, "w") as file:
+        file.setncatts({"format_version": FORMAT_VERSION, **result.attributes})
+        for name, array in result.arrays.items():
+            dimensions, long_name, units = describe(name)
+            for dimension, size in zip(dimensions, array.shape, strict=True):
+                if dimension not in file.dimensions:
+                    file.createDimension(dimension, size)
+            # Small arrays are compressed too: a zeroed block would pass Fletcher's checksum.
+            variable = file.createVariable(
+                name, array.dtype, dimensions, zlib=True, fletcher32=True
+            )
+            variable.setncatts({"long_name": long_name, "units": units})
+            variable[...] = array
+
+
+def read_result(path: Path) -> Result:
+    """Load a whole run file. Raises `DamagedFileError` or `NewerFormatError`."""
+    content = path.read_bytes()
+    try:
+        if not (_is_verified(content, path) or netcdf.is_safe_to_parse(content)):
+            raise ValueError("it can't be read as netCDF")
+        attributes, arrays = netcdf.parse(content)
+    except ValueError as error:
+        raise DamagedFileError(f"{path} is damaged: {error}.") from error
+    require_known_format(attributes.get("format_version"), path)
+    if "config" not in attributes or attributes.get("metric") not in arrays:
+        raise DamagedFileError(f"{path} is damaged: its scores or its config are missing.")
+    return Result(arrays, attributes)
+
+
+def has_result(store: Store, evaluation_id: str) -> bool:
+    """Whether the result exists. Raises as `read_result` does if it exists but is unreadable."""
+    path = store.result(evaluation_id)
+    try:
+        # A matching checksum spares parsing the file, which would dominate planning.
+        if not _is_verified(path.read_bytes(), path):
+            read_result(path)
+    except FileNotFoundError:
+        return False
+    return True
+
+
+def _is_verified(content: bytes, path: Path) -> bool:
+    if verify(io.BytesIO(content), path):
+        return True
+    # The first release kept the checksum in a file of its own, which may be lost or out of date.
+    with suppress(OSError):
+        beside = Store(path.parent.parent).checksum(path.stem).read_text(errors="replace")
+        return beside == f"1 {zlib.crc32(content):08x}\n"
+    return False

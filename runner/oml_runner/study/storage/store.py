@@ -1,0 +1,214 @@
+"""The results folder: where each file lies, and the small JSON files in it."""
+
+import functools
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NotRequired, cast
+
+from pydantic import TypeAdapter, ValidationError
+from typing_extensions import TypedDict
+
+from oml_runner.core.errors import NO_ROOM, DamagedFileError, InputError, NewerFormatError
+from oml_runner.io.atomic import replacing
+from oml_runner.io.checksums import read_checked_json, write_checked_json
+
+FORMAT_VERSION = 1
+_FOLDERS = ("pretrain", "runs", "state", "logs", "studies")
+SHARED_MARK = "SHARED.txt"
+_SHARED_TEXT = (
+    "Another results folder links to this folder, so `oml-results clean` deletes nothing in it.\n"
+    "Once none does, delete this file.\n"
+)
+
+
+class ManifestRun(TypedDict):
+    id: str
+    pretraining_id: str
+    pretrain: str
+    online: str
+    seed: int
+    axes: dict[str, Any]
+    roles: NotRequired[dict[str, str]]
+    """Of the axes for which the spec states one."""
+    drawn: NotRequired[dict[str, str]]
+    """The form of each axis that is drawn, such as `log_uniform`."""
+
+
+class Manifest(TypedDict):
+    """A study's labels, axes and expected ids. Runs themselves know no labels."""
+
+    format_version: int
+    name: str
+    description: str
+    runs: list[ManifestRun]
+    spec: NotRequired[dict[str, Any]]
+    """With its parents and overrides merged in. The first release didn't store it."""
+    sources: NotRequired[list[str]]
+    """The ids of the own code and the starting weights that the spec names."""
+
+
+class History(TypedDict):
+    """A pretraining's curves. Each loss is the mean since the step before it."""
+
+    step: list[int]
+    loss: list[float]
+    validation_step: list[int]
+    validation_score: list[float]
+
+
+def require_known_format(version: object, path: Path) -> None:
+    if not isinstance(version, int):
+        raise DamagedFileError(f"{path} is damaged: it has no format version.")
+    if version > FORMAT_VERSION:
+        raise NewerFormatError(
+            f"{path} has format {version}, and this release reads up to {FORMAT_VERSION}. "
+            "Upgrade oml-runner."
+        )
+
+
+@dataclass(frozen=True)
+class Store:
+    root: Path
+
+    def pretraining_folder(self, pretraining_id: str) -> Path:
+        return self.root / "pretrain" / pretraining_id
+
+    def weights(self, pretraining_id: str) -> Path:
+        return self.pretraining_folder(pretraining_id) / "weights.pt"
+
+    def pretraining_config(self, pretraining_id: str) -> Path:
+        return self.pretraining_folder(pretraining_id) / "config.json"
+
+    def pretraining_checkpoint(self, pretraining_id: str) -> Path:
+        return self.pretraining_folder(pretraining_id) / "checkpoint.pt"
+
+    def history(self, pretraining_id: str) -> Path:
+        return self.pretraining_folder(pretraining_id) / "history.json"
+
+    def result(self, evaluation_id: str) -> Path:
+        return self.root / "runs" / f"{evaluation_id}.nc"
+
+    def evaluation_checkpoint(self, evaluation_id: str) -> Path:
+        return self.root / "state" / f"{evaluation_id}.pt"
+
+    def checksum(self, evaluation_id: str) -> Path:
+        """Only the first release wrote these."""
+        return self.root / "state" / f"{evaluation_id}.crc"
+
+    def same_weights(self, unvalidated_id: str) -> Path:
+        """Names a pretraining that differs from this one only in having been validated."""
+        return self.root / "state" / f"{unvalidated_id}.same"
+
+    def events(self, study: str) -> Path:
+        return self.root / "tensorboard" / study
+
+    def status(self, run_id: str) -> Path:
+        return self.root / "state" / f"{run_id}.json"
+
+    def lock(self, run_id: str) -> Path:
+        return self.root / "state" / f"{run_id}.lock"
+
+    def log(self, run_id: str) -> Path:
+        return self.root / "logs" / f"{run_id}.log"
+
+    def manifest(self, study: str) -> Path:
+        return self.root / "studies" / f"{study}.json"
+
+    def jobs(self) -> Path:
+        return self.root / "jobs"
+
+    def code(self) -> Path:
+        return self.root / "code"
+
+    def source(self, source_id: str) -> Path:
+        return self.root / "sources" / f"{source_id}.json"
+
+    def starting_weights(self, digest: str) -> Path:
+        return self.root / "sources" / f"{digest}.pt"
+
+    def check_writable(self) -> None:
+        """Refuse a folder that is read-only or full, without making it."""
+        with self._refusing():
+            for folder in (self.root.absolute() / name for name in _FOLDERS):
+                nearest = next(place for place in (folder, *folder.parents) if place.exists())
+                with tempfile.TemporaryFile(dir=nearest) as file:
+                    file.write(b".")
+
+    def create(self) -> None:
+        """Make the folders, and refuse at once if they can't be written."""
+        self.check_writable()
+        with self._refusing():
+            for name in _FOLDERS:
+                (self.root / name).mkdir(parents=True, exist_ok=True)
+            self._mark_linked_folders()
+
+    def _mark_linked_folders(self) -> None:
+        """The folder that a link leads to can't otherwise know that these studies need it."""
+        for folder in (self.root / name for name in (*_FOLDERS, "sources", "jobs", "code")):
+            if folder.is_symlink() and folder.is_dir() and not (folder / SHARED_MARK).exists():
+                with replacing(folder / SHARED_MARK) as temporary:
+                    temporary.write_text(_SHARED_TEXT, encoding="utf-8")
+
+    @contextmanager
+    def _refusing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            advice = "Free some space, or name" if error.errno in NO_ROOM else "Name"
+            raise InputError(
+                f"Can't write results to {self.root}: {error.strerror}. "
+                f"{advice} another folder with --results."
+            ) from error
+
+    def has_weights(self, pretraining_id: str) -> bool:
+        # torch saves zip archives, whose index comes last: a truncated file has none.
+        return zipfile.is_zipfile(self.weights(pretraining_id))
+
+    def studies(self) -> list[str]:
+        return sorted(path.stem for path in (self.root / "studies").glob("*.json"))
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        """Replace the study's manifest, unless a later release wrote it."""
+        with suppress(FileNotFoundError, DamagedFileError):
+            self.read_manifest(manifest["name"])
+        write_checked_json(self.manifest(manifest["name"]), manifest)
+
+    def read_manifest(self, study: str) -> Manifest:
+        return read_manifest(self.manifest(study))
+
+    def read_history(self, pretraining_id: str) -> History | None:
+        """None if there is none. Raises `DamagedFileError`."""
+        try:
+            return read_history(self.history(pretraining_id))
+        except OSError:
+            return None
+
+
+def read_manifest(path: Path) -> Manifest:
+    try:
+        stored = read_checked_json(path)
+        require_known_format(stored.get("format_version"), path)
+        _adapter(Manifest).validate_python(stored, strict=True)
+    except (DamagedFileError, ValidationError) as error:
+        raise DamagedFileError(f"{path} is damaged. Run its spec again.") from error
+    return cast(Manifest, stored)
+
+
+def read_history(path: Path) -> History:
+    try:
+        history: History = _adapter(History).validate_python(read_checked_json(path))
+    except ValidationError as error:
+        raise DamagedFileError(f"{path} is damaged.") from error
+    lengths = [len(history["loss"]), len(history["validation_score"])]
+    if lengths != [len(history["step"]), len(history["validation_step"])]:
+        raise DamagedFileError(f"{path} is damaged.")
+    return history
+
+
+@functools.cache
+def _adapter(shape: type) -> TypeAdapter[Any]:
+    return TypeAdapter(shape)
