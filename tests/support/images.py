@@ -1,6 +1,8 @@
 """Small generated data sets, as `{relative name: content}` to write as a folder or an archive."""
 
+import gzip
 import io
+import struct
 import zipfile
 import zlib
 from pathlib import Path
@@ -99,6 +101,30 @@ def write_cifar100(folder, images):
     records = [np.column_stack([labels, labels, half.reshape(len(labels), -1)]) for half in halves]
     files = zip(("train.bin", "test.bin"), map(np.ndarray.tobytes, records), strict=True)
     return write_files(folder, dict(files))
+
+
+def idx_file(array):
+    header = struct.pack(f">{1 + array.ndim}I", 0x800 + array.ndim, *array.shape)
+    return header + array.astype(np.uint8).tobytes()
+
+
+def mnist_arrays(train=20, test=6, side=28):
+    """Each file's array by its name. Digit d has `train + d` and `test + d % 3` images."""
+    digits = [_noisy_copies(str(d), train + d + test + d % 3, (side, side)) for d in range(10)]
+    parts = zip(*(np.split(255 * own, [train + d]) for d, own in enumerate(digits)), strict=True)
+    arrays = {}
+    for name, part in zip(("train", "t10k"), parts, strict=True):
+        labels = np.arange(10).repeat(list(map(len, part)))
+        order = np.random.default_rng(0).permutation(len(labels))
+        arrays[f"{name}-images-idx3-ubyte"] = np.concatenate(part).astype(np.uint8)[order]
+        arrays[f"{name}-labels-idx1-ubyte"] = labels[order]
+    return arrays
+
+
+def write_mnist(folder, train=20, test=6, side=28):
+    """A stand-in for MNIST, gzipped, whose classes can be learned and differ in size."""
+    arrays = mnist_arrays(train, test, side).items()
+    return write_files(folder, {f"{n}.gz": gzip.compress(idx_file(a), mtime=0) for n, a in arrays})
 
 
 def prepared(dataset, folder=None):
