@@ -31,8 +31,8 @@ class Registry:
     base: type[Kind]
     own_forms: str
     """What a user's own may be, for messages."""
-    plain: type[WrappedKind] | None = None
-    """Wraps a user's function or module that isn't a subclass of `base`."""
+    wrapper: type[WrappedKind] | None = None
+    """It wraps a user's function or module that isn't a subclass of `base`."""
 
     @functools.cached_property
     def built_in(self) -> dict[str, type[Kind]]:
@@ -51,7 +51,7 @@ class Registry:
                     yield member
 
     def class_of(self, kind: object) -> type[Kind] | None:
-        """None for an unknown kind. Raises `OwnCodeError` for own code that can't be used."""
+        """Return the kind's class, or None. Raise `OwnCodeError` for unusable own code."""
         if not names_code(kind):
             return self.built_in.get(kind) if isinstance(kind, str) else None
         reference = kind if isinstance(kind, Reference) else Reference(kind, [Path()])
@@ -62,8 +62,8 @@ class Registry:
         value: Any = definition.value
         if inspect.isclass(value) and issubclass(value, self.base):
             return kind_for(definition, value)
-        if self.plain and self.plain.accepts(value):
-            return kind_for(definition, self.plain)
+        if self.wrapper and self.wrapper.accepts(value):
+            return kind_for(definition, self.wrapper)
         raise OwnCodeError(f"{definition.title} should be {self.own_forms}")
 
     def __get_pydantic_core_schema__(self, _: object, handler: GetCoreSchemaHandler) -> CoreSchema:

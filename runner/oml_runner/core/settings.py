@@ -19,6 +19,8 @@ from pydantic import (
 )
 from pydantic_core import CoreSchema
 
+from oml_runner.core.own.reference import Definition
+
 T = TypeVar("T")
 
 STORED = "stored"
@@ -39,6 +41,42 @@ class Settings(BaseModel):
 
     smoke_limits: ClassVar[dict[str, int]] = {}
     """The most that `--smoke` leaves of each budget. A subclass lists only its further ones."""
+    revision: ClassVar[int] = 1
+    """A kind raises it when a change to its code changes results, which then count as new."""
+    definition: ClassVar[Definition | None] = None
+    """Where a user's own kind comes from."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Refuse a key that would hide a method or an attribute of a base class."""
+        super().__init_subclass__(**options)
+        annotations = vars(cls).get("__annotations__", {})
+        annotations.pop("revision", None)
+        for name, annotation in annotations.items():
+            owner = next((base for base in cls.__mro__[1:] if name in vars(base)), None)
+            if owner and "ClassVar" not in str(annotation):
+                raise TypeError(
+                    f"{cls.__name__} can't have a setting called {name}, because {owner.__name__} "
+                    "uses that name. Rename it, or drop its annotation"
+                )
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if not name.startswith("_"):
+            raise AttributeError(
+                f"{self.title} can't set {name}: it holds settings, and no state. "
+                "Keep that in a method's network, or in a learner's state"
+            )
+        super().__setattr__(name, value)
+
+    @property
+    def code_identity(self) -> Any:
+        """What tells this kind's code from any other, wherever its file lies."""
+        return self.definition.identity if self.definition else self.title
+
+    @property
+    def title(self) -> str:
+        """The table's name in a message, with its file and line if it is a user's kind."""
+        built_in: str = getattr(self, "kind", type(self).__name__)
+        return self.definition.title if self.definition else built_in
 
     @classmethod
     def __get_pydantic_json_schema__(
@@ -59,7 +97,7 @@ class Settings(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _fill_in_added_keys(cls, table: Any, info: ValidationInfo) -> Any:
-        """A stored run that lacks a key was made before that key, and not with today's default."""
+        """Give a key that a stored run lacks its earlier value, and not today's default."""
         if info.context != STORED or not isinstance(table, dict):
             return table
         return {
@@ -74,7 +112,7 @@ class Settings(BaseModel):
         return list(cls.model_fields)
 
     def for_smoke_test(self) -> Self:
-        """This table with its budgets cut, for `--smoke`."""
+        """Return this table with its budgets cut, for `--smoke`."""
         update: dict[str, Any] = {
             name: value.for_smoke_test() for name, value in self if isinstance(value, Settings)
         }
@@ -100,8 +138,8 @@ class Settings(BaseModel):
 
 
 @functools.cache
-def _docstrings_of_keys(section: type) -> dict[str, str]:
-    (definition,) = ast.parse(textwrap.dedent(inspect.getsource(section))).body
+def _docstrings_of_keys(table: type) -> dict[str, str]:
+    (definition,) = ast.parse(textwrap.dedent(inspect.getsource(table))).body
     found = {}
     for statements in pairwise(ast.iter_child_nodes(definition)):
         match statements:
@@ -110,9 +148,9 @@ def _docstrings_of_keys(section: type) -> dict[str, str]:
     return found
 
 
-def _declared_by_users(section: type[Settings]) -> set[str]:
+def _declared_by_users(table: type[Settings]) -> set[str]:
     ours = ("oml_runner.", "pydantic.")
-    theirs = (parent for parent in section.__mro__ if not parent.__module__.startswith(ours))
+    theirs = (parent for parent in table.__mro__ if not parent.__module__.startswith(ours))
     return {name for parent in theirs for name in inspect.get_annotations(parent)}
 
 

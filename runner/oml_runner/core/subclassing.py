@@ -15,7 +15,7 @@ from oml_runner.core.own.reference import Definition
 
 
 def kind_for(definition: Definition, parent: type[Kind]) -> type[Kind]:
-    """A class that takes the user's text as its `kind`. `parent` is theirs, or wraps theirs."""
+    """Return a class whose `kind` is the user's text. `parent` is theirs, or wraps theirs."""
     lineage = parent.__mro__
     ours = next(c for c in lineage if c.__module__.startswith("oml_runner."))
     assert issubclass(ours, Kind)

@@ -26,7 +26,7 @@ class WrappedKind(Kind):
 
     @classmethod
     def accepts(cls, value: Any) -> bool:
-        """Whether a user's class or function has this plain form."""
+        """Return whether this kind can wrap a user's class or function."""
         return inspect.isroutine(value) or is_module_class(value)
 
     @classmethod

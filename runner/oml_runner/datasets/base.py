@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Iterable
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
-from oml_runner.core.kind import Kind
+from oml_runner.core.kind import Facts, Kind
 from oml_runner.core.lazy import torch
+from oml_runner.core.mistakes import Mistake
 from oml_runner.datasets.problem import Problem
 from oml_runner.io.dataset_info import DataPaths, DatasetInfo
 from oml_runner.layers.base import TensorSpec
@@ -19,6 +21,12 @@ class Dataset(Kind):
     samples_noun: ClassVar[str] = "samples"
     validation_symmetries: ClassVar[int] = 1
     """Turned and mirrored images can make up for a shortage of validation classes."""
+
+    kind: str
+
+    def check(self, run: Facts) -> Iterable[Mistake]:
+        """Yield what doesn't fit together, within this table or between it and the run."""
+        return ()
 
     @property
     @abstractmethod

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from oml_runner.core.kind import Kind
+from oml_runner.core.kind import Facts, Kind
 from oml_runner.core.lazy import torch
+from oml_runner.core.mistakes import Mistake
 from oml_runner.core.seeds import SeedKey
 
 Shape = tuple[int, ...]
@@ -36,6 +37,12 @@ class LayerSummary(NamedTuple):
 
 
 class Layer(Kind):
+    kind: str
+
+    def check(self, run: Facts) -> Iterable[Mistake]:
+        """Yield what doesn't fit together, within this table or between it and the run."""
+        return ()
+
     @property
     def is_fixed(self) -> bool:
         """Whether it is the same function in every run, and passes its own outputs through."""

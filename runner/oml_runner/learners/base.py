@@ -45,6 +45,8 @@ class Learner(Kind):
     learns_step_by_step: ClassVar[bool] = True
     """Whether `learn` launches many small operations, and so gains from a CUDA graph."""
 
+    kind: str
+
     @abstractmethod
     def start(self, copies: nn.Copies) -> State:
         """The state before any sample."""

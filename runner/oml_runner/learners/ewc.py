@@ -15,16 +15,18 @@ from oml_runner import nn
 from oml_runner.core.lazy import torch
 from oml_runner.core.settings import Choices, Positive, Widened
 from oml_runner.learners.base import Pair, State
-from oml_runner.learners.gradient import EitherOptimizer
+from oml_runner.learners.gradient import GradientLearner, UpdateRule
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 
-class Ewc(EitherOptimizer):
+class Ewc(GradientLearner):
     """Elastic weight consolidation, with a diagonal Fisher penalty added at each task's end."""
 
     kind: Literal["ewc"]
+    optimizer: UpdateRule = "sgd"
+    """The update rule."""
     strength_candidates: Annotated[Choices[Positive], Widened(1e-4, 1e8)] = Field(
         default=[0.1, 1.0, 10.0, 100.0]
     )

@@ -42,7 +42,8 @@ class GradientLearner(Learner):
 
     @property
     def update_rule(self) -> UpdateRule:
-        return "sgd"
+        """It is SGD, unless the learner has the key `optimizer`."""
+        return getattr(self, "optimizer", "sgd")
 
     @property
     def has_usual_loss(self) -> bool:
@@ -80,15 +81,6 @@ class GradientLearner(Learner):
         return budget.copies_of(
             budget.weights, factored=self.is_factored and budget.layers.is_dense
         )
-
-
-class EitherOptimizer(GradientLearner):
-    optimizer: UpdateRule = "sgd"
-    """The update rule."""
-
-    @property
-    def update_rule(self) -> UpdateRule:
-        return self.optimizer
 
 
 class Sgd(GradientLearner):

@@ -8,15 +8,17 @@ from oml_runner import nn
 from oml_runner.core.lazy import np
 from oml_runner.core.settings import Count
 from oml_runner.datasets.problem import Numbers
-from oml_runner.learners.gradient import EitherOptimizer
+from oml_runner.learners.gradient import GradientLearner, UpdateRule
 
 
-class Replay(EitherOptimizer):
+class Replay(GradientLearner):
     """ER-Reservoir: each step adds samples from a reservoir of the stream so far."""
 
     smoke_limits: ClassVar = {"replayed": 2}
 
     kind: Literal["replay"]
+    optimizer: UpdateRule = "sgd"
+    """The update rule."""
     capacity: Count = 200
     """Samples that the reservoir holds."""
     replayed: Count = 10

@@ -5,15 +5,17 @@ from __future__ import annotations
 from typing import ClassVar, Literal
 
 from oml_runner.core.settings import Count
-from oml_runner.learners.gradient import EitherOptimizer
+from oml_runner.learners.gradient import GradientLearner, UpdateRule
 
 
-class Oracle(EitherOptimizer):
+class Oracle(GradientLearner):
     """Several shuffled passes over the stream: the paper's upper bound."""
 
     smoke_limits: ClassVar = {"passes": 2}
 
     kind: Literal["oracle"]
+    optimizer: UpdateRule = "sgd"
+    """The update rule."""
     passes: Count = 5
     """Passes over the stream."""
 
@@ -22,10 +24,12 @@ class Oracle(EitherOptimizer):
         return self.passes
 
 
-class ApproxIid(EitherOptimizer):
+class ApproxIid(GradientLearner):
     """One shuffled pass over the stream."""
 
     kind: Literal["approx_iid"]
+    optimizer: UpdateRule = "sgd"
+    """The update rule."""
 
     @property
     def shuffled_passes(self) -> int:

@@ -21,8 +21,13 @@ class Method(Kind):
     output_per_function: ClassVar[bool] = False
     """Whether, in regression, each training function has an output of its own."""
 
+    kind: str
     start_from: Annotated[str, Unhashed] = ""
     """Another arm's label, or a file of weights. The encoder starts as that one."""
+
+    def check(self, run: Facts) -> Iterable[Mistake]:
+        """Yield what doesn't fit together, within this table or between it and the run."""
+        return ()
 
     def suited_to(self, dataset: Dataset, model: Model) -> Self:
         """Return it with the defaults that depend on its other keys and on the kind of data."""

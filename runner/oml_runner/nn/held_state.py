@@ -31,10 +31,10 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from oml_runner.core.errors import OwnCodeError
-from oml_runner.core.kind import Kind
 from oml_runner.core.own import importing
 from oml_runner.core.own.frames import PACKAGE_PREFIX
 from oml_runner.core.own.inputs import is_own_module
+from oml_runner.core.settings import Settings
 from oml_runner.nn import safe_pickle
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, np.generic)
@@ -208,7 +208,7 @@ def _defined_as(value: Any) -> str | None:
 def _is_all_state(value: object) -> bool:
     """Whether all of an object's attributes are state, whatever they hold."""
     is_own = is_own_module(type(value).__module__) and not isinstance(value, (type, *_GENERATORS))
-    return is_own or isinstance(value, nn.Module | Kind | Optimizer | LRScheduler)
+    return is_own or isinstance(value, nn.Module | Settings | Optimizer | LRScheduler)
 
 
 def _checksum(value: object) -> int | None:
@@ -223,7 +223,7 @@ def _checksum(value: object) -> int | None:
 
 
 def _slots(value: object) -> list[str]:
-    is_ours = isinstance(value, Kind) or is_own_module(type(value).__module__)
+    is_ours = isinstance(value, Settings) or is_own_module(type(value).__module__)
     owners = (owner for owner in type(value).__mro__ if is_ours and "__slots__" in vars(owner))
     members = (member for owner in owners for member in vars(owner).items())
     return [name for name, member in members if isinstance(member, MemberDescriptorType)]
@@ -304,7 +304,7 @@ def _links(value: Any) -> dict[Any, Any]:
     links: dict[Any, Any] = {name: getattr(value, name, None) for name in names}
     if isinstance(value, tuple):
         links |= enumerate(value)
-    if isinstance(value, Kind) and value.definition:
+    if isinstance(value, Settings) and value.definition:
         links["code"] = value.definition.value
     return links | {owner.__name__: owner for owner in type(value).__mro__ if _is_own_class(owner)}
 

@@ -56,6 +56,8 @@ class Scenario(Kind):
     tells_task: ClassVar[bool] = False
     """Whether a learner may know a sample's task when it predicts."""
 
+    kind: str
+
     @abstractmethod
     def split(self, data: StreamData, rng: np.random.Generator) -> Iterable[Task]:
         """Yield the stream's tasks."""

@@ -7,22 +7,26 @@ from typing import Annotated, Any, Self
 from pydantic import Field, ValidationInfo, field_validator
 
 from oml_runner.core.errors import InputError, OwnCodeError
-from oml_runner.core.kind import Facts, Kind
+from oml_runner.core.kind import Facts
 from oml_runner.core.mistakes import Mistake
 from oml_runner.core.registry import Registry
 from oml_runner.core.settings import STORED, ClassesOnly, Settings
 from oml_runner.datasets import DATASETS, AnyDataset
+from oml_runner.datasets.base import Dataset
 from oml_runner.layers.backbone import Backbone
 from oml_runner.layers.base import Layer, LayerSummary, summaries
 from oml_runner.layers.model import Model
 from oml_runner.learners import AnyLearner
+from oml_runner.learners.base import Learner
 from oml_runner.methods.base import Method, Scratch
+from oml_runner.scenarios.base import Scenario
 from oml_runner.scenarios.protocol import Evaluation, StreamDemand
 from oml_runner.study.limits import check_sizes
 
 METHODS = Registry(
     Method, "a subclass of a method of oml_runner, such as Oml, BatchMethod or EpisodicMethod"
 )
+Checked = Dataset | Layer | Method | Scenario | Learner
 
 
 class PretrainingConfig(Settings):
@@ -190,7 +194,7 @@ class RunConfig(PretrainingConfig):
         return [*self.model.encoder, *self.model.gate]
 
     @property
-    def kinds(self) -> list[Kind]:
+    def kinds(self) -> list[Checked]:
         return [self.dataset, *self.layers, self.pretrain, self.evaluation.scenario, self.online]
 
     def _layers_that_cannot_learn(self) -> Iterator[Mistake]:
@@ -260,7 +264,7 @@ class RunConfig(PretrainingConfig):
         )
 
 
-def _mistakes_of(kind: Kind, facts: Facts) -> list[Mistake]:
+def _mistakes_of(kind: Checked, facts: Facts) -> list[Mistake]:
     mistakes = list(kind.check(facts) or ())
     if not all(isinstance(mistake, Mistake) for mistake in mistakes):
         raise OwnCodeError(f"{kind.title}: check should yield Mistake.at(key, why).")

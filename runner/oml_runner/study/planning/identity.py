@@ -5,7 +5,6 @@ import json
 
 from pydantic_core import to_jsonable_python
 
-from oml_runner.core.kind import Kind
 from oml_runner.core.settings import Added, Settings, Unhashed
 from oml_runner.study.configs import PretrainingConfig, RunConfig
 
@@ -38,7 +37,7 @@ def canonical(value: object) -> object:
         if name not in fields
         or not any(m in (Unhashed, Added(entry)) for m in fields[name].metadata)
     }
-    if isinstance(value, Kind):
+    if "kind" in fields:
         # The first revision is left out, as it was before layers and data sets had one.
         code = value.code_identity
         table["kind"] = [code, value.revision] if value.revision > 1 else code

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from oml_runner.core.errors import suggest
-from oml_runner.core.kind import Kind
 from oml_runner.core.mistakes import Key
 from oml_runner.core.registry import Registry
 from oml_runner.core.settings import Settings
@@ -43,7 +42,7 @@ def models_of(table: str) -> dict[str, type[Settings]]:
 def place_stray_key(key: Key, model: type[Settings]) -> str:
     """The likely fix for an unknown key of a run's tables, or of the top of a spec."""
     name, table, valid = str(key[-1]), key[:-1], model.known_keys()
-    if issubclass(model, Kind) and model.definition:
+    if model.definition:
         return f"{model.definition.title} has no such setting. {suggest(name, valid)}"
     if name in _TOP_KEYS:
         return "It belongs at the top of the file, above the first [table]"
