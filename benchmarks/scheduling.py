@@ -79,10 +79,10 @@ def finish(folder: Path) -> None:
     with zipfile.ZipFile(archive := folder / "weights.pt", "w") as weights:
         weights.writestr("weights/data.pkl", pickle.dumps({"format_version": FORMAT_VERSION}))
     write_result(store, "model", result)
-    for task in make_plan(expand(folder / "study.toml"), store, DataPaths()).tasks:
-        store.pretraining_folder(task.pretraining.id).mkdir()
-        store.weights(task.pretraining.id).hardlink_to(archive)
-        for run in task.evaluations:
+    for unit in make_plan(expand(folder / "study.toml"), store, DataPaths()).units:
+        store.pretraining_folder(unit.pretraining.id).mkdir()
+        store.weights(unit.pretraining.id).hardlink_to(archive)
+        for run in unit.evaluations:
             store.result(run.id).hardlink_to(store.result("model"))
 
 

@@ -225,7 +225,7 @@ def test_a_prior_that_no_pretraining_trains_is_refused(own):
     with pytest.raises(InputError, match="starting values of weight, bias"):
         own.plan(arm)
     through = 'pretrain.first={kind="through_learner",learner.kind="mine.py:WithPrior"}'
-    assert own.plan(arm, through).tasks
+    assert own.plan(arm, through).units
 
 
 @pytest.mark.parametrize(

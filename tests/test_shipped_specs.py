@@ -9,7 +9,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from oml_runner.io.dataset_info import DataPaths
 from oml_runner.io.folders import cache_folder
 from oml_runner.run.worker.stopping import StopRequest
-from oml_runner.run.worker.tasks import Worker
+from oml_runner.run.worker.worker import Worker
 from oml_runner.study.planning.plan import make_plan
 from oml_runner.study.planning.work import WorkerOptions
 from oml_runner.study.spec import shipped
@@ -48,9 +48,9 @@ def diverged_arms(study, data, results):
     store = Store(results)
     study = dataclasses.replace(study, points=list(map(thinned, study.points)))
     plan = make_plan(study, store, DataPaths(data), prepare=True)
-    for task in plan.tasks:
-        status = Worker(task, WorkerOptions(results=results, device="cpu"), StopRequest()).run()
-        assert status == 0, [store.log(run.id).read_text() for run in task.runs]
+    for unit in plan.units:
+        status = Worker(unit, WorkerOptions(results=results, device="cpu"), StopRequest()).run()
+        assert status == 0, [store.log(run.id).read_text() for run in unit.runs]
     return {
         (entry["pretrain"], entry["online"])
         for entry in plan.manifest["runs"]

@@ -40,14 +40,14 @@ def test_the_neutral_profile_runs_a_study_in_an_awkward_folder(tmp_path, cluster
 
 
 @pytest.mark.parametrize("cluster", ["accounted"], indirect=True)
-def test_packed_tasks_run_at_once_and_fail_alone(project, cluster):
+def test_packed_units_run_at_once_and_fail_alone(project, cluster):
     project.spec(with_seeds(2, TINY_SINE + ADAM))
     project.profile(tasks_per_job=2, memory_gb=4)
     pause = project.plant("pause", PRETRAINING)
     fault = project.plant("raise", "oml seed=1")
     (job,) = project.submitted()
     project.await_pause(pause)
-    wait_until(lambda: project.status()["oml seed=1"]["state"] == "failed", "one task fails")
+    wait_until(lambda: project.status()["oml seed=1"]["state"] == "failed", "one unit fails")
     status = project.status()
     assert status[PRETRAINING]["state"] == "running"
     assert status["oml seed=1"]["cause"] == "RuntimeError: a planted fault"

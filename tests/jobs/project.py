@@ -86,7 +86,7 @@ class Project:
         return make_plan(expand(self.folder / f"{study}.toml"), self.store, DataPaths())
 
     def id(self, label):
-        return next(r.id for task in self.plan().tasks for r in task.runs if r.label == label)
+        return next(r.id for unit in self.plan().units for r in unit.runs if r.label == label)
 
     def plant(self, fault, label, step=2):
         """Plant `pause`, `hang`, `raise` or `kill` after a run's `step` steps. Unlink to undo."""

@@ -60,7 +60,7 @@ def listed(tmp_path, monkeypatch):
     project = Project(tmp_path)
     plan, ledger = project.plan(), Ledger(project.store)
     project.store.write_manifest(plan.manifest)
-    order = JobOrder(tasks=plan.tasks, settings=WorkerOptions(results=project.store.root))
+    order = JobOrder(units=plan.units, settings=WorkerOptions(results=project.store.root))
     ledger.folder(NAME).mkdir(parents=True)
 
     def record(pid):

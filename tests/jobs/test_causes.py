@@ -17,7 +17,7 @@ def project(tmp_path):
     project = Project(tmp_path)
     plan, ledger = project.plan(), Ledger(project.store)
     project.store.write_manifest(plan.manifest)
-    order = JobOrder(tasks=plan.tasks, settings=WorkerOptions(results=project.store.root))
+    order = JobOrder(units=plan.units, settings=WorkerOptions(results=project.store.root))
     submission = ledger.add(NAME, "tiny", [order])
     submission.slurm_id = "7"
     ledger.save(submission)

@@ -117,7 +117,7 @@ def test_a_disk_that_fills_at_any_write_gets_one_message_and_no_half_file(
     monkeypatch.setattr(pool._Pool, "fill", begin)
     monkeypatch.setattr("oml_runner.run.estimate.run_trials", begin)
     monkeypatch.setattr("oml_runner.run.slurm.estimate._may_still_run", begin)
-    monkeypatch.setattr("oml_runner.run.worker.tasks.Worker.run", begin)
+    monkeypatch.setattr("oml_runner.run.worker.worker.Worker.run", begin)
     monkeypatch.setattr(StopRequest, "listen", lambda _: None)
     monkeypatch.setattr(one_run.logging, "StreamHandler", one_run.logging.NullHandler)
     monkeypatch.setenv(POOL_VARIABLE, "")
@@ -157,7 +157,7 @@ def test_a_worker_without_room_for_its_status_is_not_called_a_crash(tmp_path):
     settings = WorkerOptions(results=project.store.root)
     running = pool._Pool(deque(), settings, [], {})
     with failing_disk(tmp_path, errno.ENOSPC), pytest.raises(OmlError, match="No space left"):
-        running._settle(plan.tasks[0], 1)
+        running._settle(plan.units[0], 1)
 
 
 def test_full_scratch_space_is_named_although_hdf5_hides_the_cause(tmp_path, monkeypatch):

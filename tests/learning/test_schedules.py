@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-
 from oml_runner.engine.schedules import reservoir_draws, schedule
+
 from support.problems import make_config
 
 ROWS = np.arange(16)

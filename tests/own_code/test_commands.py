@@ -7,7 +7,7 @@ import os
 from oml_analysis import load_study
 from oml_runner import load_encoder
 from oml_runner.run.worker.stopping import StopRequest
-from oml_runner.run.worker.tasks import Worker
+from oml_runner.run.worker.worker import Worker
 from oml_runner.study.planning.work import WorkerOptions
 from own_code.study import FILES
 from support.commands import run
@@ -47,7 +47,7 @@ def test_a_failure_shows_the_users_frames_and_a_mended_learner_reuses_the_weight
 
 def work_as_planned(study, plan):
     options = WorkerOptions(results=study.store.root, device="cpu")
-    return Worker(plan.tasks[0], options, StopRequest()).run()
+    return Worker(plan.units[0], options, StopRequest()).run()
 
 
 def test_a_worker_runs_the_source_as_submitted(study):
@@ -59,7 +59,7 @@ def test_a_worker_runs_the_source_as_submitted(study):
 
 def test_damaged_sources_and_arrays_are_named_and_then_repaired(study):
     plan = study.plan(prepare=True)
-    pretraining = plan.tasks[0].pretraining
+    pretraining = plan.units[0].pretraining
     for path in (
         study.store.source(pretraining.config["pretrain"]["source_id"]),
         pretraining.decoded,
@@ -80,4 +80,4 @@ def test_an_installed_package_that_changed_since_submission_fails_its_run(study,
     plan = study.plan("online.mine.kind=lab_learner:Perceptron", prepare=True)
     study.edit("site-packages/lab_learner.py", "0.01", "0.02")
     assert work_as_planned(study, plan) == 1
-    assert "has changed since" in study.cause(plan.tasks[0].evaluations[0].id)
+    assert "has changed since" in study.cause(plan.units[0].evaluations[0].id)

@@ -108,7 +108,7 @@ def test_what_own_code_writes_is_no_input(lab):
     assert lab.work() == [0]
     lab.write("log.txt", "more")
     assert not lab.plan().unfinished()
-    assert lab.plan().tasks[0].evaluations[0].inputs == {}
+    assert lab.plan().units[0].evaluations[0].inputs == {}
 
 
 def test_an_encoder_does_not_load_with_a_file_that_has_changed(lab):
@@ -125,7 +125,7 @@ def test_a_job_fails_on_a_file_that_has_changed_since_planning(lab):
     plan = lab.plan(prepare=True)
     lab.write("gain.txt", "2.0")
     assert work_as_planned(lab, plan) == 1
-    assert "gain.txt, which your code reads, has changed" in lab.cause(plan.tasks[0].runs[1].id)
+    assert "gain.txt, which your code reads, has changed" in lab.cause(plan.units[0].runs[1].id)
 
 
 def test_a_job_fails_on_a_file_that_planning_never_saw_read(lab):
@@ -174,7 +174,7 @@ def test_a_revision_outlives_edits_and_a_move_but_not_a_copy_that_parts(study):
 
 def test_ids_of_code_without_inputs_are_those_of_the_settings_alone(tmp_path):
     plan = OwnStudy(tmp_path, SPEC).with_files().plan()
-    (pretraining, evaluation), config = plan.tasks[0].runs, plan.study.points[0].config
+    (pretraining, evaluation), config = plan.units[0].runs, plan.study.points[0].config
     assert pretraining.id == identity.pretraining_id(config, pretraining.fingerprint)
     assert evaluation.id == identity.evaluation_id(config, pretraining.id)
 
@@ -184,7 +184,7 @@ def test_a_package_that_pip_put_on_the_search_path_is_a_library(lab, monkeypatch
     lab.write("target/lab-1.0.dist-info/RECORD", "lab/__init__.py,,\nlab/deep.py,,")
     monkeypatch.syspath_prepend(lab.folder / "target")
     lab.edit("learner.py", BUILT, f"{BUILT}; import lab.deep")
-    assert lab.plan().tasks[0].evaluations[0].inputs == {}
+    assert lab.plan().units[0].evaluations[0].inputs == {}
 
 
 def test_a_loose_package_with_compiled_parts_counts_as_a_whole(lab):

@@ -144,7 +144,7 @@ def test_pretraining_through_a_learner_that_changes_its_parameters(study):
     study.edit("learner.py", "scores[y] -= self.margin", "self.a.weight.data += 1")
     method = THROUGH("{kind='learner.py:Perceptron'}")
     assert study.work(method, only=["other"]) == [1]
-    assert "learn changes its parameters" in study.cause(study.plan(method).tasks[1].pretraining.id)
+    assert "learn changes its parameters" in study.cause(study.plan(method).units[1].pretraining.id)
 
 
 def test_data_that_is_other_each_time(study):

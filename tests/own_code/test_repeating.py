@@ -184,7 +184,7 @@ def test_state_outside_the_parameters_outlives_a_resume_and_loads(tmp_path):
     calm, stopped = (OwnStudy(tmp_path / name).with_files(files) for name in ("calm", "stopped"))
     activation = calm.scores(*overrides)["mean_activation"]
     disturb_the_global_generators()
-    pretraining = stopped.plan(*overrides).tasks[0].pretraining
+    pretraining = stopped.plan(*overrides).units[0].pretraining
     stopped.stop_midway(stopped.store.pretraining_checkpoint(pretraining.id), *overrides)
     stopped.scores(*overrides)
     assert stopped.numbers() == calm.numbers()

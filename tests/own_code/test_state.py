@@ -202,7 +202,7 @@ def test_evaluation_and_a_later_pretraining_get_what_a_layer_holds_outside_its_s
     )
     later = "pretrain.later={kind='pretraining', steps=2, start_from='mine'}"
     assert study.work(later) == [0, 0]
-    results = (study.store.result(task.runs[1].id) for task in study.plan(later).tasks)
+    results = (study.store.result(unit.runs[1].id) for unit in study.plan(later).units)
     assert_allclose([read_result(path).arrays["mean_activation"][0] for path in results], [44, 66])
     assert load_encoder(study.store.root, "later", trust_code=True)(torch.ones(1, 6))[0, 0] == 66
 

@@ -47,7 +47,7 @@ def tiny_study(name, folder):
 
 def runs_by_label(project):
     # Not by id: another Pillow may write other bytes for the same images.
-    return {run.label: run for task in project.plan().tasks for run in task.runs}
+    return {run.label: run for unit in project.plan().units for run in unit.runs}
 
 
 def numbers_of(project, run):
@@ -89,7 +89,7 @@ def _record_study(name, scratch, archive):
 
 def _record_submission(scratch, archive):
     project = Project(scratch)
-    order = JobOrder(tasks=project.plan().tasks, settings=WorkerOptions(results=Path("/results")))
+    order = JobOrder(units=project.plan().units, settings=WorkerOptions(results=Path("/results")))
     ledger = Ledger(project.store)
     ledger.add("oml-tiny-00000000", "tiny", [order])
     for path in ledger.folder("oml-tiny-00000000").iterdir():

@@ -9,7 +9,7 @@ import numpy as np
 
 from oml_runner.io.dataset_info import DataPaths
 from oml_runner.run.worker.stopping import StopRequest
-from oml_runner.run.worker.tasks import Worker
+from oml_runner.run.worker.worker import Worker
 from oml_runner.study.planning.plan import make_plan
 from oml_runner.study.planning.work import WorkerOptions
 from oml_runner.study.spec.study import expand
@@ -74,12 +74,12 @@ class Project:
 
     def ids(self, *overrides):
         """Of the first pretraining and its evaluations."""
-        return [run.id for run in self.plan(*overrides).tasks[0].runs]
+        return [run.id for run in self.plan(*overrides).units[0].runs]
 
     def work(
         self, *overrides, stop_when=lambda: False, checkpoint_seconds=60.0, events=None, **options
     ):
-        """Do what is missing in this process, and return each task's exit status."""
+        """Do what is missing in this process, and return each work unit's exit status."""
         plan = self.plan(*overrides, prepare=True, **options)
         self.store.write_manifest(plan.manifest)
         settings = WorkerOptions(
@@ -88,7 +88,7 @@ class Project:
             checkpoint_seconds=checkpoint_seconds,
             events=events,
         )
-        return [Worker(task, settings, StopWhen(stop_when)).run() for task in plan.missing()]
+        return [Worker(unit, settings, StopWhen(stop_when)).run() for unit in plan.missing()]
 
     def stop_midway(self, checkpoint, *overrides):
         """Work until a step of this run is done, as if Ctrl-C came then."""

@@ -110,7 +110,7 @@ def test_the_models_mean_and_std_apply_once_whoever_states_them(cached, tmp_path
     def mean_features(*more, **options):
         arms = (f"model.encoder=[{layer(**options)}]", "pretrain.none.kind=scratch", *more)
         assert cached.work(*arms, only=["none"]) == [0]
-        run = next(r for t in cached.plan(*arms).tasks for r in t.runs if "none/" in r.label)
+        run = next(r for u in cached.plan(*arms).units for r in u.runs if "none/" in r.label)
         return read_result(cached.store.result(run.id)).arrays["mean_activation"]
 
     unasked = mean_features()

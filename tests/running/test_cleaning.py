@@ -39,7 +39,7 @@ def revised(tmp_path_factory):
     project.work(OLD, events=store.events("tiny"))
     project.stop_midway(store.pretraining_checkpoint(project.ids("seeds=[2]")[0]), "seeds=[2]")
     write_status(store, project.ids(OLD)[1], Status("failed", cause="a cause"))
-    order = JobOrder(tasks=project.plan(OLD).tasks, settings=WorkerOptions(results=store.root))
+    order = JobOrder(units=project.plan(OLD).units, settings=WorkerOptions(results=store.root))
     Ledger(store).add("oml-tiny-0000aaaa", "tiny", [order], process=Process(host="gone", pid=1))
     Ledger(store).pool_lock("oml-tiny-0000aaaa").touch()
     (package := project.folder / "oml_runner" / "inner").mkdir(parents=True)

@@ -31,18 +31,18 @@ def test_an_image_study_from_another_folder_gives_self_describing_files(images, 
     environment = os.environ | home | {"OML_DATA": str(images.data)}
     run("oml-run", *arguments, cwd=elsewhere, env=environment, preexec_fn=on_one_core)
 
-    task = images.plan().tasks[0]
-    with xr.open_dataset(images.store.result(task.evaluations[0].id)) as result:
+    unit = images.plan().units[0]
+    with xr.open_dataset(images.store.result(unit.evaluations[0].id)) as result:
         assert result.test_accuracy.sizes == {"learned": 2, "stream": 3}
         assert result.tuning_score.sizes == {"learned": 2, "candidate": 2, "tuning_stream": 2}
         assert list(result.candidate_lr) == [0.03, 0.003]
         assert all({"long_name", "units"} <= v.attrs.keys() for v in result.variables.values())
         about = result.attrs
-    assert json.loads(about["config"]) == task.evaluations[0].config
+    assert json.loads(about["config"]) == unit.evaluations[0].config
     assert json.loads(about["versions"])["torch"] == metadata.version("torch")
     assert about["commit"].removesuffix("-dirty") == provenance.commit().removesuffix("-dirty")
     assert about["data_fingerprint"] == (
-        task.evaluations[0].fingerprint or task.pretraining.fingerprint
+        unit.evaluations[0].fingerprint or unit.pretraining.fingerprint
     )
     assert about["images_seen"] == 5 * (3 * (5 + 5) + 2)
     assert (about["format_version"], about["used_test_images"]) == (1, 0)

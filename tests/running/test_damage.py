@@ -53,7 +53,7 @@ def test_damage_to_any_file_of_a_results_folder_is_harmless_or_named(project):
     ledger.add(
         "job",
         "tiny",
-        [JobOrder(tasks=project.plan().tasks, settings=WorkerOptions(results=store.root))],
+        [JobOrder(units=project.plan().units, settings=WorkerOptions(results=store.root))],
     )
     write_status(store, run_id, Status("failed", cause="a cause"))
     for path, read in {
@@ -122,7 +122,7 @@ def test_damage_to_the_data_cache_is_harmless_or_repaired(images, tmp_path, monk
     dataset = images.plan().study.points[0].config.dataset
 
     def seen():
-        run = images.plan(prepare=True).tasks[0].pretraining
+        run = images.plan(prepare=True).units[0].pretraining
         problem = dataset.build(run.decoded, 0, torch.device("cpu"))
         return run.id, plain(problem.training_inputs(1000)), problem.sizes.tolist()
 

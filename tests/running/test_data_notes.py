@@ -59,4 +59,4 @@ def test_deep_images_may_be_dark_only_as_an_exception(project, pets):
     with pytest.raises(InputError, match=r"dark\.png: uses under a sixteenth"):
         project.plan()
     Image.fromarray(np.full((4, 4), 60_000, "u2")).save(pets / "a0" / "bright.png")
-    assert project.plan().tasks
+    assert project.plan().units

@@ -51,7 +51,7 @@ def test_an_evaluations_forecast_is_near_what_the_whole_of_it_takes(base, online
 def test_runs_add_up_by_arm_and_share_their_encoding(project):
     more = ["seeds=[0, 1, 2]", "online.adam={kind='adam'}", "pretrain.plain={kind='pretraining'}"]
     work = MissingWork.of(project.plan(*more))
-    first = {work.arms[task.pretraining.id]: task for task in reversed(work.tasks)}
+    first = {work.arms[unit.pretraining.id]: unit for unit in reversed(work.units)}
     work.trained.add(first["oml"].pretraining.id)
     timing = EvaluationTiming(features="same", encoding=5, encoded_once=False, streams=10)
     evaluations = {workload(run): timing for run in first["oml"].evaluations}

@@ -243,7 +243,7 @@ def test_clean_keeps_the_code_that_a_run_was_made_from(author, project):
 def test_clean_keeps_what_a_running_job_uses(project):
     project.work("seeds=[1]")
     order = JobOrder(
-        tasks=project.plan("seeds=[1]").tasks, settings=WorkerOptions(results=project.store.root)
+        units=project.plan("seeds=[1]").units, settings=WorkerOptions(results=project.store.root)
     )
     project.work()
     with Ledger(project.store).running_here("tiny", order):

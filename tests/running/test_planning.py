@@ -68,7 +68,7 @@ def test_smoke_never_counts_for_the_real_study_even_if_it_cuts_nothing(project):
 
 def test_only_runs_its_arms_and_keeps_the_whole_study_in_the_manifest(project):
     plan = project.plan("pretrain.scratch.kind=scratch", only=["scratch"])
-    assert [task.pretraining.label for task in plan.tasks] == ["scratch seed=0"]
+    assert [unit.pretraining.label for unit in plan.units] == ["scratch seed=0"]
     assert [run["pretrain"] for run in plan.manifest["runs"]] == ["oml", "scratch"]
 
 

@@ -30,11 +30,11 @@ def test_validation_that_changes_no_weight_trains_and_evaluates_nothing(project,
     assert project.work(FOLLOWER, *after) == [0, 0]
     fresh = Project(project.folder / "fresh")
     fresh.work(FOLLOWER, *after)
-    for task in plan.tasks:
-        assert all("taking the" in project.log(run.id) for run in task.runs)
-        assert project.store.read_history(task.pretraining.id)["validation_score"] == []
+    for unit in plan.units:
+        assert all("taking the" in project.log(run.id) for run in unit.runs)
+        assert project.store.read_history(unit.pretraining.id)["validation_score"] == []
         ours, theirs = (
-            read_result(p.store.result(task.evaluations[0].id)) for p in (project, fresh)
+            read_result(p.store.result(unit.evaluations[0].id)) for p in (project, fresh)
         )
         assert (ours.arrays["test_mse"] == theirs.arrays["test_mse"]).all()
         assert ours.attributes["config"] == theirs.attributes["config"]
@@ -43,7 +43,7 @@ def test_validation_that_changes_no_weight_trains_and_evaluates_nothing(project,
 def test_keeping_the_best_weights_does_train_again(project):
     project.work()
     plan = project.plan(VALIDATED, "pretrain.oml.validation.keep_best=true")
-    assert plan.tasks[0].pretraining.copy_of is None
+    assert plan.units[0].pretraining.copy_of is None
 
 
 def test_seeds_that_leave_are_named_with_the_way_to_keep_them(project):
@@ -106,7 +106,7 @@ def test_an_encoder_prepares_images_as_its_evaluation_did(images, settings):
     images.work(*overrides)
     plan = images.plan(*overrides)
     dataset = plan.study.points[0].config.dataset
-    problem = dataset.build(plan.tasks[0].pretraining.decoded, 0, torch.device("cpu"))
+    problem = dataset.build(plan.units[0].pretraining.decoded, 0, torch.device("cpu"))
     _, content = next(contents(dataset.find(DataPaths(images.data), download=False).list_classes()))
     (file := images.folder / "first.png").write_bytes(content)
     prepared = load_encoder(images.store.root, "oml").inputs.prepare([file])

@@ -50,18 +50,18 @@ def other(file="shapes", train="[6, 7]", test="[0, 1]"):
 
 def test_another_data_set_may_not_test_on_what_pretraining_saw(shapes):
     save(shapes, IMAGES[::-1], "renamed")
-    assert shapes.plan(f"evaluation.dataset={other(train='[0]', test='[6, 7]')}").tasks
+    assert shapes.plan(f"evaluation.dataset={other(train='[0]', test='[6, 7]')}").units
     for dataset in (other(), other("renamed", "[0]", "[5, 7]")):
         with pytest.raises(InputError, match=r"evaluation\.dataset: the arm first saw [24]0 of"):
             shapes.plan(f"evaluation.dataset={dataset}")
     shapes.name, shapes.text = "untrained", UNTRAINED
-    assert shapes.plan(f"evaluation.dataset={other()}").tasks
+    assert shapes.plan(f"evaluation.dataset={other()}").units
 
 
 def test_validation_during_pretraining_counts_as_seeing(shapes):
     dataset = "{kind='npz', file='shapes.npz', image_size=4, train=[0], validation=[4, 5]}"
     streams = [f"evaluation.dataset={dataset}", "evaluation.dataset.test=[2, 3]"]
-    assert shapes.plan(*streams).tasks
+    assert shapes.plan(*streams).units
     with pytest.raises(InputError, match="the arm first saw 40"):
         shapes.plan(*streams, "pretrain.first.validation={every=1, learned=2}")
 
@@ -71,7 +71,7 @@ def test_a_chain_of_starts_is_followed_to_its_end(shapes):
     third = f"pretrain.third={{kind='scratch', start_from='second', dataset={other()}}}"
     with pytest.raises(InputError, match=r"third\.start_from: the arm first saw 40"):
         shapes.plan(second, third)
-    assert shapes.plan(second, third, "pretrain.third.dataset.test=[4, 5]").tasks
+    assert shapes.plan(second, third, "pretrain.third.dataset.test=[4, 5]").units
 
 
 def test_a_runs_weights_say_what_they_saw(shapes):
@@ -79,7 +79,7 @@ def test_a_runs_weights_say_what_they_saw(shapes):
     weights = shapes.store.weights(shapes.ids()[0])
     (shapes.folder / "start.pt").write_bytes(weights.read_bytes())
     shapes.name, shapes.text = "untrained", UNTRAINED + 'start_from = "start.pt"'
-    assert shapes.plan().tasks
+    assert shapes.plan().units
     with pytest.raises(InputError, match=r"start\.pt saw 40 of the test samples"):
         shapes.plan(f"dataset={other()}")
 
@@ -87,7 +87,7 @@ def test_a_runs_weights_say_what_they_saw(shapes):
 def test_weights_remember_their_whole_chain_when_the_data_has_moved(shapes):
     second = "pretrain.second={kind='scratch', start_from='first'}"
     assert not any(shapes.work(second))
-    shapes.store.weights(shapes.plan(second).tasks[1].pretraining.id).rename(shapes.folder / "a.pt")
+    shapes.store.weights(shapes.plan(second).units[1].pretraining.id).rename(shapes.folder / "a.pt")
     (shapes.folder / "shapes.npz").rename(shapes.folder / "moved.npz")
     shapes.name, shapes.text = "untrained", UNTRAINED + 'start_from = "a.pt"'
     with pytest.raises(InputError, match=r"a\.pt saw 40"):
@@ -127,7 +127,7 @@ def test_only_a_copy_that_is_left_out_is_in_the_evaluations_id(shapes):
         images = IMAGES.copy()
         images[copy] = IMAGES[0, 0]
         save(shapes, images)
-        return shapes.plan(f"evaluation.keep_copies={keep}").tasks[0].evaluations[0].fingerprint
+        return shapes.plan(f"evaluation.keep_copies={keep}").units[0].evaluations[0].fingerprint
 
     assert streams_fingerprint(1, 0) is streams_fingerprint(6, 0) is None
     assert streams_fingerprint(4, 0) is not None

@@ -130,7 +130,7 @@ def strangers(tmp_path, monkeypatch):
     author = with_layer(tmp_path / "author", f"open({str(tmp_path / 'ran')!r}, 'w').close()")
     author.work()
     settings = WorkerOptions(results=author.store.root)
-    order = JobOrder(tasks=author.plan().tasks, settings=settings)
+    order = JobOrder(units=author.plan().units, settings=settings)
     monkeypatch.setenv("OML_CACHE", str(tmp_path / "author's cache"))
     Ledger(author.store).add("oml-tiny-0000aaaa", "tiny", [order], process=Process(host="", pid=1))
     Ledger(author.store).pool_lock("oml-tiny-0000aaaa").touch()

@@ -48,7 +48,7 @@ def test_each_arm_starts_from_its_source_of_the_same_seed_which_trains_once(chai
 
 def test_the_source_is_in_the_id_and_its_label_is_not(chain):
     def third(*overrides):
-        return chain.plan(*overrides, only=["third"]).tasks[0].pretraining.id
+        return chain.plan(*overrides, only=["third"]).units[0].pretraining.id
 
     assert third("pretrain.oml.steps=6") != third() != third("pretrain.third.start_from=''")
     assert third("pretrain.twin={kind='oml',steps=5}", "pretrain.second.start_from=twin") == third()
@@ -56,15 +56,15 @@ def test_the_source_is_in_the_id_and_its_label_is_not(chain):
 
 def test_a_shared_grid_pairs_up(chain):
     plan = chain.plan("dataset.id_scale={grid=[1, 2]}", "seeds=[0]", only=["second"])
-    runs = [task.pretraining for task in plan.tasks]
+    runs = [unit.pretraining for unit in plan.units]
     assert [run.start_run.config["dataset"]["id_scale"] for run in runs] == [1, 2]
 
 
 def test_a_rehearsal_accepts_the_starts_that_the_study_does(chain):
     encoder = "pretrain.{}.model.encoder=[{{kind='linear',width={}}}]".format
     widths = [encoder("oml", "{grid=[8,16,32]}"), encoder("second", 16), encoder("third", 16)]
-    (task,) = chain.plan(*widths, only=["second"], smoke=True).tasks
-    assert task.pretraining.start_run.config["model"]["encoder"][0]["width"] == 16
+    (unit,) = chain.plan(*widths, only=["second"], smoke=True).units
+    assert unit.pretraining.start_run.config["model"]["encoder"][0]["width"] == 16
     with pytest.raises(InputError, match="oml has 2 grid points"):
         chain.plan("pretrain.oml.steps={grid=[10,20]}", smoke=True)
 
@@ -72,21 +72,21 @@ def test_a_rehearsal_accepts_the_starts_that_the_study_does(chain):
 def test_a_failed_source_is_named(chain):
     wild = ["pretrain.oml.inner_lr=1e9", "seeds=[0]"]
     assert chain.work(*wild, only=["second"]) == [1]
-    cause = chain.cause(chain.plan(*wild, only=["second"]).tasks[0].pretraining.id)
+    cause = chain.cause(chain.plan(*wild, only=["second"]).units[0].pretraining.id)
     assert cause.startswith("it starts from oml seed=0, which failed: diverged")
 
 
 def test_jobs_go_in_waves_that_wait_for_what_they_need(chain):
-    tasks = chain.plan("seeds=[0]", "online.adam.kind=adam").tasks
-    first, second, third = (task.pretraining.id for task in tasks)
+    units = chain.plan("seeds=[0]", "online.adam.kind=adam").units
+    first, second, third = (unit.pretraining.id for unit in units)
 
-    def waves(tasks, done=(), queued=(), **profile):
-        return [(len(a.jobs), a.awaited) for a in pack(tasks, Profile(**profile), done, queued)]
+    def waves(units, done=(), queued=(), **profile):
+        return [(len(a.jobs), a.awaited) for a in pack(units, Profile(**profile), done, queued)]
 
-    assert waves(tasks) == [(1, set()), (1, {first}), (1, {second})]
-    assert waves(tasks[1:], queued=[first]) == [(1, {first}), (1, {second})]
-    assert waves(tasks, done=[first]) == [(2, set()), (1, {second})]
-    assert waves(tasks, evaluations_per_task=1)[1:] == [(2, {first}), (2, {second}), (1, {third})]
+    assert waves(units) == [(1, set()), (1, {first}), (1, {second})]
+    assert waves(units[1:], queued=[first]) == [(1, {first}), (1, {second})]
+    assert waves(units, done=[first]) == [(2, set()), (1, {second})]
+    assert waves(units, evaluations_per_task=1)[1:] == [(2, {first}), (2, {second}), (1, {third})]
 
 
 @pytest.mark.parametrize(
@@ -118,11 +118,11 @@ def test_a_file_counts_by_its_content_and_must_fit(project):
         write()
         assert project.work() == [0]
         assert torch.equal(weights(project, "loaded"), weights(project, "oml"))
-        ids.add(project.plan().tasks[1].pretraining.id)
+        ids.add(project.plan().units[1].pretraining.id)
     assert len(ids) == 2
     torch.save(source.state_dict() | {"layers.1.map.bias": torch.zeros(3)}, file)
     assert project.work() == [1]
-    cause = project.cause(project.plan().tasks[1].pretraining.id)
+    cause = project.cause(project.plan().units[1].pretraining.id)
     assert "layers.1.map.bias is of shape [3] there, and of shape [16] here" in cause
 
 
@@ -158,7 +158,7 @@ def test_the_other_data_must_state_any_other_scaling(images):
     scaled = [f"evaluation.dataset={other_data(images)}", "dataset.pixel_scale=255"]
     with pytest.raises(InputError, match=r"evaluation\.dataset\.pixel_scale: isn't inherited"):
         images.plan(*scaled)
-    assert images.plan(*scaled, "evaluation.dataset.pixel_scale=1").tasks
+    assert images.plan(*scaled, "evaluation.dataset.pixel_scale=1").units
 
 
 def test_the_other_data_is_in_the_evaluations_id_and_is_checked(images):

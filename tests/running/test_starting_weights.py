@@ -98,5 +98,5 @@ def test_planning_takes_the_older_format(project):
     project.text += "[pretrain.loaded]\nkind = 'scratch'\nstart_from = 'start.pt'"
     file = project.spec.with_name("start.pt")
     torch.save(Net(1).state_dict(), file, _use_new_zipfile_serialization=False)
-    assert project.plan().tasks[1].pretraining.start_file
+    assert project.plan().units[1].pretraining.start_file
     assert "body.weight" in texts_in(file)

@@ -15,7 +15,7 @@ from oml_runner import load_encoder
 from oml_runner.io.decoded import read_decoded
 from oml_runner.run.worker import checkpoints
 from oml_runner.run.worker.stopping import StopRequest
-from oml_runner.run.worker.tasks import Worker
+from oml_runner.run.worker.worker import Worker
 from oml_runner.study.planning.revision import departures
 from oml_runner.study.planning.work import WorkerOptions, WorkUnit
 from oml_runner.study.storage.results import read_result
@@ -43,14 +43,14 @@ online.sgd.kind = "sgd"
 
 
 def as_first_released(plan):
-    """Return the first task as it was ordered before inputs were recorded."""
+    """Return the first work unit as it was ordered before inputs were recorded."""
     unknown = {"pretraining": {"inputs"}, "evaluations": {"__all__": {"inputs"}}}
-    return WorkUnit.model_validate_json(plan.tasks[0].model_dump_json(exclude=unknown))
+    return WorkUnit.model_validate_json(plan.units[0].model_dump_json(exclude=unknown))
 
 
-def carry_out(project, task):
+def carry_out(project, unit):
     options = WorkerOptions(results=project.store.root, device="cpu")
-    return Worker(task, options, StopRequest()).run()
+    return Worker(unit, options, StopRequest()).run()
 
 
 def unpacked_export(project, folder):
@@ -86,14 +86,14 @@ def test_streams_in_another_revisions_layout_start_again(images, kind):
 
 def test_an_order_reads_images_that_were_decoded_without_digests(images, tmp_path):
     settings = ["evaluation.widen={}", "evaluation.keep_copies=true"]
-    task = as_first_released(images.plan(*settings, prepare=True))
-    pixels, index = read_decoded(task.pretraining.decoded)
+    unit = as_first_released(images.plan(*settings, prepare=True))
+    pixels, index = read_decoded(unit.pretraining.decoded)
     with (earlier := tmp_path / "images-v2.npy").open("wb") as file:
         np.save(file, pixels)
         fields = {"names": index.names, "sizes": index.sizes, "checksum": 0, "notes": []}
         file.write(json.dumps(fields).encode())
-    pretraining = task.pretraining.model_copy(update={"decoded": earlier})
-    assert carry_out(images, task.model_copy(update={"pretraining": pretraining})) == 0
+    pretraining = unit.pretraining.model_copy(update={"decoded": earlier})
+    assert carry_out(images, unit.model_copy(update={"pretraining": pretraining})) == 0
     found = images.numbers()
     shutil.rmtree(images.store.root)
     images.work(*settings)
@@ -105,15 +105,15 @@ def test_an_earlier_order_with_a_backbone_is_refused(images, tmp_path, monkeypat
     place_weights(tmp_path / "cache")
     (folder,) = (tmp_path / "cache" / "backbones").iterdir()
     layer = f"kind='backbone', name='lab/tiny', commit='{folder.name}', resize=0, normalize=false"
-    task = as_first_released(images.plan(f"model.encoder=[{{{layer}}}]", prepare=True))
-    assert carry_out(images, task) == 1
-    assert "a backbone's features changed" in images.cause(task.pretraining.id)
+    unit = as_first_released(images.plan(f"model.encoder=[{{{layer}}}]", prepare=True))
+    assert carry_out(images, unit) == 1
+    assert "a backbone's features changed" in images.cause(unit.pretraining.id)
 
 
 def test_an_earlier_order_that_widens_is_refused(project):
-    task = as_first_released(project.plan("evaluation.widen={lr=[1e-7, 1.0]}", prepare=True))
-    assert carry_out(project, task) == 1
-    assert "Run its spec again" in project.cause(task.evaluations[0].id)
+    unit = as_first_released(project.plan("evaluation.widen={lr=[1e-7, 1.0]}", prepare=True))
+    assert carry_out(project, unit) == 1
+    assert "Run its spec again" in project.cause(unit.evaluations[0].id)
 
 
 def test_inputs_that_were_not_recorded_are_not_checked(tmp_path):
@@ -122,7 +122,7 @@ def test_inputs_that_were_not_recorded_are_not_checked(tmp_path):
     project = Project(tmp_path, SHORT.replace("4 }]", '4 }, { kind = "gain.py:Gain" }]'))
     plan = project.plan("evaluation.widen={}", prepare=True)
     assert carry_out(project, as_first_released(plan)) == 0
-    weights = project.store.weights(plan.tasks[0].pretraining.id)
+    weights = project.store.weights(plan.units[0].pretraining.id)
     assert load_encoder(weights, trust_code=True)(torch.zeros(1, 4)).shape == (1, 4)
 
 

@@ -18,7 +18,7 @@ class MissingWork(BaseModel):
     """What an estimate needs of a plan. It travels to a job as JSON."""
 
     study: str
-    tasks: list[WorkUnit]
+    units: list[WorkUnit]
     arms: dict[str, str]
     """Each pretraining's arm, by id."""
     trained: set[str]
@@ -27,7 +27,7 @@ class MissingWork(BaseModel):
     def of(cls, plan: Plan) -> Self:
         arms = {run["pretraining_id"]: run["pretrain"] for run in plan.manifest["runs"]}
         return cls(
-            study=plan.study.name, tasks=plan.missing(), arms=arms, trained=plan.done & set(arms)
+            study=plan.study.name, units=plan.missing(), arms=arms, trained=plan.done & set(arms)
         )
 
 
@@ -70,22 +70,22 @@ class Forecast(BaseModel):
 
 
 def estimate(work: MissingWork, options: WorkerOptions, slots: Sequence[Slot]) -> Forecast:
-    return add_up(work, run_trials(work.tasks, options, slots), len(slots))
+    return add_up(work, run_trials(work.units, options, slots), len(slots))
 
 
 def add_up(work: MissingWork, trials: dict[str, Timings], workers: int) -> Forecast:
     total = Forecast(study=work.study, device="this device", workers=workers)
     busy_until, encoded_for_all = [0.0] * workers, set[str]()
-    for task in work.tasks:
-        trial = trials[workload(task.pretraining)]
-        arm = total.arms.setdefault(work.arms[task.pretraining.id], ArmForecast())
+    for unit in work.units:
+        trial = trials[workload(unit.pretraining)]
+        arm = total.arms.setdefault(work.arms[unit.pretraining.id], ArmForecast())
         if trial.failure:
             arm.failure = trial.failure
             continue
-        trains = task.pretraining.id not in work.trained
+        trains = unit.pretraining.id not in work.trained
         pretraining, evaluation = trains * (trial.start + trial.pretraining), 0.0
         encoded: set[str] = set()
-        for timing in (trial.evaluations[workload(run)] for run in task.evaluations):
+        for timing in (trial.evaluations[workload(run)] for run in unit.evaluations):
             evaluation += timing.streams
             known = encoded_for_all if timing.encoded_once else encoded
             if timing.features not in known:
@@ -94,10 +94,10 @@ def add_up(work: MissingWork, trials: dict[str, Timings], workers: int) -> Forec
                 evaluation += max(other.encoding for other in alike)
         total.device, arm.peak_bytes = trial.device, max(arm.peak_bytes, trial.peak_bytes)
         arm.pretrainings += trains
-        arm.evaluations += len(task.evaluations)
+        arm.evaluations += len(unit.evaluations)
         arm.pretraining_seconds += pretraining
         arm.evaluation_seconds += evaluation
-        # As in the pool, the next task goes to the worker that is free first.
+        # As in the pool, the next work unit goes to the worker that is free first.
         heapq.heapreplace(busy_until, busy_until[0] + pretraining + evaluation)
     total.worker_seconds, total.wall_seconds = sum(busy_until), max(busy_until)
     return total

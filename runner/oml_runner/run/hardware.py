@@ -39,16 +39,16 @@ def check_device_name(device: str) -> None:
         raise InputError(f"--device {device}: choose from auto, cpu, cuda or cuda:N.")
 
 
-def share_out(device: str, jobs: int | None, tasks: int, cores: int | None = None) -> list[Slot]:
+def share_out(device: str, jobs: int | None, units: int, cores: int | None = None) -> list[Slot]:
     """Slots for at most `jobs` workers: by default one per GPU, or else one per core.
 
-    `tasks` should count finished tasks too. The thread count decides how sums are rounded, so a
+    `units` should count finished units too. The thread count decides how sums are rounded, so a
     resumed study must get the slots that it had before.
     """
     cores = cores or usable_cores()
     devices = _devices(device)
     default = len(devices) if devices != ["cpu"] else min(cores, _memory() // _WORKER_BYTES)
-    count = max(1, min(jobs or default, tasks))
+    count = max(1, min(jobs or default, units))
     chosen = [devices[i % len(devices)] for i in range(count)]
     return [Slot(name, max(1, cores // count), 1 / chosen.count(name)) for name in chosen]
 

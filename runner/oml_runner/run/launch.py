@@ -127,7 +127,7 @@ def plan_json(plan: Plan, queued: Collection[str] = (), **more: object) -> str:
 
 
 def plan_table(plan: Plan, queued: Collection[str]) -> str:
-    selected = {run.id for task in plan.tasks for run in task.evaluations}
+    selected = {run.id for unit in plan.units for run in unit.evaluations}
     rows: dict[str, set[str]] = {}
     for run in plan.manifest["runs"]:
         if run["id"] in selected:
@@ -140,7 +140,7 @@ def plan_table(plan: Plan, queued: Collection[str]) -> str:
 
 def estimate_here(request: Request) -> int:
     def here(plan: Plan, work: MissingWork, options: WorkerOptions) -> Forecast:
-        slots = hardware.share_out(request.device, request.jobs, len(plan.tasks))
+        slots = hardware.share_out(request.device, request.jobs, len(plan.units))
         return estimate(work, options, slots)
 
     return show_estimate(request, here)
@@ -154,25 +154,25 @@ def show_estimate(
     plan = request.plan(prepare=True, capacity=capacity)
     work = MissingWork.of(plan)
     found = Forecast(study=work.study, workers=0)
-    if work.tasks:
+    if work.units:
         found = make(plan, work, request.settings(plan))
     else:
         say(f"{work.study}: nothing to estimate, every run is done.")
-    if work.tasks or request.as_json:
+    if work.units or request.as_json:
         typer.echo(found.model_dump_json() if request.as_json else found.table())
     return found.exit_status
 
 
 def run_here(request: Request) -> int:
     plan = request.plan(prepare=True)
-    slots = hardware.share_out(request.device, request.jobs, len(plan.tasks))
+    slots = hardware.share_out(request.device, request.jobs, len(plan.units))
     request.announce_changes(plan)
     plan.store.write_manifest(plan.manifest)
     if request.as_json:
         typer.echo(plan_json(plan))
-    tasks = plan.missing()
-    labels = {run.id: run.label for task in tasks for run in task.runs if run.id not in plan.done}
-    if not tasks:
+    units = plan.missing()
+    labels = {run.id: run.label for unit in units for run in unit.runs if run.id not in plan.done}
+    if not units:
         say(f"{plan.study.name}: nothing to do, every run is done. {request.analysis_hint}")
         return 0
     say(
@@ -180,12 +180,12 @@ def run_here(request: Request) -> int:
     )
     if slots[0].device == "cpu":
         _warn_if_slow(plan)
-    order = JobOrder(tasks=tasks, settings=request.settings(plan))
+    order = JobOrder(units=units, settings=request.settings(plan))
     with (
         Ledger(plan.store).running_here(plan.study.name, order) as marks,
         StudyProgress(plan.store, set(labels)) as progress,
     ):
-        outcome = run_pool(tasks, order.settings, slots, progress, variables=marks)
+        outcome = run_pool(units, order.settings, slots, progress, variables=marks)
     for run_id, cause in outcome.failed.items():
         say(f"Failed: {labels.get(run_id, run_id)}: {cause}\n  Log: {plan.store.log(run_id)}")
     if outcome.stopped_by:

@@ -43,22 +43,22 @@ class Outcome:
 
 
 def run_pool(
-    tasks: Sequence[WorkUnit],
+    units: Sequence[WorkUnit],
     settings: WorkerOptions,
     slots: Sequence[Slot],
     watch: Callable[[list[WorkUnit]], None] = lambda active: None,
     earlier_signals: Sequence[int] = (),
     variables: Mapping[str, str] | None = None,
 ) -> Outcome:
-    """Run each task in its own process, so that no failure or crash stops the others.
+    """Run each work unit in its own process, so that no failure or crash stops the others.
 
     On a stop signal the workers checkpoint and leave; a second Ctrl-C kills them.
     A full or read-only disk would fail every run, so it stops them all and is raised.
-    `watch` is called several times a second with the tasks that are running.
+    `watch` is called several times a second with the work units that are running.
     `earlier_signals` is where the caller's handler puts those that come before the pool's is set.
     `variables` are added to the workers' environment.
     """
-    pool = _Pool(deque(tasks), settings, slots, variables or {})
+    pool = _Pool(deque(units), settings, slots, variables or {})
     with _handling(STOP_SIGNALS, pool.stop):
         for number in earlier_signals[:1]:
             pool.stop(number)
@@ -67,7 +67,7 @@ def run_pool(
                 pool.fill()
                 time.sleep(_POLL_SECONDS)
                 pool.collect()
-                watch([task for task, _ in pool.active.values()])
+                watch([unit for unit, _ in pool.active.values()])
         except (OSError, OmlError):
             for _, process in pool.active.values():
                 process.terminate()
@@ -116,18 +116,18 @@ class _Pool:
     def fill(self) -> None:
         for index, slot in enumerate(self.slots):
             if index not in self.active and self.waiting and not self.signal:
-                task = self.waiting.popleft()
-                self.active[index] = (task, self._start(task, slot))
+                unit = self.waiting.popleft()
+                self.active[index] = (unit, self._start(unit, slot))
                 if self.signal:  # It came while the worker was starting.
                     self.active[index][1].terminate()
 
-    def _start(self, task: WorkUnit, slot: Slot) -> subprocess.Popen[bytes]:
-        for run in task.runs:
+    def _start(self, unit: WorkUnit, slot: Slot) -> subprocess.Popen[bytes]:
+        for run in unit.runs:
             if (status := read_status(self.store, run.id)) and status.state == "failed":
                 clear_status(self.store, run.id)
         settings = slot.applied_to(self.settings)
-        assignment = Assignment(task=task, settings=settings, parent=os.getpid())
-        with self.store.log(task.pretraining.id).open("ab") as log:
+        assignment = Assignment(unit=unit, settings=settings, parent=os.getpid())
+        with self.store.log(unit.pretraining.id).open("ab") as log:
             process = subprocess.Popen(
                 # -P keeps a user's own random.py or data.py from shadowing a module.
                 [sys.executable, "-P", "-m", WORKER_MODULE],
@@ -142,17 +142,17 @@ class _Pool:
         return process
 
     def collect(self) -> None:
-        for index, (task, process) in list(self.active.items()):
+        for index, (unit, process) in list(self.active.items()):
             if (exit_status := process.poll()) is not None:
                 del self.active[index]
-                self._settle(task, exit_status)
+                self._settle(unit, exit_status)
 
-    def _settle(self, task: WorkUnit, exit_status: int) -> None:
+    def _settle(self, unit: WorkUnit, exit_status: int) -> None:
         """Record the failures of a worker that has ended, and queue again what it didn't reach."""
-        if exit_status > 0 and (error := disk_failure(self.store, [r.id for r in task.runs])):
+        if exit_status > 0 and (error := disk_failure(self.store, [r.id for r in unit.runs])):
             raise error
         unreached = []
-        for run in task.runs:
+        for run in unit.runs:
             if is_done(self.store, run.id):
                 continue
             status = read_status(self.store, run.id)
@@ -164,13 +164,13 @@ class _Pool:
         if stopped and not self.signal:
             # SLURM signals every process of a job, and a worker may have been first.
             time.sleep(_POLL_SECONDS)
-        if unreached and not self.signal and task.pretraining.id not in self.failed:
+        if unreached and not self.signal and unit.pretraining.id not in self.failed:
             crashed = unreached.pop(0)
             self.failed[crashed] = crash_cause(exit_status)
             write_status(self.store, crashed, Status("failed", cause=self.failed[crashed]))
-        if unreached and task.pretraining.id not in self.failed:
-            rest = [run for run in task.evaluations if run.id in unreached]
-            self.waiting.appendleft(task.with_evaluations(rest))
+        if unreached and unit.pretraining.id not in self.failed:
+            rest = [run for run in unit.evaluations if run.id in unreached]
+            self.waiting.appendleft(unit.with_evaluations(rest))
 
 
 def crash_cause(exit_status: int) -> str:

@@ -17,7 +17,7 @@ _LOOK_SECONDS = 0.5
 
 
 class StudyProgress:
-    """Follows the status files of the running tasks. Pass it as the pool's `watch`."""
+    """Follows the status files of the running work units. Pass it as the pool's `watch`."""
 
     def __init__(self, store: Store, pending: set[str]) -> None:
         self._store = store
@@ -47,13 +47,13 @@ class StudyProgress:
             self._bars.stop()
 
     def __call__(self, active: Sequence[WorkUnit]) -> None:
-        ended = [task for task in self._watched if not any(task is other for other in active)]
+        ended = [unit for unit in self._watched if not any(unit is other for other in active)]
         self._watched = list(active)
         if not ended and time.monotonic() < self._looked + _LOOK_SECONDS:
             return
         self._looked = time.monotonic()
-        for task in [*ended, *active]:
-            for run in task.runs:
+        for unit in [*ended, *active]:
+            for run in unit.runs:
                 if run.id not in self._pending:
                     continue
                 status = read_status(self._store, run.id)

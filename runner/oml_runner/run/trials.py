@@ -27,14 +27,14 @@ def workload(run: PretrainingRun | EvaluationRun) -> str:
 
 
 def run_trials(
-    tasks: Sequence[WorkUnit], options: WorkerOptions, slots: Sequence[Slot]
+    units: Sequence[WorkUnit], options: WorkerOptions, slots: Sequence[Slot]
 ) -> dict[str, Timings]:
     """By the pretraining's workload. The evaluations within are by their workloads too."""
     firsts: dict[str, WorkUnit] = {}
     evaluations: dict[str, dict[str, EvaluationRun]] = {}
-    for task in tasks:
-        firsts.setdefault(key := workload(task.pretraining), task)
-        evaluations.setdefault(key, {}).update((workload(run), run) for run in task.evaluations)
+    for unit in units:
+        firsts.setdefault(key := workload(unit.pretraining), unit)
+        evaluations.setdefault(key, {}).update((workload(run), run) for run in unit.evaluations)
     free: SimpleQueue[Slot] = SimpleQueue()
     for slot in slots:
         free.put(slot)
@@ -54,12 +54,12 @@ def run_trials(
         return dict(zip(firsts, threads.map(trial, firsts), strict=True))
 
 
-def _trial(task: WorkUnit, options: WorkerOptions, slot: Slot) -> Timings:
+def _trial(unit: WorkUnit, options: WorkerOptions, slot: Slot) -> Timings:
     with tempfile.TemporaryDirectory() as folder:
         answer = Path(folder, "timings.json")
         done = subprocess.run(
             [sys.executable, "-P", "-m", "oml_runner.run.worker.trial", answer],
-            input=Assignment(task=task, settings=slot.applied_to(options))
+            input=Assignment(unit=unit, settings=slot.applied_to(options))
             .model_dump_json()
             .encode(),
             capture_output=True,

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict, Field
 
 from oml_runner.core.errors import DamagedFileError
 from oml_runner.core.settings import Settings
@@ -34,7 +34,9 @@ POOL_VARIABLE = "OML_POOL"
 class JobOrder(Settings):
     """All that one job is to do, as it was when submitted."""
 
-    tasks: list[WorkUnit]
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
+    units: list[WorkUnit] = Field(validation_alias="tasks", serialization_alias="tasks")
     settings: WorkerOptions
     workers: int = 1
     cpus: int = 1
@@ -117,7 +119,7 @@ class Ledger:
     def add(self, name: str, study: str, orders: Sequence[JobOrder], **place: Any) -> Submission:
         """`place` is the submission's `process`, or its `cluster` and `home`."""
         jobs = [
-            {run.id: task.pretraining.id for task in order.tasks for run in task.runs}
+            {run.id: unit.pretraining.id for unit in order.units for run in unit.runs}
             for order in orders
         ]
         claims = {study: sorted({run_id for job in jobs for run_id in job})}
@@ -219,6 +221,6 @@ class Ledger:
             process = Process(host=socket.gethostname(), pid=os.getpid())
             self.add(name, study, [order], process=process)
             yield {POOL_VARIABLE: name}
-        runs = (run for task in order.tasks for run in task.runs)
+        runs = (run for unit in order.units for run in unit.runs)
         if all(is_done(self.store, run.id) for run in runs):
             self.remove(name)

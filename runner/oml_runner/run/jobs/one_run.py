@@ -50,28 +50,28 @@ def rerun(store: Store, run: ListedRun, device: str, *, trust_code: bool = False
     """Make a run in this process, with today's code and the config that it was submitted with."""
     hardware.check_device_name(device)
     ledger = Ledger(store)
-    task, order = _last_order(ledger, run)
-    if not trust_code and (kinds := untrusted_kinds(task.model_dump(mode="json"))):
+    unit, order = _last_order(ledger, run)
+    if not trust_code and (kinds := untrusted_kinds(unit.model_dump(mode="json"))):
         raise InputError(
             f"{run.label} runs the code of {', '.join(kinds)}, which you haven't started here "
             f"before. Read it in {store.root / 'sources'}, and if you trust it, add --trust-code."
         )
     store.create()
-    (slot,) = hardware.share_out(device, jobs=1, tasks=1)
+    (slot,) = hardware.share_out(device, jobs=1, units=1)
     events = order.settings.events and store.events(run.study)
     here = {"results": store.root, "events": events, "commit": provenance.commit()}
     settings = slot.applied_to(order.settings).model_copy(update=here)
 
     from oml_runner.run.worker.driver import log
     from oml_runner.run.worker.stopping import StopRequest
-    from oml_runner.run.worker.tasks import Worker
+    from oml_runner.run.worker.worker import Worker
 
     log.addHandler(logging.StreamHandler())
     stop = StopRequest()
     stop.listen()
-    with ledger.running_here(run.study, JobOrder(tasks=[task], settings=settings)) as marks:
+    with ledger.running_here(run.study, JobOrder(units=[unit], settings=settings)) as marks:
         os.environ.update(marks)
-        return Worker(task, settings, stop).run()
+        return Worker(unit, settings, stop).run()
 
 
 def _last_order(ledger: Ledger, run: ListedRun) -> tuple[WorkUnit, JobOrder]:
@@ -79,6 +79,6 @@ def _last_order(ledger: Ledger, run: ListedRun) -> tuple[WorkUnit, JobOrder]:
         for index, runs in enumerate(submission.jobs):
             if run.id in runs:
                 order = ledger.read_order(submission.name, index)
-                task = next(t for t in order.tasks if any(r.id == run.id for r in t.runs))
-                return task.with_evaluations([e for e in task.evaluations if e.id == run.id]), order
+                unit = next(u for u in order.units if any(r.id == run.id for r in u.runs))
+                return unit.with_evaluations([e for e in unit.evaluations if e.id == run.id]), order
     raise InputError(f"{run.label} was never started. Start it with oml-run.")

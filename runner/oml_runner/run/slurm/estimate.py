@@ -37,7 +37,7 @@ def estimate_in_job(work: MissingWork, site: Site, options: WorkerOptions) -> Fo
     ledger, snapshot = Ledger(store), Snapshot.take(store)
     folder = ledger.folder(new_name(f"{work.study}-estimate"))
     options = options.model_copy(update={"device": site.device})
-    job = JobOrder(tasks=[], settings=options, workers=profile.tasks_per_job, cpus=profile.cpus)
+    job = JobOrder(units=[], settings=options, workers=profile.tasks_per_job, cpus=profile.cpus)
     short = {"time_minutes": min(profile.time_minutes, _MOST_MINUTES), "warning_seconds": 1}
     script = Script(profile.model_copy(update=short), folder, snapshot.folder, jobs=1)
     with ledger.locked(say_waiting) as lock:

@@ -1,4 +1,4 @@
-"""The inside of a SLURM job: run its tasks in a pool, and requeue it if time runs out."""
+"""The inside of a SLURM job: run its work units in a pool, and requeue it if time runs out."""
 
 import os
 import signal
@@ -48,7 +48,7 @@ class _Attempt:
         self._name, self._index = name, index
         ledger.clear_ending(name, index)
         self._order = ledger.read_order(name, index)
-        self._labels = {run.id: run.label for task in self._order.tasks for run in task.runs}
+        self._labels = {run.id: run.label for unit in self._order.units for run in unit.runs}
 
     def run(self) -> int:
         self._stand_in_for_a_lost_warning()
@@ -73,8 +73,8 @@ class _Attempt:
             signal.setitimer(signal.ITIMER_REAL, max(left - order.warning_seconds, 1e-3))
 
     def _work(self) -> Outcome:
-        tasks = [rest for task in self._order.tasks if (rest := self._remainder(task))]
-        if not tasks:
+        units = [rest for unit in self._order.units if (rest := self._remainder(unit))]
+        if not units:
             return Outcome()
         try:
             slots = job_slots(self._order)
@@ -83,16 +83,16 @@ class _Attempt:
             if not self._signals:
                 raise
             slots = []
-        return run_pool(tasks, self._order.settings, slots, earlier_signals=self._signals)
+        return run_pool(units, self._order.settings, slots, earlier_signals=self._signals)
 
-    def _remainder(self, task: WorkUnit) -> WorkUnit | None:
+    def _remainder(self, unit: WorkUnit) -> WorkUnit | None:
         """What is neither done nor has failed in an earlier attempt of this job."""
-        if self._failure(task.pretraining.id):
+        if self._failure(unit.pretraining.id):
             return None
-        unfailed = (run.id for run in task.runs if not self._failure(run.id))
+        unfailed = (run.id for run in unit.runs if not self._failure(run.id))
         left = {run_id for run_id in unfailed if not is_done(self._store, run_id, verify=True)}
-        evaluations = [run for run in task.evaluations if run.id in left]
-        return task.with_evaluations(evaluations) if left else None
+        evaluations = [run for run in unit.evaluations if run.id in left]
+        return unit.with_evaluations(evaluations) if left else None
 
     def _failure(self, run_id: str) -> str | None:
         status = read_status(self._store, run_id)

@@ -83,7 +83,7 @@ def _show(receipt: Receipt, plan: Plan, site: Site, *, as_json: bool) -> None:
 
 
 def _wait(request: Request, plan: Plan) -> int:
-    selected = {run.id for task in plan.tasks for run in task.runs}
+    selected = {run.id for unit in plan.units for run in unit.runs}
     runs = [run for run in runs_of(plan.manifest) if run.id in selected]
     name, observer, shown = plan.study.name, Observer(plan.store), ""
     try:

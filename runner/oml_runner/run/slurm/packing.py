@@ -1,4 +1,4 @@
-"""Divide missing work into tasks, jobs and arrays."""
+"""Divide missing work into work units, jobs and arrays."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -19,7 +19,7 @@ class JobArray:
 
 
 def pack(
-    tasks: Sequence[WorkUnit], profile: Profile, done: Collection[str], queued: Collection[str]
+    units: Sequence[WorkUnit], profile: Profile, done: Collection[str], queued: Collection[str]
 ) -> list[JobArray]:
     """Arrays in the order of submission: first those that can start at once."""
     # Each wave waits for the jobs of the one before that make the representations which it needs.
@@ -33,9 +33,9 @@ def pack(
         awaited[wave].update([needed.id] if needed and wave else [])
         return wave
 
-    for task in tasks:
-        run, size = task.pretraining, profile.evaluations_per_task
-        parts = task.split(size) if size else [task]
+    for unit in units:
+        run, size = unit.pretraining, profile.evaluations_per_task
+        parts = unit.split(size) if size else [unit]
         if run.id not in done and run.id not in queued:
             made_in[run.id] = add([parts.pop(0)], run.start_run)
         add(parts, run)
@@ -47,7 +47,7 @@ def pack(
 
 
 def _needed_by(jobs: list[list[WorkUnit]]) -> set[str]:
-    runs = [task.pretraining for job in jobs for task in job]
+    runs = [unit.pretraining for job in jobs for unit in job]
     return {run.id for run in runs} | {run.start_run.id for run in runs if run.start_run}
 
 

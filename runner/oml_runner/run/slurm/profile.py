@@ -59,7 +59,7 @@ class Profile(Settings):
     gres: Line | None = None
     """The other way of asking for GPUs, as `"gpu:1"` or `"gpu:a100:1"`."""
     cpus: Count = 4
-    """Cores for each job, shared among its tasks."""
+    """Cores for each job, shared among its work units."""
     memory_gb: Positive | None = None
     """Memory for each job. Left out: the site's default."""
     gpu_memory_gb: Positive | None = None
@@ -79,9 +79,9 @@ class Profile(Settings):
     array_parallelism: Count | None = None
     """The most jobs of one array that run at once."""
     tasks_per_job: Count = 1
-    """Tasks that run side by side in one job."""
+    """Work units that run side by side in one job."""
     evaluations_per_task: Count | None = None
-    """Spreads a representation's evaluations over tasks of this size. Left out: all in one."""
+    """Spreads a representation's evaluations over work units of this size. Left out: all in one."""
     sbatch: dict[str, str | int | bool] = Field(default={})
     """Any further sbatch options, by their long names. `true` gives a bare flag."""
 

@@ -144,7 +144,7 @@ def _claim(queue: Queue, plan: Plan, queued: set[str]) -> None:
     Pretrainings need no claim: whichever job has an evaluation can also make its representation.
     """
     claimed: dict[str, tuple[Submission, set[str]]] = {}
-    for run in (run for task in plan.tasks for run in task.evaluations if run.id in queued):
+    for run in (run for unit in plan.units for run in unit.evaluations if run.id in queued):
         if job := queue.maker(run.id):
             claimed.setdefault(job.submission.name, (job.submission, set()))[1].add(run.id)
     for submission, run_ids in claimed.values():
@@ -190,7 +190,7 @@ class _Sender:
         ledger, profile, study = self._queue.ledger, self._profile, self._plan.study.name
         orders = [
             JobOrder(
-                tasks=tasks,
+                units=units,
                 settings=self._settings,
                 workers=profile.tasks_per_job,
                 cpus=profile.cpus,
@@ -198,7 +198,7 @@ class _Sender:
                 limit_seconds=60 * profile.time_minutes,
                 warning_seconds=profile.warning_seconds,
             )
-            for tasks in array.jobs
+            for units in array.jobs
         ]
         # Recorded first, and kept if sbatch fails: it may have timed out after the job was taken.
         submission = ledger.add(

@@ -1,1 +1,1 @@
-"""Carry out one task: the only code that joins `learning` to files, locks and signals."""
+"""Carry out one work unit: the only code that joins `learning` to files, locks and signals."""

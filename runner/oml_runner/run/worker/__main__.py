@@ -18,8 +18,8 @@ if __name__ == "__main__":
     # Imports make many objects that never become garbage, so the collector is kept away from them.
     gc.disable()
     # Imported late, so that a signal during torch's long import is already handled.
-    from oml_runner.run.worker.tasks import Worker
+    from oml_runner.run.worker.worker import Worker
 
     gc.freeze()
     gc.enable()
-    sys.exit(Worker(assignment.task, assignment.settings, stop).run())
+    sys.exit(Worker(assignment.unit, assignment.settings, stop).run())

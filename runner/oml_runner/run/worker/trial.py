@@ -1,4 +1,4 @@
-"""Time a few steps of a task's runs on an untrained network. Nothing goes into the results.
+"""Time a few steps of a work unit's runs on an untrained network. Nothing goes into the results.
 
 As a program it reads an `Assignment` from standard input, and writes `Timings` to the named file.
 """
@@ -42,16 +42,16 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
-def time_task(task: WorkUnit, options: WorkerOptions) -> Timings:
+def time_unit(unit: WorkUnit, options: WorkerOptions) -> Timings:
     torch.set_num_threads(options.threads)
     device = devices.prepare(
         options.device, memory_share=options.memory_share, graphs=options.graphs
     )
     sources = Sources(Store(options.results))
-    config = sources.parse(PretrainingConfig, stored_table(task.pretraining, None))
+    config = sources.parse(PretrainingConfig, stored_table(unit.pretraining, None))
     # A backbone is timed at work, whatever the cache holds.
     build = functools.partial(build_problem, config, device=device, recall=lambda _, make: make())
-    problem = build(config.dataset, task.pretraining.decoded)
+    problem = build(config.dataset, unit.pretraining.decoded)
     network = starting_network(config.model, config.pretrain, problem, config.seed)
     timings = Timings(device=devices.name(device), start=time.process_time())
     if isinstance(config.pretrain, TrainedMethod):
@@ -62,8 +62,8 @@ def time_task(task: WorkUnit, options: WorkerOptions) -> Timings:
         del training
     representations: dict[str, Representation] = {}
     unfilled = 0
-    for run in task.evaluations:
-        whole = sources.parse(RunConfig, stored_table(task.pretraining, run))
+    for run in unit.evaluations:
+        whole = sources.parse(RunConfig, stored_table(unit.pretraining, run))
         protocol, other = whole.evaluation, whole.evaluation.dataset
         if repr(other) not in representations:
             streamed = build(other, run.decoded) if other else problem
@@ -86,8 +86,8 @@ def _peak_bytes(device: torch.device, table_bytes: int) -> int:
     """The host's memory counts only once it is written, and a trial fills little of the table."""
     if device.type == "cuda":
         return torch.cuda.max_memory_reserved(device)
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit + table_bytes
+    scale = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * scale + table_bytes
 
 
 if __name__ == "__main__":
@@ -95,7 +95,7 @@ if __name__ == "__main__":
     with suppress(OSError):
         os.chdir(assignment.settings.working_folder or ".")
     try:
-        found = time_task(assignment.task, assignment.settings)
+        found = time_unit(assignment.unit, assignment.settings)
     except (Exception, SystemExit) as error:
         found = Timings(failure=cause(error))
     answer.write_text(found.model_dump_json(), encoding="utf-8")

@@ -1,1 +1,1 @@
-"""From a study to the tasks that are missing: ids, what is done, and a forecast of the time."""
+"""Turn a study into the work that is missing, with its ids and what is done already."""

@@ -23,14 +23,14 @@ if TYPE_CHECKING:
 def find_done(plan: Plan, *, with_weights: bool) -> None:
     """Unless `with_weights`, a pretraining whose evaluations are all done needs no weights."""
     store = plan.store
-    for task in plan.tasks:
-        for run in task.evaluations:
+    for unit in plan.units:
+        for run in unit.evaluations:
             finished = partial(has_result, store, run.id)
             _inspect(plan, run.id, finished, store.evaluation_checkpoint(run.id))
-        parent = task.pretraining.id
-        is_needed = with_weights or any(run.id not in plan.done for run in task.evaluations)
+        parent = unit.pretraining.id
+        is_needed = with_weights or any(run.id not in plan.done for run in unit.evaluations)
         if is_needed or store.weights(parent).exists():
-            finished = partial(_has_weights, plan, task, always_read=with_weights)
+            finished = partial(_has_weights, plan, unit, always_read=with_weights)
             _inspect(plan, parent, finished, store.pretraining_checkpoint(parent))
         else:
             plan.done.add(parent)
@@ -57,16 +57,16 @@ def _inspect(plan: Plan, run_id: str, finished: Callable[[], bool], checkpoint: 
         plan.notes.append(f"{error} It is left as it is, so its run can't go on.")
 
 
-def _has_weights(plan: Plan, task: WorkUnit, *, always_read: bool) -> bool:
-    weights = plan.store.weights(task.pretraining.id)
+def _has_weights(plan: Plan, unit: WorkUnit, *, always_read: bool) -> bool:
+    weights = plan.store.weights(unit.pretraining.id)
     try:
         changed = weights.stat().st_mtime_ns
         # Reading all of a big study's weights takes minutes. Results made since vouch for them.
         vouched_for = not always_read and all(
             run.id in plan.done and plan.store.result(run.id).stat().st_mtime_ns > changed
-            for run in task.evaluations
+            for run in unit.evaluations
         )
-        if not (vouched_for and plan.store.has_weights(task.pretraining.id)):
+        if not (vouched_for and plan.store.has_weights(unit.pretraining.id)):
             check_archive(weights)
     except FileNotFoundError:
         return False

@@ -30,19 +30,19 @@ class Plan:
     store: Store
     manifest: Manifest
     """The whole study, also under `--only`, so that its parts can be run one by one."""
-    tasks: list[WorkUnit]
+    units: list[WorkUnit]
     """One for each selected representation, finished or not."""
     done: set[str] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
     """What the user should know: absent data, and stored files that can't be read."""
 
     def missing(self, queued: Collection[str] = ()) -> list[WorkUnit]:
-        """Tasks for the runs that are neither done nor `queued`."""
+        """Work units for the runs that are neither done nor `queued`."""
         covered = self.done.union(queued)
         return [
-            task.with_evaluations([run for run in task.evaluations if run.id not in covered])
-            for task in self.tasks
-            if any(run.id not in covered for run in task.runs)
+            unit.with_evaluations([run for run in unit.evaluations if run.id not in covered])
+            for unit in self.units
+            if any(run.id not in covered for run in unit.runs)
         ]
 
     def runs_by_point(self) -> Iterator[tuple[GridPoint, list[ManifestRun]]]:
@@ -51,16 +51,16 @@ class Plan:
             yield point, self.manifest["runs"][number * seeds : (number + 1) * seeds]
 
     def unfinished(self) -> set[str]:
-        return {run.id for task in self.tasks for run in task.runs} - self.done
+        return {run.id for unit in self.units for run in unit.runs} - self.done
 
     def state(self, run_id: str, queued: Collection[str] = ()) -> str:
         return "done" if run_id in self.done else "queued" if run_id in queued else "new"
 
     def counts(self, queued: Collection[str] = ()) -> dict[str, dict[str, int]]:
         counts = {k: {"new": 0, "queued": 0, "done": 0} for k in ("pretrainings", "evaluations")}
-        for task in self.tasks:
-            counts["pretrainings"][self.state(task.pretraining.id, queued)] += 1
-            for run in task.evaluations:
+        for unit in self.units:
+            counts["pretrainings"][self.state(unit.pretraining.id, queued)] += 1
+            for run in unit.evaluations:
                 counts["evaluations"][self.state(run.id, queued)] += 1
         return counts
 
@@ -106,14 +106,14 @@ def make_plan(
     plan.manifest["sources"] = sorted({*files, *(code.source.id for code in own_code)})
     plan.notes += surveys.notes()
     find_done(plan, with_weights=with_weights)
-    if copies := sum(bool(task.pretraining.copy_of) for task in plan.missing()):
+    if copies := sum(bool(unit.pretraining.copy_of) for unit in plan.missing()):
         plan.notes.append(
             f"{copies} pretraining(s) differ from finished ones only in validation, which changes "
             "no weight. They take those weights and results, and get no new validation curve."
         )
-    for task in plan.tasks:
-        if prepare and task.pretraining.id in plan.done:
-            repair_records(plan, task.pretraining)
+    for unit in plan.units:
+        if prepare and unit.pretraining.id in plan.done:
+            repair_records(plan, unit.pretraining)
     return plan
 
 
@@ -180,12 +180,12 @@ def _identify(
     manifest = Manifest(
         format_version=FORMAT_VERSION, name=study.name, description=study.description, runs=entries
     )
-    tasks = [
+    units = [
         WorkUnit(pretraining=run, evaluations=list(evaluations[run.id].values()))
         # A run comes after the one that it starts from, so that few workers wait.
         for run in sorted(pretrainings.values(), key=lambda run: run.generation)
     ]
-    return Plan(study, store, manifest, tasks)
+    return Plan(study, store, manifest, units)
 
 
 def _entry(point: GridPoint, seed: int, pretraining_id: str, run_id: str) -> ManifestRun:

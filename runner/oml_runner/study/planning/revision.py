@@ -18,7 +18,7 @@ def departures(plan: Plan) -> list[str]:
         stored = plan.store.read_manifest(plan.study.name)
         earlier, same_spec = stored["runs"], stored.get("spec") == plan.manifest["spec"]
     now = plan.manifest["runs"]
-    staying = {run["id"] for run in now} | {e.copy_of for t in plan.tasks for e in t.evaluations}
+    staying = {run["id"] for run in now} | {e.copy_of for u in plan.units for e in u.evaluations}
     leaving = {
         run["id"]: run
         for run in earlier

@@ -1,14 +1,14 @@
-"""What a trial of one task reports. Times are seconds, forecast for the whole of each run."""
+"""What a trial of one work unit reports. Times are seconds, forecast for the whole of each run."""
 
 from pydantic import BaseModel
 
 
 class EvaluationTiming(BaseModel):
     features: str
-    """Evaluations of one task share their encoding if this is the same."""
+    """Evaluations of one work unit share their encoding if this is the same."""
     encoding: float
     encoded_once: bool
-    """Whether all tasks share it, as they do a frozen backbone's."""
+    """Whether all work units share it, as they do a frozen backbone's."""
     streams: float
 
 

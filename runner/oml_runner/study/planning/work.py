@@ -53,7 +53,7 @@ class EvaluationRun(Settings):
 class WorkUnit(Settings):
     """Make sure that a representation exists, then that these evaluations of it exist.
 
-    A task is idempotent, so a requeue, a retry and a second study are all the same case.
+    A work unit is idempotent, so a requeue, a retry and a second study are all the same case.
     """
 
     pretraining: PretrainingRun
@@ -67,13 +67,13 @@ class WorkUnit(Settings):
         return self.model_copy(update={"evaluations": evaluations})
 
     def split(self, size: int) -> list["WorkUnit"]:
-        """Tasks of at most `size` evaluations each."""
+        """Work units of at most `size` evaluations each."""
         starts = range(0, max(len(self.evaluations), 1), size)
         return [self.with_evaluations(self.evaluations[at : at + size]) for at in starts]
 
 
 class WorkerOptions(Settings):
-    """Where and how tasks run. None of it is part of an id."""
+    """Where and how work units run. None of it is part of an id."""
 
     results: Path
     device: str = "auto"
@@ -93,7 +93,7 @@ class WorkerOptions(Settings):
 
 
 class Assignment(Settings):
-    task: WorkUnit
+    unit: WorkUnit
     settings: WorkerOptions
     parent: int | None = None
     """A process whose end stops the worker, so that a killed pool leaves no orphans."""

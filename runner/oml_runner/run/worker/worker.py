@@ -1,4 +1,4 @@
-"""Make sure that a task's representation exists, then its evaluations."""
+"""Make sure that a work unit's representation exists, then its evaluations."""
 
 import functools
 import json
@@ -56,9 +56,9 @@ _KEYS_OF_WEIGHTS = ("network", "seconds", "samples_seen")
 
 
 class Worker:
-    def __init__(self, task: WorkUnit, settings: WorkerOptions, stop: StopRequest) -> None:
-        self._task = task
-        self._pretraining = task.pretraining
+    def __init__(self, unit: WorkUnit, settings: WorkerOptions, stop: StopRequest) -> None:
+        self._unit = unit
+        self._pretraining = unit.pretraining
         self._settings = settings
         self._stop = stop
         self._store = Store(settings.results)
@@ -66,13 +66,13 @@ class Worker:
         """The last evaluation's network and features, by their data, if the next may use them."""
 
     def run(self) -> int:
-        """Carry out the task and return the exit status. Each failure is recorded with its run."""
+        """Do the work and return the exit status. Each failure is recorded with its run."""
         try:
             if not self._attempt(self._pretraining, self._ensure_weights):
                 return 1
             succeeded = [
                 self._attempt(run, functools.partial(self._ensure_result, run))
-                for run in self._task.evaluations
+                for run in self._unit.evaluations
             ]
         except Stopped:
             return STOPPED_STATUS
