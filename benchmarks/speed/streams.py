@@ -5,13 +5,14 @@ import functools
 
 import torch
 import torch.nn.functional as F
-from oml_runner.engine.schedules import schedule
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from oml_runner.core.seeds import numpy_generator
+from oml_runner.engine.batching import StreamBatch
 from oml_runner.engine.evaluation import OnlineEvaluation
 from oml_runner.engine.representation import Representation
-from oml_runner.engine.rollout import Rollout, StreamBatch
+from oml_runner.engine.rollout import Rollout
+from oml_runner.engine.schedule import Lesson, Schedule
+from oml_runner.engine.streams import draw_stream
 from speed import workloads
 from speed.measuring import operations, peak_bytes, race, require_agreement
 
@@ -41,10 +42,11 @@ class Contest:
         self.classes, self.problem = classes, training.problem
         name = (0, "tuning", classes, 0)
         protocol = self.config.evaluation
-        stream = self.problem.stream("test", classes, protocol, numpy_generator(*name))
-        rows = schedule(self.config.online, protocol, classes, numpy_generator(*name, "order"))
-        rows = torch.from_numpy(rows).flatten(0, 1)
-        self.keys, self.labels = (part.flatten(0, 1)[rows].to(device) for part in stream[:2])
+        stream = draw_stream(self.problem, protocol, name, classes, tuning=True)
+        schedule = Schedule(self.config.online, protocol, [stream], [classes], 1)
+        lessons = (action for _, action in schedule.events if isinstance(action, Lesson))
+        rows = torch.cat([torch.tensor(schedule.places(one)).flatten(0, 2) for one in lessons])
+        self.keys, self.labels = (part[rows].to(device) for part in stream.train[:2])
 
     def rollout(self, candidates=(0,), *, tuning=True):
         batch = StreamBatch(tuning, self.classes, [self.classes], [0], list(candidates))

@@ -15,9 +15,10 @@ from torch.utils._pytree import tree_leaves
 from oml_runner import evaluate_online
 from oml_runner.core import torch_settings
 from oml_runner.engine import rollout
+from oml_runner.engine.batching import StreamBatch
 from oml_runner.engine.evaluation import OnlineEvaluation
 from oml_runner.engine.representation import Representation
-from oml_runner.engine.rollout import Rollout, StreamBatch
+from oml_runner.engine.rollout import Rollout
 from oml_runner.nn import devices
 from support.graphs import use_recordings
 from support.kinds import LEARNERS, TRAININGS, online_config, training_config
@@ -32,13 +33,15 @@ def _settings_restored(monkeypatch):
 
 
 class StaysOnDevice(TorchDispatchMode):
-    """Fails on any operation that touches a tensor on the host."""
+    """Fails on any operation that touches a tensor on the host, but to upload it without waiting."""
 
     operations = 0
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         result = function(*args, **(kwargs or {}))
         self.operations += 1
+        if function is torch.ops.aten.lift_fresh.default or (kwargs or {}).get("non_blocking"):
+            return result
         for value in tree_leaves((args, kwargs, result)):
             assert not isinstance(value, torch.Tensor) or value.is_meta, f"{function} on the host"
         return result

@@ -11,27 +11,27 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from oml_runner.core.seeds import numpy_generator
 from oml_runner.datasets import finite_problem as finite
-from oml_runner.engine import batching
-from oml_runner.engine.evaluation import OnlineEvaluation
 from oml_runner.engine.representation import Representation
 from oml_runner.engine.starting_network import starting_network
-from support.problems import GATE, finish, make_config, make_problem, seeded, through_a_file
+from oml_runner.nn import budget
+from support.problems import (
+    GATE,
+    drawn_blocks,
+    finish,
+    make_config,
+    make_evaluation,
+    make_problem,
+    seeded,
+    through_a_file,
+)
 
 pytestmark = pytest.mark.usefixtures("float64")
 
 RATES = [0.03, 0.001]
 
 
-def evaluation_of(config):
-    problem = make_problem(config)
-    representation = Representation(
-        starting_network(config.model, config.pretrain, problem, config.seed), problem
-    )
-    return OnlineEvaluation(representation, config.online, config.evaluation, config.seed)
-
-
 def evaluate(config):
-    return finish(evaluation_of(config)).arrays()
+    return finish(make_evaluation(config)).arrays()
 
 
 def plain_stream(config, name, split, length, learned, lr):
@@ -41,7 +41,9 @@ def plain_stream(config, name, split, length, learned, lr):
         starting_network(config.model, config.pretrain, problem, config.seed)
     ).eval()
     network.encoder.requires_grad_(False).layers[protocol.frozen_layers :].requires_grad_()
-    stream = problem.stream(split, length, protocol, numpy_generator(0, name[0], length, name[1]))
+    stream = drawn_blocks(
+        problem, split, length, protocol, numpy_generator(0, name[0], length, name[1])
+    )
     classify = config.dataset.kind != "sine"
     train, test = (
         problem.inputs(*keys.flatten(0, 1).T).unflatten(0, keys.shape[:2]) if classify else keys
@@ -156,7 +158,7 @@ def assert_same(first, second, compare):
 def test_batching_and_the_feature_cache_change_nothing(kind, frozen, monkeypatch):
     config = small_config(kind, frozen_layers=frozen, streams_per_count=False)
     batched = evaluate(config)
-    monkeypatch.setattr(batching, "_MOST_CPU_COPIES", 1)
+    monkeypatch.setattr(budget, "_MOST_CPU_COPIES", 1)
     # No room at all, and room for one stream's four classes but not for all.
     for classes in (0, 5):
         monkeypatch.setattr(finite, "_CACHE_BYTES", classes * 7 * (10 if frozen else 36) * 8)
@@ -179,11 +181,12 @@ def test_copies_of_normalised_layers_get_the_gradients_of_a_single_one(norm, gat
         representation.network.head.parameters(),
     )
     weights = [
-        torch.stack([weight] * 2).contiguous() for weight in [*layers.encoder_weights, *head]
+        torch.stack([weight] * 2).contiguous()
+        for weight in [*representation.learning_weights(config.evaluation), *head]
     ]
     inputs, targets = problem.training_inputs(6).unflatten(0, (2, 3)), torch.arange(6).view(2, 3)
-    together = layers.head.gradients(weights, inputs, targets)
-    alone = layers.head.gradients([weight[1:] for weight in weights], inputs[1:], targets[1:])
+    together = layers.gradients(weights, inputs, targets)
+    alone = layers.gradients([weight[1:] for weight in weights], inputs[1:], targets[1:])
     torch.testing.assert_close([gradient[1:] for gradient in together], alone)
 
 
@@ -192,10 +195,10 @@ def test_an_evaluation_resumed_at_every_step_ends_exactly_the_same(kind):
     config = small_config(
         kind, frozen_layers=0 if kind in KINDS[:7] else 2, streams_per_count=False
     )
-    work = evaluation_of(config)
+    work = make_evaluation(config)
     while not work.finished:
         work.step()
-        state, work = through_a_file(work.state_dict()), evaluation_of(config)
+        state, work = through_a_file(work.state_dict()), make_evaluation(config)
         work.load_state_dict(state)
     assert_same(work.arrays(), evaluate(config), assert_array_equal)
     assert work.progress()[0] == work.progress()[1]

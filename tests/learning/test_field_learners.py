@@ -96,7 +96,7 @@ def copies_of(learner, features, outputs, streams=STREAMS, candidates=None):
         criterion=CrossEntropy(),
         device=torch.device("cpu"),
         dtype=torch.get_default_dtype(),
-        head=None,
+        layers=None,
         starting_weights=None,
         prior=prior,
     )

@@ -8,13 +8,15 @@ from torch.testing import assert_close
 
 from oml_runner.datasets.image_problem import ImageProblem
 from oml_runner.engine import forecast, representation
-from oml_runner.engine.batching import MemoryBudget
+from oml_runner.engine.batching import StreamBatch
 from oml_runner.engine.representation import Representation
-from oml_runner.engine.rollout import Rollout, StreamBatch
+from oml_runner.engine.rollout import Rollout
+from oml_runner.engine.scoring import Scorer
 from oml_runner.io.dataset_info import ImageSet
 from oml_runner.nn import devices
+from oml_runner.nn.budget import MemoryBudget
 from support.kinds import online_config
-from support.problems import SIDE, finish, make_config, make_training
+from support.problems import SIDE, make_config, make_training
 
 GIB = 1024**3
 CPU = torch.device("cpu")
@@ -102,7 +104,7 @@ def test_the_forecast_charges_a_class_its_share_of_a_block(gib, claim):
         work()
         return sum(passes)
 
-    expected = 7 * start.problem.streamed_classes(config.evaluation)
+    expected = 7 * start.problem.streamed_classes(4, {"test": 3, "validation": 2})
     network = Representation(start.network, start.problem)
     found = forecast.encoding_cost(network, config.evaluation, images_encoded)
     assert found == pytest.approx(expected)
@@ -129,8 +131,11 @@ def test_scoring_takes_more_samples_at_once_on_a_gpu(claim):
         start = make_training(config)
         network = Representation(start.network, start.problem)
         batch = StreamBatch(tuning=False, length=2, counts=[2], streams=[0], candidates=[0])
-        rollout = finish(Rollout(network, config.online, config.evaluation, 0, batch, [{}]))
-        return rollout._samples_at_once(rollout._streams.test_keys)
+        rollout = Rollout(network, config.online, config.evaluation, 0, batch, [{}])
+        rollout.step()
+        return Scorer(rollout._copies, rollout._samples, rollout._predict, True)._samples_at_once(
+            "test"
+        )
 
     assert at_once(80) == pytest.approx(32 * at_once(None), rel=0.01)
 

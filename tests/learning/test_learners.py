@@ -50,7 +50,7 @@ class Batched:
             criterion=head.criterion,
             device=torch.device("cpu"),
             dtype=weights[0].dtype,
-            head=head,
+            layers=head,
             starting_weights=lambda: weights,
         )
         self._state = learner.start(self._copies)

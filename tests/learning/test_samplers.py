@@ -12,7 +12,15 @@ from oml_runner.datasets.array_problem import ArrayProblem
 from oml_runner.datasets.images import Jitter
 from oml_runner.nn import transforms
 from oml_runner.scenarios.protocol import Evaluation
-from support.problems import CLASS_SIZES, SPLITS, image_set, make_config, make_problem, seeded
+from support.problems import (
+    CLASS_SIZES,
+    SPLITS,
+    drawn_blocks,
+    image_set,
+    make_config,
+    make_problem,
+    seeded,
+)
 
 
 def catalogue():
@@ -97,7 +105,7 @@ def test_images_per_class_binds_episodes_and_batches_alike():
 def image_stream(split, length, seed=0, **protocol):
     config = make_config("images", evaluation={"draw_samples": False} | protocol)
     problem = make_problem(config)
-    stream = problem.stream(split, length, config.evaluation, np.random.default_rng(seed))
+    stream = drawn_blocks(problem, split, length, config.evaluation, np.random.default_rng(seed))
     features = problem.features(lambda images: images, None if protocol.get("draw_samples") else 7)
     features.prepare(stream.test_keys)
     train, test = (
@@ -238,7 +246,7 @@ def test_each_sine_function_of_an_episode_has_its_own_id(id_order):
 def test_a_sine_stream_tests_its_own_functions_on_fresh_points(split):
     config = make_config("sine")
     problem = make_problem(config)
-    stream = problem.stream(split, 10, config.evaluation, np.random.default_rng(0))
+    stream = drawn_blocks(problem, split, 10, config.evaluation, np.random.default_rng(0))
     inputs, targets = torch.cat(stream[::2], 1), torch.cat(stream[1::2], 1)
     assert (
         len({function_number(problem, split, *p) for p in zip(inputs, targets, strict=True)}) == 10
@@ -283,11 +291,11 @@ def test_no_sample_that_tunes_is_tested_in_any_stream_or_seed(tune_on, official)
     tuned, learned, tested = set(), set(), set()
     for seed in range(80):
         problem, rng = numbered_problem(sizes, training_sizes=official), np.random.default_rng(seed)
-        tuning = problem.tuning_stream(3, protocol, rng)
+        tuning = drawn_blocks(problem, "tuning", 3, protocol, rng)
         scored = tuning.test_keys if tune_on == "held_out_images" else tuning.train_keys
         assert len(positions(tuning.train_keys, scored)) == 15
         tuned |= positions(tuning.train_keys, scored)
-        reported = problem.stream("test", 3, protocol, rng)
+        reported = drawn_blocks(problem, "test", 3, protocol, rng)
         learned |= positions(reported.train_keys)
         tested |= positions(reported.test_keys)
     assert tuned == learned
@@ -305,7 +313,7 @@ def test_an_official_split_stays_whole(draw, split):
     learned, tested = set(), set()
     for seed in range(100):
         rng = np.random.default_rng(seed)
-        stream = problem.stream(split, 2, protocol_of(draw_samples=draw), rng)
+        stream = drawn_blocks(problem, split, 2, protocol_of(draw_samples=draw), rng)
         features.prepare(stream.test_keys)
         learned.update((features(stream.train_keys) % 100).flatten().tolist())
         tested.update((features(stream.test_keys) % 100).flatten().tolist())
@@ -324,7 +332,7 @@ def test_a_huge_class_is_encoded_only_in_part_and_always_in_the_same_batches():
         features = problem.features(encode, None)
         assert features.table_bytes < 1.01 * 20_021 * encode(torch.zeros(1, 1)).nbytes
         for seed in seeds:
-            stream = problem.stream("test", 2, protocol_of(), np.random.default_rng(seed))
+            stream = drawn_blocks(problem, "test", 2, protocol_of(), np.random.default_rng(seed))
             features.prepare(stream.test_keys)
             found = features(stream.train_keys)
             assert_close(

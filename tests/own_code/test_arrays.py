@@ -10,7 +10,7 @@ from oml_runner.datasets.array_problem import ArrayProblem
 from oml_runner.io import array_cache
 from oml_runner.io.arrays import from_splits
 from oml_runner.methods.oml import Oml
-from support.problems import make_config, seeded
+from support.problems import drawn_blocks, make_config, seeded
 
 
 def numbered_samples():
@@ -42,7 +42,7 @@ def test_what_the_samplers_of_arrays_return(tmp_path):
     assert len(episode.targets.unique()) == 14
 
     protocol = make_config("images").evaluation
-    stream = problem.stream("test", 3, protocol, np.random.default_rng(0))
+    stream = drawn_blocks(problem, "test", 3, protocol, np.random.default_rng(0))
     features = problem.features(lambda inputs: inputs, samples=7)
     features.prepare(stream.test_keys)
     train, test = features(stream.train_keys), features(stream.test_keys)

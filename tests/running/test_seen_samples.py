@@ -8,6 +8,7 @@ from oml_runner import InputError, evaluate_online
 from oml_runner.datasets.array_problem import ArrayProblem
 from oml_runner.io.arrays import samples_of
 from oml_runner.scenarios.protocol import Evaluation
+from support.problems import drawn_blocks
 
 SPEC = """
 model.encoder = [{ kind = "linear", width = 4 }]
@@ -158,8 +159,8 @@ def test_a_few_copies_never_test(size, draw, official, tune_on):
     seen, tested = set(inputs[:2].flatten().tolist()), set()
     for rng in map(np.random.default_rng, range(20)):
         stream, tuning = (
-            problem.stream("test", 1, protocol, rng),
-            problem.tuning_stream(1, protocol, rng),
+            drawn_blocks(problem, "test", 1, protocol, rng),
+            drawn_blocks(problem, "tuning", 1, protocol, rng),
         )
         assert (stream.train_keys.shape[1], stream.test_keys.shape[1]) == (5, 3)
         assert not values(stream.test_keys) & values(stream.train_keys)

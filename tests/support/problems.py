@@ -1,11 +1,15 @@
 """Tiny problems and networks for the numerical tests."""
 
+import functools
 import io
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from oml_runner.datasets.image_problem import ImageProblem
+from oml_runner.engine.evaluation import OnlineEvaluation
+from oml_runner.engine.representation import Representation
 from oml_runner.engine.starting_network import starting_network
 from oml_runner.engine.training import Training
 from oml_runner.io.dataset_info import ImageSet
@@ -78,7 +82,7 @@ def make_config(base, **tables):
         }
         tables["pretrain"] = plain | sizes | tables["pretrain"]
     config = RunConfig.model_validate(tables)
-    assert not list(config.check())
+    assert not (mistakes := list(config.check())), mistakes
     return config
 
 
@@ -116,3 +120,28 @@ def through_a_file(state):
     buffer = io.BytesIO()
     torch.save(state, buffer)
     return torch.load(io.BytesIO(buffer.getvalue()), weights_only=True)
+
+
+class Blocks(NamedTuple):
+    """A stream of classes of one size. Each part is [class, sample, ...]."""
+
+    train_keys: torch.Tensor
+    train_targets: torch.Tensor
+    test_keys: torch.Tensor
+    test_targets: torch.Tensor
+
+
+def drawn_blocks(problem, split, length, protocol, rng):
+    """The split "tuning" is whatever the protocol tunes on."""
+    sampling = protocol.sampling(tuning=split == "tuning")
+    sides = problem.draw(
+        length, sampling if split == "tuning" else sampling._replace(split=split), rng
+    )
+    return Blocks(*(part.unflatten(0, (length, -1)) for side in sides for part in side[:2]))
+
+
+def make_evaluation(config, problem=None):
+    problem = problem or make_problem(config)
+    redraw = functools.partial(starting_network, config.model, config.pretrain, problem)
+    representation = Representation(redraw(config.seed), problem, redraw)
+    return OnlineEvaluation(representation, config.online, config.evaluation, config.seed)

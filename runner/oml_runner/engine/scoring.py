@@ -10,7 +10,7 @@ from torch import Tensor
 from oml_runner.core.seeds import seeded_globals
 from oml_runner.datasets.problem import Numbers
 from oml_runner.engine.allocations import bytes_per_sample
-from oml_runner.engine.streams import Samples, Side
+from oml_runner.engine.streams import Samples, Side, uploaded
 from oml_runner.nn import devices
 from oml_runner.nn.copies import Copies
 from oml_runner.nn.independence import PROBE_SAMPLES, require_independent
@@ -48,8 +48,8 @@ class Scorer:
             scores = self.copies.criterion.score(outputs, samples.targets).double()
             largest = (outputs if self.may_rule_out else outputs.abs()).amax(2)
             scores.masked_fill_(~largest.isfinite(), torch.nan)
-            sums.index_add_(1, torch.from_numpy(tasks).to(sums.device), scores)
-        return sums / torch.from_numpy(counts).to(sums)
+            sums.index_add_(1, uploaded(tasks, sums.device), scores)
+        return sums / uploaded(counts, sums.device)
 
     def _samples_at_once(self, side: Side) -> int:
         """Return how many samples of each stream one prediction gets, which bounds its memory."""

@@ -1,7 +1,6 @@
 """Draw streams, and look their samples up when they are needed. No input is held ahead."""
 
 from collections.abc import Callable, Sequence
-from itertools import pairwise
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -16,6 +15,11 @@ from oml_runner.scenarios.base import StreamData, Task
 from oml_runner.scenarios.protocol import Evaluation
 
 Side = Literal["train", "test"]
+
+
+def uploaded(numbers: Numbers, device: torch.device) -> Tensor:
+    """Put the numbers on the device, without waiting for the work that a GPU has queued."""
+    return torch.from_numpy(numbers).to(device, non_blocking=True)
 
 
 class Stream(NamedTuple):
@@ -48,9 +52,7 @@ def draw_stream(
 
 def _layout(parts: list[Numbers]) -> tuple[tuple[int, bool], ...]:
     """Return each task's size, and whether it has other samples than the task before."""
-    return tuple(
-        (len(part), part is not last) for last, part in pairwise([None, *parts]) if part is not None
-    )
+    return tuple((len(part), not n or part is not parts[n - 1]) for n, part in enumerate(parts))
 
 
 class _TaskSamples:
@@ -113,7 +115,7 @@ class Streams:
         """Return the samples at `places` [stream, ...]. `draw` names any random numbers."""
         source, device = self.sides[side], self._problem.device
         tasks, rows = source.locate(places.reshape(len(places), -1))
-        at = torch.arange(len(rows), device=device)[:, None], torch.from_numpy(rows).to(device)
+        at = torch.arange(len(rows), device=device)[:, None], uploaded(rows, device)
         keys, targets = source.keys[at], source.targets[at]
         if self._features and not augment:
             inputs = self._features(keys)
@@ -123,7 +125,7 @@ class Streams:
         if self._maps_labels:
             pairs = zip(self._streams, targets, tasks, strict=True)
             targets = torch.stack([self._mapped("map_labels", *pair, draw) for pair in pairs])
-        parts = inputs, targets, torch.from_numpy(tasks).to(device)
+        parts = inputs, targets, uploaded(tasks, device)
         return Samples(*(part.view(*places.shape, *part.shape[2:]) for part in parts))
 
     def _encoded(
@@ -148,7 +150,7 @@ class Streams:
             if change := getattr(stream.tasks[task], name):
                 if len(present) == 1:
                     return self._call(change, values, (*stream.name, name, *draw, task))
-                own = torch.from_numpy(np.flatnonzero(tasks == task)).to(values.device)
+                own = uploaded(np.flatnonzero(tasks == task), values.device)
                 values[own] = self._call(change, values[own], (*stream.name, name, *draw, task))
         return values
 

@@ -1,0 +1,332 @@
+"""Scenarios, epochs and classes of unequal size, judged by what a learner is shown."""
+
+import copy
+import functools
+import itertools
+from typing import ClassVar, Literal
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import ndimage
+from torch import nn
+from torch.profiler import profile
+
+from oml_runner import Learner
+from oml_runner.core.seeds import derive
+from oml_runner.datasets.array_problem import ArrayProblem
+from oml_runner.engine import schedule
+from oml_runner.engine.starting_network import starting_network
+from oml_runner.learners import LEARNERS
+from oml_runner.nn import budget, transforms
+from oml_runner.scenarios.protocol import StreamSupply
+from support.problems import finish, make_config, make_evaluation, through_a_file
+
+pytestmark = pytest.mark.usefixtures("float64")
+
+TRAINING, TEST = np.array([11, 8, 13, 9, 10, 12]), np.array([3, 5, 4, 4, 6, 3])
+LABELS = np.arange(6).repeat(TRAINING + TEST)
+IS_TEST = np.concatenate([np.arange(a + b) >= a for a, b in zip(TRAINING, TEST, strict=True)])
+_rng = np.random.default_rng(0)
+IMAGES = torch.tensor(
+    _rng.normal(size=(6, 1, 6, 6))[LABELS] + _rng.normal(size=(len(LABELS), 1, 6, 6))
+)
+SCENARIOS = {
+    "class": {"kind": "class_incremental"},
+    "blurred": {"kind": "class_incremental", "blur": 0.3},
+    "task": {"kind": "task_incremental"},
+    "blurred task": {"kind": "task_incremental", "blur": 0.3},
+    "domain": {"kind": "domain_incremental"},
+    "permuted": {"kind": "permuted", "tasks": 3},
+    "rotated": {"kind": "rotated", "tasks": 3},
+}
+DENSE = [{"kind": "linear", "width": 7}]
+NORMALISED = [{"kind": "conv", "channels": 2, "norm": "batch"}, DENSE[0] | {"norm": "batch"}]
+
+
+def study(scenario, online=None, encoder=DENSE, **protocol):
+    """Return the evaluation of a spec without pretraining, on all six classes."""
+    protocol = {
+        "scenario": SCENARIOS[scenario],
+        "learned": [1, 2, 3] if "tasks" in SCENARIOS[scenario] else [2, 4, 6],
+        "classes_per_task": 2,
+        "class_order": "index",
+        "train_samples": "all",
+        "test_samples": "all",
+        "batch_size": 4,
+        "epochs": 2,
+        "reset": "network",
+        "streams": 2,
+        "tuning_streams": 0,
+        "draw_samples": True,
+    } | protocol
+    online = online or {"kind": "sgd", "lr_candidates": [0.1]}
+    tables = {"pretrain": {"kind": "scratch"}, "model": {"encoder": encoder}}
+    config = make_config("images", online=online, evaluation=protocol, **tables)
+    supply = StreamSupply(TRAINING + TEST, TRAINING, 0, True, (1, 6, 6))
+    return config.model_copy(update={"evaluation": config.evaluation.fitted_to(supply)})
+
+
+def problem():
+    splits = {"train": np.arange(0), "validation": np.arange(0), "test": np.arange(6)}
+    return ArrayProblem(IMAGES, None, TRAINING + TEST, splits, training_sizes=TRAINING)
+
+
+def evaluate(config):
+    return finish(make_evaluation(config, problem())).arrays()
+
+
+def watched(config):
+    """Return what each stream shows a learner: its batches, task ends and test samples."""
+    streams = []
+
+    class Watcher(Learner):
+        kind: Literal["watcher"] = "watcher"
+        adapts_encoder: ClassVar = True
+
+        def copies_at_once(self, budget):
+            return 1
+
+        def start(self, copies):
+            streams.append({"name": copies.streams[0], "tasks": [[]], "asked": []})
+            return streams[-1]
+
+        def learn(self, copies, state, inputs, targets, task=None):
+            told = [None] * targets.numel() if task is None else task[0].flatten(0, 1)
+            steps = zip(inputs[0].flatten(0, 1), targets[0].flatten(0, 1), told, strict=False)
+            state["tasks"][-1] += steps
+            return state
+
+        def end_task(self, copies, state, samples):
+            state["tasks"].append([])
+            return state
+
+        def predict(self, copies, state, inputs, task=None):
+            state["asked"].append((inputs[0], task))
+            return inputs.new_zeros(*inputs.shape[:2], copies.outputs)
+
+    evaluate(config.model_copy(update={"online": Watcher()}))
+    streams.sort(key=lambda stream: stream["name"])
+    return [stream | {"tasks": stream["tasks"][:-1]} for stream in streams]
+
+
+def rows_of(images):
+    """Recognise images by their values, in whatever order a task has put those."""
+    sorted_values = (x.flatten(1).sort().values for x in (images, IMAGES))
+    distances, rows = torch.cdist(*sorted_values).min(1)
+    assert distances.max() < 1e-5
+    return rows.numpy()
+
+
+def joined(batches, part):
+    return torch.cat([batch[part] for batch in batches])
+
+
+@pytest.mark.parametrize("scenario", ["class", "task", "domain"])
+def test_each_epoch_shows_all_of_a_tasks_training_samples_once(scenario):
+    for stream in watched(study(scenario)):
+        assert len(stream["tasks"]) == 3
+        for number, batches in enumerate(stream["tasks"]):
+            wanted = np.flatnonzero((number == LABELS // 2) & ~IS_TEST)
+            sizes = [4] * (len(wanted) // 4) + [len(wanted) % 4]
+            assert [len(batch[1]) for batch in batches] == 2 * sizes
+            first, second = rows_of(joined(batches, 0)).reshape(2, -1)
+            assert sorted(first) == sorted(second) == list(wanted)
+            assert list(first) != list(second)
+            labels = LABELS[[*first, *second]] % (2 if scenario == "domain" else 6)
+            assert joined(batches, 1).tolist() == list(labels)
+            assert (joined(batches, 2) == number).all()
+        assert all((task is None) == (scenario != "task") for _, task in stream["asked"])
+
+
+@pytest.mark.parametrize("scenario", ["blurred", "blurred task"])
+def test_blur_sends_its_share_of_each_task_to_the_others(scenario):
+    for stream in watched(study(scenario, epochs=1)):
+        rows = [rows_of(joined(batches, 0)) for batches in stream["tasks"]]
+        assert sorted(np.concatenate(rows)) == list(np.flatnonzero(~IS_TEST))
+        arrivals = np.array([np.bincount(LABELS[own] // 2, minlength=3) for own in rows])
+        assert (arrivals.sum(0) - arrivals.diagonal()).tolist() == [6, 7, 7]
+        assert arrivals.min() >= 3
+        for _, labels, task in itertools.chain(*stream["tasks"]):
+            assert task is None if scenario == "blurred" else task.equal(labels // 2)
+
+
+def test_each_permuted_task_has_one_order_for_training_and_testing():
+    orders = set()
+    for stream in watched(study("permuted", epochs=1, learned=[3])):
+
+        def order_of(images):
+            originals = IMAGES[rows_of(images)].flatten(1)
+            found = (images.flatten(1)[..., None] == originals[:, None]).double().argmax(2)
+            return list(map(tuple, found.tolist()))
+
+        learned = []
+        for batches in stream["tasks"]:
+            assert sorted(rows_of(joined(batches, 0))) == list(np.flatnonzero(~IS_TEST))
+            assert joined(batches, 1).tolist() == list(LABELS[rows_of(joined(batches, 0))])
+            learned += set(order_of(joined(batches, 0)))
+        tested = next(x for x, _ in stream["asked"] if len(x) == 3 * TEST.sum())
+        assert IS_TEST[rows_of(tested)].all()
+        assert order_of(tested) == [order for order in learned for _ in range(TEST.sum())]
+        orders |= set(learned)
+    assert len(orders) == 6
+
+
+@pytest.mark.parametrize("shape", [(9, 9), (7, 10)])
+def test_a_rotation_is_scipys(shape):
+    images = torch.rand(3, 2, *shape)
+    expected = ndimage.rotate(images, 35, (2, 3), reshape=False, order=1, mode="nearest")
+    assert_allclose(transforms.rotate(images, 35), expected, atol=1e-12)
+
+
+def reference(config, stream, rule):
+    """Return each task's accuracy at the end, by torch.optim on what the watcher was shown."""
+    protocol, name = config.evaluation, stream["name"]
+    scenario = protocol.scenario.kind
+    fresh = starting_network(config.model, config.pretrain, problem(), derive(*name, "network"))
+    head = nn.Linear(7, 2 if scenario == "domain_incremental" else 6)
+    nn.init.zeros_(head.weight), nn.init.zeros_(head.bias)
+    network = nn.Sequential(copy.deepcopy(fresh.encoder), head)
+    optimizer = rule(network.parameters(), 0.1)
+
+    def outputs_for(inputs, labels):
+        others = torch.arange(head.out_features) // 2 != labels[:, None] // 2
+        return network(inputs).masked_fill(others & (scenario == "task_incremental"), -torch.inf)
+
+    for inputs, labels, _ in itertools.chain(*stream["tasks"]):
+        optimizer.zero_grad()
+        F.cross_entropy(outputs_for(inputs, labels), labels).backward()
+        optimizer.step()
+    network.eval()
+    labels = torch.tensor(LABELS[IS_TEST])
+    inputs, tasks = IMAGES[IS_TEST], labels // 2
+    if protocol.scenario.counts_tasks:
+        inputs = next(x for x, _ in stream["asked"] if len(x) == 3 * len(labels))
+        labels, tasks = labels.repeat(3), torch.arange(3).repeat_interleave(len(labels))
+    labels = labels % head.out_features
+    right = (outputs_for(inputs, labels).argmax(1) == labels).double()
+    return [right[tasks == task].mean().item() for task in range(3)]
+
+
+@pytest.mark.parametrize("encoder", [DENSE, NORMALISED], ids=["dense", "batch norm"])
+@pytest.mark.parametrize("kind", ["sgd", "adam"])
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_the_scores_are_those_of_torch_optim(scenario, kind, encoder):
+    online = {"kind": kind, "lr_candidates": [0.1]}
+    config = study(scenario, online, encoder, output_init="zeros")
+    rule = torch.optim.Adam if kind == "adam" else torch.optim.SGD
+    expected = np.array([reference(config, stream, rule) for stream in watched(config)])
+    arrays = evaluate(config)
+    assert_allclose(arrays["final_task_score"], expected)
+    assert_allclose(arrays["test_accuracy"][-1], expected.mean(1))
+    assert_allclose(arrays["forgetting"][-1], expected.mean(0))
+    assert np.isnan(arrays["forgetting"]).tolist() == np.triu(np.ones((3, 3)), 1).tolist()
+
+
+def one_candidate(kind):
+    lists = LEARNERS.built_in[kind](kind=kind).searched()
+    return {"kind": kind} | {f"{name}_candidates": [v[len(v) // 2]] for name, v in lists.items()}
+
+
+@pytest.mark.parametrize("kind", LEARNERS.built_in)
+@pytest.mark.parametrize("scenario", ["blurred", "task", "domain", "rotated"])
+def test_every_learner_runs_in_any_grouping_and_resumes(scenario, kind, monkeypatch):
+    if (scenario, kind) == ("task", "ridge"):
+        with pytest.raises(AssertionError, match="can't keep to one task"):
+            study(scenario, one_candidate(kind))
+        return
+    config = study(scenario, one_candidate(kind), class_order="random", streams=3)
+    together = evaluate(config)
+    assert not together["diverged"].any()
+    monkeypatch.setattr(budget, "_MOST_CPU_COPIES", 1)
+    monkeypatch.setattr(schedule, "_LESSON_STEPS", 2)
+    work = make_evaluation(config, problem())
+    for step in itertools.count():
+        work.step()
+        if work.finished:
+            break
+        if step % 13 == 5:
+            state, work = through_a_file(work.state_dict()), make_evaluation(config, problem())
+            work.load_state_dict(state)
+    for name, array in work.arrays().items():
+        assert_allclose(array, together[name], err_msg=name)
+
+
+def test_batch_normalisation_resumes_and_takes_a_last_batch_of_one():
+    config = study("class", encoder=NORMALISED, batch_size=6, streams=1)
+    assert TRAINING[:2].sum() % 6 == 1
+    work = make_evaluation(config, problem())
+    while not work.finished:
+        work.step()
+        state, work = through_a_file(work.state_dict()), make_evaluation(config, problem())
+        work.load_state_dict(state)
+    assert_array_equal(work.arrays()["train_accuracy"], evaluate(config)["train_accuracy"])
+    frozen = evaluate(study("class", encoder=NORMALISED, batch_size=6, training_mode=False))
+    assert (frozen["train_accuracy"][:, :1] != work.arrays()["train_accuracy"]).any()
+
+
+@pytest.mark.parametrize("kind", ["sgd", "prototypes"])
+def test_streams_differ_by_their_weights_alone(kind):
+    def distinct(reset):
+        fixed = {"classes_per_task": 1, "learned": [6], "epochs": 1, "batch_size": 50}
+        config = study(
+            "class", one_candidate(kind), reset=reset, streams=4, output_init="zeros", **fixed
+        )
+        return len(np.unique(evaluate(config)["final_task_score"], axis=0))
+
+    assert distinct("head") == 1
+    assert distinct("network") > 1
+
+
+def test_tuning_sees_only_training_samples_and_scores_a_fifth_of_each_class():
+    config = study("class", epochs=1, learned=[6], tuning_streams=2, streams=1)
+    assert config.evaluation.tune_on == "held_out_images"
+    for stream in (s for s in watched(config) if "tuning" in s["name"]):
+        learned = rows_of(joined(list(itertools.chain(*stream["tasks"])), 0))
+        scored = rows_of(stream["asked"][-1][0])
+        assert sorted([*learned, *scored]) == list(np.flatnonzero(~IS_TEST))
+        assert np.bincount(LABELS[scored]).tolist() == [3, 2, 3, 2, 2, 3]
+
+
+def test_augmentation_changes_what_is_learned_and_nothing_that_is_scored():
+    def shown(**protocol):
+        protocol |= {"reset": "network", "learned": [4], "streams": 1, "tuning_streams": 0}
+        config = make_config(
+            "images",
+            dataset={"jitter": {"degrees": 30.0}},
+            pretrain={"kind": "scratch"},
+            online={"kind": "sgd", "lr_candidates": [0.1]},
+            evaluation=protocol | {"epochs": 2},
+        )
+        work, seen = make_evaluation(config), {"learn": [], "predict": []}
+        with pytest.MonkeyPatch.context() as patch:
+            for name, inputs in seen.items():
+                method = getattr(type(config.online), name)
+
+                def noting(self, copies, state, given, *rest, method=method, inputs=inputs):
+                    inputs.append(given.reshape(-1, 36))
+                    return method(self, copies, state, given, *rest)
+
+                patch.setattr(type(config.online), name, noting)
+            finish(work)
+        return [torch.cat(inputs) for inputs in seen.values()]
+
+    (learned, scored), (unchanged, also_scored) = shown(), shown(augment=False)
+    assert (len(learned.unique(dim=0)), len(unchanged.unique(dim=0))) == (32, 16)
+    assert_allclose(scored, also_scored)
+
+
+def test_the_largest_allocation_grows_neither_with_epochs_nor_with_tasks(monkeypatch):
+    monkeypatch.setattr(schedule, "_LESSON_VALUES", 36 * 16)
+    monkeypatch.setattr("oml_runner.engine.scoring._SCORED_IMAGES", 16)
+
+    @functools.cache
+    def largest(tasks, epochs):
+        monkeypatch.setitem(SCENARIOS, "permuted", {"kind": "permuted", "tasks": tasks})
+        with profile(profile_memory=True) as measured:
+            evaluate(study("permuted", learned=[tasks], epochs=epochs, streams=1))
+        return max(event.self_cpu_memory_usage for event in measured.events())
+
+    assert largest(12, 1) == largest(2, 6) == largest(2, 1) > 0
