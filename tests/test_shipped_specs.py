@@ -4,7 +4,6 @@ import dataclasses
 import json
 
 import pytest
-from torch.utils.flop_counter import FlopCounterMode
 
 from oml_runner.io.dataset_info import DataPaths
 from oml_runner.io.folders import cache_folder
@@ -19,7 +18,6 @@ from oml_runner.study.storage.store import Store
 from support.backbones import place_weights
 from support.commands import run
 from support.images import write_cifar100, write_mini_imagenet, write_omniglot
-from support.problems import make_config, make_training
 
 
 @pytest.fixture(scope="module")
@@ -91,22 +89,10 @@ def test_the_paper_networks_have_the_papers_features():
         (["omniglot_grid"], True),
         (["omniglot_grid", "--smoke"], False),
         (["omniglot_laptop"], False),
+        (["omniglot_laptop", "--set", "evaluation.epochs=100000"], True),
     ],
 )
 def test_a_study_that_would_take_days_says_so(arguments, warns, tmp_path):
     done = run("oml-run", *arguments, "--dry-run", "--json", "--device", "cpu", cwd=tmp_path)
     assert ("--smoke" in done.stderr and "omniglot_laptop" in done.stderr) == warns
     assert json.loads(done.stdout)["pretrainings"]["new"] > 0
-
-
-def test_the_forecast_counts_the_products_that_torch_counts():
-    encoder = [
-        {"kind": "conv", "channels": 3, "padding": 1, "pool": 2},
-        {"kind": "linear", "width": 9},
-    ]
-    method = {"kind": "pretraining", "steps": 1, "batch_size": 1}
-    config = make_config("images", pretrain=method, model={"encoder": encoder, "outputs": 12})
-    training = make_training(config)
-    with FlopCounterMode(display=False) as counter:
-        training.objective()
-    assert config.pretrain.cost(config) == 3 * counter.get_total_flops() / 2

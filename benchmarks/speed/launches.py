@@ -11,7 +11,7 @@ from oml_runner.engine import forecast, representation
 from oml_runner.engine.evaluation import OnlineEvaluation
 from oml_runner.methods import inner_rate
 from oml_runner.nn import devices
-from oml_runner.study.planning.cost import workload_key
+from oml_runner.run.trials import workload_key
 from oml_runner.study.spec.study import expand
 from speed import workloads
 from speed.meta_steps import Contest, operations_per_inner_step

@@ -8,7 +8,7 @@ from torch.testing import assert_close
 from torch.utils.flop_counter import FlopCounterMode
 
 from oml_runner.layers.base import TensorSpec, summaries
-from oml_runner.layers.model import Model, build_encoder, total_products
+from oml_runner.layers.model import Model, build_encoder
 from oml_runner.study.spec import shipped
 
 INPUTS = TensorSpec((3, 33, 33))
@@ -30,9 +30,8 @@ def assert_same_network(name, reference, features_of):
     with FlopCounterMode(display=False) as counter:
         found = encoder(images)
     assert_close(found, features_of(reference(images)).flatten(1), rtol=1e-3, atol=1e-3)
-    assert (
-        2 * 3 * total_products(list(summaries(model.encoder, INPUTS))) == counter.get_total_flops()
-    )
+    products = sum(layer.products for layer in summaries(model.encoder, INPUTS))
+    assert 2 * 3 * products == counter.get_total_flops()
     assert model.features(INPUTS) == found.shape[1]
 
 

@@ -14,7 +14,7 @@ from oml_runner.layers.model import Model
 from oml_runner.methods.trained import Validation
 from oml_runner.run import hardware
 from oml_runner.scenarios.protocol import Evaluation
-from oml_runner.study.planning.memory import check_memory
+from oml_runner.study.planning.cost import check_memory
 from oml_runner.study.spec.keys import models_of
 from oml_runner.study.storage.status import read_status
 from running.project import TINY_IMAGES, Project

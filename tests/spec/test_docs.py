@@ -157,7 +157,7 @@ def test_the_limits_are_the_real_ones():
         f"| {MAX_BYTES:,} bytes, nested {MAX_DEPTH} deep |",
         f"| {outline.MAX_ARMS} each, with labels of {outline.MAX_LABEL_LENGTH} characters |",
         *(f"| {limit:,} |" for limit in (MAX_PARENTS, MAX_RUNS, limits.MAX_CANDIDATES)),
-        *(f"| {limit:,} |" for limit in (limits.MAX_WEIGHTS, limits.MAX_VALUES)),
+        *(f"| {limit:,} |" for limit in (limits.MAX_WEIGHTS, limits.MAX_BYTES)),
     ):
         assert stated in MANUAL
 

@@ -99,8 +99,10 @@ MISTAKES = [
     ("dataset.test_functions = 1_000_000_000", "", "less than or equal"),
     ("model.head_widths = [100_000, 100_000]", "", "weights, past the limit"),
     ("model.encoder = [{ kind = 'linear', width = 999_999_999 }]", "model.encoder[0]", "weights"),
-    ("evaluation.train_samples = 800_000_000", "", "in memory at once"),
-    ("pretrain.oml.shots = 1_000_000_000", "", "in memory at once"),
+    ("dataset.ids = 1_000_000\nevaluation.test_samples = 100_000", "evaluation.test_samples", "TB"),
+    ("pretrain.oml.shots = 1_000_000_000", "", "TB of memory"),
+    ("online.r = { kind = 'ridge', random_features = 1000000 }", "online.r.random_features", "TB"),
+    ("online.m = { kind = 'mer', replayed = 900000, batches = 80000 }", "online.m.replayed", "TB"),
 ]
 
 
@@ -193,11 +195,6 @@ def test_a_mistake_in_a_big_grid_is_found_in_few_points(refusal, monkeypatch, la
     others = [f"pretrain.oml.{key}={grid_to(10)}" for key in ("lr", "inner_lr", "queries", "steps")]
     assert len(refusal(*last_axes, *others).splitlines()) == 1
     assert 0 < len(validated) < 1000
-
-
-def test_held_out_images_need_enough_samples(refusal):
-    overrides = "evaluation.tune_on=held_out_images", "evaluation.train_samples=1"
-    assert "nothing to learn" in refusal(*overrides, text=IMAGES)
 
 
 def test_a_mistake_that_only_three_values_together_make_is_found(refusal):

@@ -38,11 +38,6 @@ class Dataset(Kind):
         """False for regression."""
 
     @property
-    def bytes_per_streamed_sample(self) -> int:
-        """What a drawn stream holds for each sample: by default a key and a label, twice over."""
-        return 48
-
-    @property
     def augments(self) -> bool:
         """Whether its settings ask for random changes to training samples."""
         return False

@@ -51,10 +51,6 @@ class Sine(Dataset):
         return False
 
     @property
-    def bytes_per_streamed_sample(self) -> int:
-        return 8 * self.input_spec.size + 32
-
-    @property
     def input_settings(self) -> dict[str, object]:
         return {"id_scale": self.id_scale}
 

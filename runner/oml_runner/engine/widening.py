@@ -12,7 +12,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from oml_runner.study.limits import MAX_CANDIDATES
+from oml_runner.learners.base import MAX_CANDIDATES
 
 Candidate = dict[str, float]
 

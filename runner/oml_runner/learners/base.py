@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
+MAX_CANDIDATES = 10_000
+
 State = Any
 """All that learning changes. It may grow. Lists, tuples and dicts of tensors are checkpointed."""
 

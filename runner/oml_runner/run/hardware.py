@@ -13,7 +13,7 @@ from oml_runner.core.console.messages import say
 from oml_runner.core.errors import InputError
 from oml_runner.nn.gpus import GpuSurvey
 from oml_runner.run import cgroups
-from oml_runner.study.planning.memory import LARGEST_GPU_BYTES, Capacity
+from oml_runner.study.limits import LARGEST_GPU_BYTES, Capacity
 from oml_runner.study.planning.work import WorkerOptions
 from oml_runner.study.storage.provenance import PACKAGE
 

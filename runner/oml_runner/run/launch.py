@@ -20,8 +20,8 @@ from oml_runner.run.jobs.ledger import JobOrder, Ledger
 from oml_runner.run.jobs.queue import Queue
 from oml_runner.run.pool import run_pool
 from oml_runner.run.progress import StudyProgress
-from oml_runner.study.planning.cost import slow_study_warning
-from oml_runner.study.planning.memory import Capacity, check_memory
+from oml_runner.study.limits import Capacity
+from oml_runner.study.planning.cost import check_memory, is_slow_on_cpu
 from oml_runner.study.planning.plan import Plan, make_plan
 from oml_runner.study.planning.revision import departures
 from oml_runner.study.planning.work import WorkerOptions
@@ -110,8 +110,12 @@ def preview(request: Request) -> int:
 
 
 def _warn_if_slow(plan: Plan) -> None:
-    if warning := slow_study_warning(plan, hardware.usable_cores()):
-        say(warning)
+    if is_slow_on_cpu(plan, hardware.usable_cores()):
+        say(
+            f"{plan.study.name} may take days or weeks on this machine's CPU. Measure it with "
+            "--estimate, try it in minutes with --smoke, send it to GPUs with --cluster, "
+            "or run a laptop spec: quickstart, sine_laptop or omniglot_laptop."
+        )
 
 
 def find_queued(plan: Plan) -> set[str]:

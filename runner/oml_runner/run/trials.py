@@ -1,5 +1,6 @@
 """Run a short trial of each different workload of a study, as many at a time as the study would."""
 
+import json
 import subprocess
 import sys
 import tempfile
@@ -11,7 +12,6 @@ from queue import SimpleQueue
 from oml_runner.core.console.messages import say
 from oml_runner.run.hardware import Slot, worker_environment
 from oml_runner.run.pool import crash_cause
-from oml_runner.study.planning.cost import workload_key
 from oml_runner.study.planning.timings import Timings
 from oml_runner.study.planning.work import (
     Assignment,
@@ -20,6 +20,11 @@ from oml_runner.study.planning.work import (
     WorkerOptions,
     WorkUnit,
 )
+
+
+def workload_key(settings: object) -> str:
+    """Return a key that is equal for settings which differ only in rates and other fractions."""
+    return repr(json.loads(json.dumps(settings), parse_float=lambda _: None))
 
 
 def workload(run: PretrainingRun | EvaluationRun) -> str:

@@ -21,7 +21,6 @@ from oml_runner.learners.base import Learner
 from oml_runner.methods.base import Method, Scratch
 from oml_runner.scenarios.base import Scenario
 from oml_runner.scenarios.protocol import Evaluation, StreamDemand
-from oml_runner.study.limits import check_sizes
 
 METHODS = Registry(
     Method, "a subclass of a method of oml_runner, such as Oml, BatchMethod or EpisodicMethod"
@@ -121,18 +120,18 @@ class RunConfig(PretrainingConfig):
         cuts = {n: getattr(self, n).for_smoke_test() for n in ("pretrain", "online", "evaluation")}
         return self.model_copy(update=cuts | {"smoke": True})
 
-    def check(self) -> Iterator[Mistake]:
-        """What doesn't fit together. Only what needs a data set's files is left for planning."""
+    def check_layers(self) -> Iterator[Mistake]:
+        """Yield why the layers can't take the inputs. Every other check counts on them."""
         try:
             inputs = self.dataset.input_spec
         except OwnCodeError as error:
             yield Mistake.at("dataset.kind", str(error))
-            return
+        else:
+            yield from self.model.check(inputs)
+
+    def check(self) -> Iterator[Mistake]:
+        """Yield what doesn't fit together. What needs a data set's files is left for planning."""
         yield from self.evaluation.check(len(self.model.encoder))
-        # The kinds' checks may count on layers that fit, and on sizes that can be tried out.
-        if unusable := list(self.model.check(inputs)) or list(check_sizes(self)):
-            yield from unusable
-            return
         if not self.dataset.has_classes:
             yield from self._keys_for_classes()
         yield from self._layers_that_cannot_learn()

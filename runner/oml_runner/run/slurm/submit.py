@@ -17,7 +17,7 @@ from oml_runner.run.slurm.packing import JobArray, pack
 from oml_runner.run.slurm.profile import Profile, find_profile, read_profile
 from oml_runner.run.slurm.script import Script, check_results_path
 from oml_runner.run.slurm.snapshot import Snapshot
-from oml_runner.study.planning.memory import LARGEST_GPU_BYTES, Capacity
+from oml_runner.study.limits import LARGEST_GPU_BYTES, Capacity
 from oml_runner.study.planning.plan import Plan
 from oml_runner.study.planning.work import WorkerOptions
 from oml_runner.study.storage.status import is_done

@@ -11,6 +11,7 @@ from oml_runner.core.errors import suggest
 from oml_runner.core.mistakes import Key, Mistake
 from oml_runner.io.toml_file import Table, dotted, holds
 from oml_runner.study.configs import RunConfig
+from oml_runner.study.limits import size_mistakes
 from oml_runner.study.roles import Role, role_of
 from oml_runner.study.spec import axes
 from oml_runner.study.spec.document import Document
@@ -106,7 +107,8 @@ class Pair:
             mistakes = explain(error, RunConfig, resolved, grids=True, stray=place_stray_key)
             return [self.placed(_reworded(m) if m.key in values else m) for m in mistakes]
         config = self._without_idle_tuning(config)
-        mistakes = list(config.check())
+        # The kinds' checks may count on layers that fit, and on sizes that can be tried out.
+        mistakes = [*config.check_layers()] or [*size_mistakes(config)] or [*config.check()]
         if not config.evaluation.tuning_streams and self._is_tuned(config):
             why = "must be 1 or more, because tuning has to choose among the grid's points"
             mistakes.append(Mistake.at("evaluation.tuning_streams", why))
