@@ -198,13 +198,9 @@ def test_a_mistake_in_a_big_grid_is_found_in_few_points(refusal, monkeypatch, la
 
 
 def test_a_mistake_that_only_three_values_together_make_is_found(refusal):
-    axes = [
-        "train_samples={grid=[6,3]}",
-        "batch_size={grid=[1,2]}",
-        "classes_per_task={grid=[2,1]}",
-    ]
-    overrides = [f"evaluation.{axis}" for axis in (*axes, "learned=[2]")]
-    assert "evaluation.batch_size: must divide a task's 3" in refusal(*overrides, text=IMAGES)
+    axes = "tasks={grid=[2,3]}", "shots={grid=[2,3]}", "inner_batch_size={grid=[1,2]}"
+    overrides = [f"pretrain.oml.{axis}" for axis in axes]
+    assert "pretrain.oml.inner_batch_size: must divide" in refusal(*overrides)
 
 
 RATES = [number / 1000 for number in range(1, 1000)]
