@@ -33,7 +33,7 @@ def _settings_restored(monkeypatch):
 
 
 class StaysOnDevice(TorchDispatchMode):
-    """Fails on any operation that touches a tensor on the host, but to upload it without waiting."""
+    """Fails on any operation that touches a host tensor, but to upload it without waiting."""
 
     operations = 0
 

@@ -35,8 +35,8 @@ class FeatureTable:
     address is its place along all the blocks.
     """
 
-    def __init__(self, problem: _Source, encode: Encode, reach: Numbers, room: int) -> None:
-        """Streams use the first `reach` samples of each class. A CPU has `room` bytes for them."""
+    def __init__(self, problem: _Source, encode: Encode, reach: Numbers, budget: int) -> None:
+        """Streams use the first `reach` samples of each class. A CPU keeps `budget` bytes."""
         self._problem, self._encode = problem, encode
         self._reach = reach.repeat(problem.symmetries)
         capacity = nn.devices.capacity(problem.device)
@@ -51,15 +51,15 @@ class FeatureTable:
 
         one = encode(problem.training_inputs(1))[0]
         if capacity is not None:
-            room = min(capacity // 4, (nn.devices.free_memory(problem.device) or 0) // 2)
+            budget = min(capacity // 4, (nn.devices.free_memory(problem.device) or 0) // 2)
         turned = (validation[:, None] * problem.symmetries + np.arange(problem.symmetries)).ravel()
         blocks = len(self._blocks_of(test * problem.symmetries)) + len(self._blocks_of(turned))
-        fitting = room // (self._width * one.nbytes)
+        fitting = budget // (self._width * one.nbytes)
         self._table = one.new_empty(min(blocks, fitting), self._width, *one.shape)
         self.table_bytes = self._table.nbytes
 
     def _lay_out(self, validation: Numbers, test: Numbers) -> None:
-        """On a CPU each variant is a group. On a GPU it is a whole split under one symmetry."""
+        """Form the groups: a variant on a CPU, and a whole split under one symmetry on a GPU."""
         symmetries, groups = self._problem.symmetries, np.arange(len(self._reach))
         classes = groups // symmetries
         split = np.isin(classes, validation) + 2 * np.isin(classes, test)

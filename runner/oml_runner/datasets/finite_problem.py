@@ -65,7 +65,7 @@ class FiniteProblem(Problem):
         self._copies = {number: positions for number, positions in copies if positions}
         self.device, self.splits, self.sizes = device, splits, sizes
         self.whole_splits = splits
-        """As they were before `keep_few_classes`."""
+        """The splits as they were before `keep_few_classes`."""
         self.criterion = nn.CrossEntropy() if targets is None else nn.SquaredError()
         self._host_starts = sizes.cumsum() - sizes
         self._starts = torch.tensor(self._host_starts, device=device)
@@ -84,7 +84,7 @@ class FiniteProblem(Problem):
 
     @abstractmethod
     def _inputs(self, rows: Tensor, variants: Tensor | None = None) -> Tensor:
-        """The samples in these rows, under the symmetries of the `variants`."""
+        """Return the samples in these rows, under the symmetries of the `variants`."""
 
     def _augmented(
         self, rows: Tensor, variants: Tensor | None, generator: torch.Generator
@@ -261,7 +261,7 @@ class FiniteProblem(Problem):
         return draws % self._label_sizes[labels]
 
     def _distinct_samples(self, labels: Tensor, count: int, generator: torch.Generator) -> Tensor:
-        """[label, count]: positions drawn without replacement."""
+        """Draw positions [label, count] without replacement."""
         shape = (len(labels), self._largest_class)
         draws = torch.rand(shape, generator=generator, device=self.device)
         beyond = torch.arange(shape[1], device=self.device) >= self._label_sizes[labels, None]

@@ -21,7 +21,7 @@ Amount = int | Literal["all"]
 Numbers: TypeAlias = "NDArray[np.int64]"
 Encode = Callable[["Tensor"], "Tensor"]
 Cache = Callable[[str, Callable[[], "Tensor"]], "Tensor"]
-"""Gives the tensor of a name, and calls the function only if it doesn't know that one yet."""
+"""It gives the tensor of a name, and calls the function only if it doesn't know that one yet."""
 
 
 class Batch(NamedTuple):
@@ -31,7 +31,7 @@ class Batch(NamedTuple):
     """In a batch for regression, the training function that each sample belongs to."""
 
     def map(self, change: Callable[[Tensor], Tensor]) -> Batch:
-        """The same change to the inputs and to the targets."""
+        """Apply the same change to the inputs and to the targets."""
         return Batch(change(self.inputs), change(self.targets))
 
 
@@ -94,7 +94,7 @@ def fifth_of(samples: int) -> int:
 
 
 class Features(Protocol):
-    """Turns keys into the outputs of the frozen layers."""
+    """A function from keys to the outputs of the frozen layers."""
 
     table_bytes: int
     """The memory that it has set aside."""
@@ -102,7 +102,7 @@ class Features(Protocol):
     """How many classes' worth of samples it has encoded to keep."""
 
     def prepare(self, keys: Tensor) -> None:
-        """Announce, on the CPU, the tasks that will be asked for until the next call."""
+        """Announce, on the CPU, the classes that will be asked for until the next call."""
 
     def __call__(self, keys: Tensor) -> Tensor: ...
 
@@ -131,7 +131,7 @@ class Problem(ABC):
 
     @abstractmethod
     def episode(self, method: EpisodeShape, generator: torch.Generator) -> Batch:
-        """The support samples task by task, then those to remember, then the unseen queries."""
+        """Draw the support samples task by task, those to remember, and the unseen queries."""
 
     @abstractmethod
     def draw(
@@ -145,25 +145,25 @@ class Problem(ABC):
 
     @abstractmethod
     def features(self, encode: Encode, samples: int | None) -> Features:
-        """`samples` is how many samples a stream takes of each class. None if it draws them."""
+        """Cache features for streams that take a class's first `samples`, or any if it is None."""
 
     @abstractmethod
     def training_inputs(self, count: int) -> Tensor:
-        """Fixed inputs from all over the training split, or without one from the next."""
+        """Return fixed inputs from all over the training split, or else from the next one."""
 
     def streamed_classes(self, length: int, streams: Mapping[Split, int]) -> int:
         """Return about how many classes are encoded for so many streams of each split."""
         return 0
 
     def keep_few_classes(self) -> None:  # noqa: B027 (it is optional)
-        """For a forecast: from now on, streams of any length repeat a few classes."""
+        """Make streams of any length repeat a few classes from now on, for a forecast."""
 
     def class_keys(self) -> list[Tensor]:
-        """The keys of each test class, if classes are encoded ahead."""
+        """Return the keys of each test class, if classes are encoded ahead."""
         return []
 
-    def encode_once(self, layer: Encode, recall: Cache) -> None:  # noqa: B027 (it is optional)
-        """From now on it may give the outputs of this fixed `layer` in its inputs' place."""
+    def encode_once(self, layer: Encode, cache: Cache) -> None:  # noqa: B027 (it is optional)
+        """Let this frozen `layer`'s cached outputs stand in for the inputs from now on."""
 
 
 def divided(size: int, train: Amount, test: Amount) -> tuple[int, int]:

@@ -17,7 +17,7 @@ class StreamBatch(NamedTuple):
     candidates: list[int]
 
     def names(self, seed: int) -> list[SeedKey]:
-        """A stream depends on nothing but its name, so every method and batch gets the same."""
+        """Name the streams. A stream depends on nothing else, so every arm gets the same ones."""
         return [(seed, "tuning" if self.tuning else "report", self.length, s) for s in self.streams]
 
 

@@ -27,7 +27,7 @@ from oml_runner.scenarios.protocol import Evaluation
 log = logging.getLogger("oml_runner")
 
 _STREAMED_VALUES = 2**27
-"""Of the streams that are drawn together, which bounds their memory."""
+"""The most numbers in the keys of streams that are drawn together. It bounds their memory."""
 _USUALLY_ADDED = 6
 """The candidates that widening adds for each setting, for a forecast."""
 
@@ -98,7 +98,7 @@ class OnlineEvaluation:
             self._halve_batches()
 
     def _fits(self, work: Callable[[], None]) -> bool:
-        """False if `work` ran out of memory, and might not with fewer copies or no graph."""
+        """Run `work`. Return False if it ran out of memory, and a smaller batch might not."""
         try:
             work()
         except (MemoryError, RuntimeError) as error:
@@ -111,7 +111,7 @@ class OnlineEvaluation:
         return True
 
     def _halve_batches(self) -> None:
-        """The streams that were under way start again. A single copy gives up its graph."""
+        """Start the current streams again in smaller batches. A single copy drops its graph."""
         copies = _copies(self._queue[0])
         self._rollout, self._most_copies, self._graphs = None, max(1, copies // 2), copies > 1
         gc.collect()  # A learner's state may hold tensors in cycles.
@@ -145,7 +145,7 @@ class OnlineEvaluation:
         return Rollout(*work, batch, settings, graphs=self._graphs)
 
     def _passes(self, counts: list[int]) -> list[tuple[int, list[int]]]:
-        """The passes that score these counts, each as its streams' length and its counts."""
+        """Return the passes that score these counts, each as its streams' length and its counts."""
         if self.protocol.streams_per_count:
             return [(count, [count]) for count in counts]
         if self._learner.shuffled_passes:
@@ -199,7 +199,7 @@ class OnlineEvaluation:
         ]
 
     def _choose(self) -> list[int]:
-        """The best candidate for each count. The first of equals wins."""
+        """Return the best candidate for each count. The first of equals wins."""
         merit = self._criterion.sign * self._scores["tuning"].mean(2)
         if self.protocol.rate_per_count:
             return [int(row.argmax()) for row in merit]
@@ -244,7 +244,7 @@ class OnlineEvaluation:
             self._scores["final_tasks"][streams] = by_task
 
     def arrays(self) -> dict[str, NDArray[Any]]:
-        """The finished evaluation, as the variables of a run file."""
+        """Return the finished evaluation, as the variables of a run file."""
         scores = {name: tensor.numpy() for name, tensor in self._scores.items()}
         arrays = {
             "learned": np.array(self._counts),

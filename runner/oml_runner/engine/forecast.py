@@ -23,7 +23,7 @@ _SCORED_TASKS = 10
 
 
 def training_cost(training: Training, measure: Measure, steps: int = 1, least: float = 0) -> float:
-    """Measures `steps` steps, and more until they have cost `least`."""
+    """Forecast a training from `steps` steps, and more until they have cost `least`."""
     method, training.method = training.method, training.method.without_validation()
     start = [measure(training.step)]
     while not (training.settled or training.finished):
@@ -40,8 +40,10 @@ def training_cost(training: Training, measure: Measure, steps: int = 1, least: f
 
 
 def encoding_cost(representation: Representation, protocol: Evaluation, measure: Measure) -> float:
-    """Of the features that a task's evaluations share. Afterwards the problem's streams use only
-    a few classes, so that `evaluation_cost` has next to nothing left to encode."""
+    """Forecast the features that evaluations share.
+
+    Afterwards streams use only a few classes, so `evaluation_cost` has little left to encode.
+    """
     problem = representation.problem
     streams = Counter[Split](["test"] * protocol.streams)
     streams[protocol.sampling(tuning=True).split] += protocol.tuning_streams
@@ -60,7 +62,7 @@ def encoding_cost(representation: Representation, protocol: Evaluation, measure:
 def evaluation_cost(
     evaluation: OnlineEvaluation, measure: Measure, lessons: int = 1, *, warm_up: bool = False
 ) -> float:
-    """Measures `lessons` lessons of one rollout of each shape. It leaves the encoding out."""
+    """Forecast an evaluation, without its encoding, from a few lessons of each kind of rollout."""
     protocol = evaluation.protocol
     alike: dict[object, list[StreamBatch]] = defaultdict(list)
     for batch in evaluation.likely_batches():
@@ -86,7 +88,7 @@ def evaluation_cost(
 
 
 def _learning_cost(rollout: Rollout, measure: Measure, samples: int) -> tuple[float, float]:
-    """What making a graph costs beyond the steps that it takes, and what all the steps cost."""
+    """Return the extra cost of making a graph, and the cost of all the steps."""
     lessons = rollout.lessons
     warming = []
     while not rollout.settled:

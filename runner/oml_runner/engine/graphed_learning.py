@@ -30,7 +30,7 @@ class GraphedLearning:
         )
 
     def __call__(self, state: State, *samples: Tensor) -> State:
-        """The tensors must always have the same shapes."""
+        """Learn one lesson. Its tensors must have the same shapes in every call."""
         if self.step.reason is not None:
             return self._learn(state, *samples)
         saved = self._learner.save(state)

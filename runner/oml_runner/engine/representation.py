@@ -36,8 +36,7 @@ _ENCODED_VALUES = 2**18
 
 
 class Representation:
-    """Serves all the evaluations of one network, which so share its features. It takes the network
-    over: from here on, only copies of it ever change."""
+    """A network that all its evaluations share, with its features. Only copies of it learn."""
 
     def __init__(
         self, network: Network, problem: Problem, redraw: Callable[[int], Network] | None = None
@@ -86,7 +85,7 @@ class Representation:
         return self._features[key]
 
     def features_key(self, protocol: Evaluation) -> tuple[int, int | None]:
-        """The layers that make the features, and how many of a class's first samples need them."""
+        """Return how many layers make the features, and how many samples of a class need them."""
         samples = None if protocol.draw_samples else protocol.samples_per_class
         return self._first_online_layer(protocol), samples
 
@@ -150,14 +149,14 @@ class Representation:
         return copy_of(shared, dict(zip(map(shared.get_parameter, names), weights, strict=True)))
 
     def _keeps_own_head(self, protocol: Evaluation, outputs: int) -> bool:
-        """A head that a method put in can't be redrawn in part: it is kept whole, or not at all."""
+        """Return whether a method's own head stays. It can't be redrawn in part."""
         fits = protocol.reset == "none" and outputs == self.network.widths[-1]
         return fits and not is_dense(self.network.head)
 
     def starting_head(
         self, protocol: Evaluation, outputs: int, generator: torch.Generator
     ) -> list[Tensor]:
-        """One stream's head: matrices and biases in turn, kept or redrawn as the protocol says."""
+        """Return one stream's matrices and biases in turn, kept or redrawn as the protocol says."""
         trained: list[Tensor] = list(self.network.head.parameters())
         if self._keeps_own_head(protocol, outputs):
             return trained
@@ -179,7 +178,7 @@ class Representation:
         return next(self.network.head.parameters()).dtype
 
     def statistics(self, samples: int) -> dict[str, NDArray[Any]]:
-        """How sparse the encoder's features are on training inputs."""
+        """Measure how sparse the encoder's features are on training inputs."""
         if samples not in self._statistics:
             seed_globals("statistics")
             features = _in_pieces(self.network.encoder, self.problem.training_inputs(samples))

@@ -82,7 +82,7 @@ class Schedule:
         return range(self._starts[task], self._starts[task + 1])
 
     def _pieces(self, counts: list[int]) -> Iterator[list[Lesson | TaskEnd | Scoring]]:
-        """Short epochs go together, because a call has an overhead."""
+        """Yield the actions piece by piece. Short epochs share one, because calls cost time."""
         protocol, passes, first = self._protocol, self._learner.shuffled_passes, 0
         steps = -(-len(self.places_of_task(0)) // protocol.batch_size)
         at_once = max(1, CHUNK_ROWS // (steps * self.step_samples))

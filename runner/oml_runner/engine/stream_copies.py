@@ -22,7 +22,7 @@ def copies_for(
     length: int,
     step_samples: int,
 ) -> Copies:
-    """`streams` has the network that each stream starts from, by the stream's name."""
+    """Describe the copies. `streams` maps each stream's name to its starting network."""
     first_name, first = next(iter(streams.items()))
     network, problem = first.network, first.problem
     outputs = protocol.stream_outputs(length, classes=problem.has_classes)

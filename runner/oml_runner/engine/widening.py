@@ -53,7 +53,7 @@ def further_candidates(
 def _promising_values(
     scores: Mapping[float, float], low: float, high: float, sign: int
 ) -> Iterator[float]:
-    """`scores` has the best score of each value of one setting, from the smallest value up."""
+    """Yield values to try of one setting. `scores` has each tried value's best, in order."""
     if not scores:
         yield from (low, high)
         return

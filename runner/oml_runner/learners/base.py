@@ -34,7 +34,7 @@ Pair = tuple["Tensor", "Tensor"]
 
 
 class Learner(Kind):
-    """Learns many streams side by side: every tensor leads with the dimension of copies.
+    """It learns many streams side by side: every tensor leads with the dimension of copies.
 
     A field that ends in `_candidates` is searched within the run, on the tuning streams.
     """
@@ -51,7 +51,7 @@ class Learner(Kind):
 
     @abstractmethod
     def start(self, copies: nn.Copies) -> State:
-        """The state before any sample."""
+        """Return the state before any sample."""
 
     @abstractmethod
     def learn(self, copies: nn.Copies, state: State, inputs: Tensor, targets: Tensor) -> State:
@@ -69,26 +69,26 @@ class Learner(Kind):
 
     @abstractmethod
     def predict(self, copies: nn.Copies, state: State, inputs: Tensor) -> Tensor:
-        """[copy, sample, output], from `inputs` [copy, sample, feature]."""
+        """Return the outputs [copy, sample, output] for `inputs` [copy, sample, feature]."""
 
     def predict_after(
         self, copies: nn.Copies, inputs: Tensor, targets: Tensor, queries: Tensor
     ) -> Tensor:
-        """A whole episode. A learner may override this with a faster way to the same outputs."""
+        """Learn a whole episode, and predict. An override may take a faster way there."""
         state = self.learn(copies, self.start(copies), inputs, targets)
         return self.predict(copies, state, queries)
 
     def build_prior(self, features: int, outputs: int) -> torch.nn.Module | None:
-        """The learner's own parameters, which pretraining through it learns: `copies.prior`."""
+        """Build the parameters that pretraining through it learns. They become `copies.prior`."""
         return None
 
     def save(self, state: State) -> object:
-        """The state for a checkpoint. With None, a resumed run starts these streams again."""
+        """Return the state for a checkpoint, or None to start these streams again on resuming."""
 
         return state if nn.is_storable(state) else None
 
     def restore(self, copies: nn.Copies, state: State, saved: Any) -> State:
-        """The state that `saved` holds. `state` is fresh from `start`."""
+        """Return the state that `saved` holds. `state` is fresh from `start`."""
 
         return nn.on_device(saved, copies.device)
 
@@ -129,7 +129,7 @@ class Learner(Kind):
         return budget.copies_of((budget.features + 1) * budget.outputs)
 
     def searched(self) -> dict[str, list[float]]:
-        """The values to try of each searched setting, such as `{"lr": [0.03, 0.01]}`."""
+        """Return the values to try of each searched setting, such as `{"lr": [0.03, 0.01]}`."""
         return {
             key.removesuffix(CANDIDATES): list(values)
             for key, values in self
@@ -137,7 +137,7 @@ class Learner(Kind):
         }
 
     def candidates(self) -> list[dict[str, float]]:
-        """Every combination of the searched settings, such as `{"lr": 0.03}`."""
+        """Return every combination of the searched settings, such as `{"lr": 0.03}`."""
         searched = self.searched()
         return [dict(zip(searched, c, strict=True)) for c in itertools.product(*searched.values())]
 
@@ -201,7 +201,7 @@ class Learner(Kind):
         return None
 
     def check_prior(self, run: Facts, trained: Self, outputs: int) -> Iterable[Mistake]:
-        """Whether it can start from the prior that `trained` learned with so many outputs."""
+        """Yield why it can't start from the prior that `trained` learned with so many outputs."""
         return ()
 
     def for_smoke_test(self) -> Self:

@@ -37,7 +37,7 @@ class Gemcl(StatisticsLearner):
     """The exact Student-t, or a Gaussian in its place, which is far faster."""
 
     def build_prior(self, features: int, outputs: int) -> torch.nn.Module:
-        """A factor on a₀ and on b₀ for each feature."""
+        """Build a factor on a₀ and on b₀ for each feature."""
 
         return torch.nn.ParameterDict(
             {name: torch.zeros(features) for name in ("log_alpha", "log_beta")}
@@ -52,8 +52,11 @@ class Gemcl(StatisticsLearner):
         squares.scatter_add_(1, targets[..., None].expand_as(rows), centred.square())
 
     def solve(self, copies: nn.Copies, sums: list[Tensor], **settings: float) -> list[Tensor]:
-        """With d = (f - mean)² / width, a feature's log density is `constant - d`, or for the
-        Student-t `constant - power * log(1 + d)`."""
+        """Return the terms of each feature's log density.
+
+        With d = (f - mean)² / width it is `constant - d`, or `constant - power * log(1 + d)` for
+        the Student-t.
+        """
         counts, totals, squares = sums
         n = counts.clamp(min=1)
         mean = totals / n

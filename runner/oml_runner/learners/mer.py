@@ -36,7 +36,7 @@ class Mer(GradientLearner):
     """Reptile rates across batches to choose from."""
 
     def with_replay(self, steps: Numbers, reservoir: nn.Reservoir) -> Numbers:
-        """Each step flattens [batch, SGD step, sample]. A batch ends on the current samples."""
+        """Lay each step out as [batch, SGD step, sample]. A batch ends on the current samples."""
 
         count, samples = steps.shape
         earlier = reservoir.draws(steps, self.capacity, self.batches * self.replayed * samples)
@@ -64,7 +64,7 @@ class Mer(GradientLearner):
 
 
 def _reptile(copies: nn.Copies, rate: str) -> Callable[[list[Tensor], list[Tensor]], None]:
-    """A function that writes `start + rate * (end - start)` into `end`."""
+    """Return a function that writes `start + rate * (end - start)` into `end`."""
 
     if all(candidate[rate] == 1 for candidate in copies.candidates):
         return lambda start, end: None

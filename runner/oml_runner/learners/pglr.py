@@ -27,7 +27,7 @@ class Pglr(Learner):
     """Rates to choose from."""
 
     def start(self, copies: nn.Copies) -> State:
-        """The rows, which start as ones, and their lengths."""
+        """Return the rows, which start as ones, and their lengths."""
         rows = copies.zeros(copies.outputs, copies.features) + 1
         return [rows, copies.zeros(copies.outputs, 1) + copies.features**0.5]
 

@@ -24,7 +24,7 @@ class Prototypes(Learner):
     """What nearest means."""
 
     def start(self, copies: nn.Copies) -> State:
-        """Each class's sum of features, in double precision, and its count."""
+        """Return each class's sum of features, in double precision, and its count."""
         sums = copies.zeros(copies.outputs, copies.features)
         return [sums.double(), copies.zeros(copies.outputs)]
 

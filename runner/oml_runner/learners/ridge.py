@@ -52,7 +52,7 @@ class Ridge(StatisticsLearner):
         return prior
 
     def _design(self, copies: nn.Copies, rows: Tensor) -> tuple[Tensor, Tensor | float]:
-        """The rows that are regressed on, and what the prior's mean predicts for them."""
+        """Return the rows that are regressed on, and what the prior's mean predicts for them."""
         if self.random_features:
             rows = (rows @ copies.of_prior("random_map").double()).relu()
         if self.prior == "scalar":
@@ -60,7 +60,7 @@ class Ridge(StatisticsLearner):
         return rows @ copies.of_prior("root").double(), rows @ copies.of_prior("mean").double()
 
     def _table(self, copies: nn.Copies, rows: Tensor, targets: Tensor) -> Tensor:
-        """Each sample's row of the design, followed by what the weights should make of it."""
+        """Return each sample's row of the design, followed by its wanted outputs."""
 
         design, expected = self._design(copies, rows)
         wanted = targets[..., None]
@@ -100,7 +100,7 @@ class Ridge(StatisticsLearner):
     def predict_after(
         self, copies: nn.Copies, inputs: Tensor, targets: Tensor, queries: Tensor
     ) -> Tensor:
-        """With fewer samples than features, the system of the samples is the smaller one."""
+        """Solve the samples' system instead of the features', if that one is smaller."""
         if targets[0].numel() >= self._width(copies.features) or len(copies.candidates) > 1:
             return super().predict_after(copies, inputs, targets, queries)
         table = self._table(copies, inputs.flatten(1, 3).double(), targets.flatten(1))

@@ -25,7 +25,7 @@ class StatisticsLearner(Learner):
 
     @abstractmethod
     def shapes(self, features: int, outputs: int) -> list[tuple[int, ...]]:
-        """Of one stream's sums."""
+        """Return the shapes of one stream's sums."""
 
     @abstractmethod
     def add(self, copies: nn.Copies, sums: list[Tensor], rows: Tensor, targets: Tensor) -> None:
@@ -33,11 +33,11 @@ class StatisticsLearner(Learner):
 
     @abstractmethod
     def solve(self, copies: nn.Copies, sums: list[Tensor], **settings: float) -> list[Tensor]:
-        """What `read_out` needs for one candidate. Each tensor leads with the streams."""
+        """Return what `read_out` needs for one candidate. Each tensor leads with the streams."""
 
     @abstractmethod
     def read_out(self, copies: nn.Copies, solution: list[Tensor], rows: Tensor) -> Tensor:
-        """[copy, sample, output]"""
+        """Return the outputs [copy, sample, output]."""
 
     def start(self, copies: nn.Copies) -> State:
 
@@ -89,7 +89,7 @@ def weighted_centre(means: Tensor, weights: Tensor) -> Tensor:
 
 
 def solve_positive(matrix: Tensor, right: Tensor, added: Tensor | float) -> Tensor:
-    """`(matrix + added * I)⁻¹ right`, for a batch of matrices that may be singular."""
+    """Return `(matrix + added * I)⁻¹ right`, for a batch of matrices that may be singular."""
 
     # Less than this would be lost to rounding, and leave the matrix singular. The second limit
     # keeps one large entry from swamping the small ones.

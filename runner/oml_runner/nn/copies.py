@@ -45,7 +45,7 @@ class Copies:
         return len(self.candidates) * len(self.streams)
 
     def setting(self, name: str) -> Tensor:
-        """[copy]: each copy's value of a searched setting."""
+        """Return each copy's value of a searched setting."""
         values = [candidate[name] for candidate in self.candidates for _ in self.streams]
         if len(self.candidates) == 1:
             return torch.full((self.count,), values[0], dtype=self.dtype, device=self.device)
@@ -54,16 +54,16 @@ class Copies:
         return self._settings[name].clone()
 
     def of_prior(self, name: str) -> Tensor:
-        """One of the prior's parameters or buffers."""
+        """Return one of the prior's parameters or buffers."""
         tensor: Tensor = getattr(self.prior, name)
         return tensor
 
     def zeros(self, *shape: int) -> Tensor:
-        """[copy, *shape]"""
+        """Return zeros of the shape [copy, *shape]."""
         return torch.zeros(self.count, *shape, dtype=self.dtype, device=self.device)
 
     def generators(self) -> list[torch.Generator]:
-        """A fresh one on the CPU for each copy. Its draws depend on the copy's stream alone."""
+        """Return a new generator on the CPU for each copy, seeded by its stream alone."""
         return [torch_generator(*name, "learner") for _ in self.candidates for name in self.streams]
 
 

@@ -25,10 +25,10 @@ class Criterion(Protocol):
     def mean(self, outputs: Tensor, targets: Tensor) -> Tensor: ...
 
     def gradient(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """The gradient of each sample's loss with respect to its outputs."""
+        """Return the gradient of each sample's loss with respect to its outputs."""
 
     def score(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """Each sample's score."""
+        """Return each sample's score."""
 
 
 class CrossEntropy:
@@ -71,7 +71,7 @@ class WithinTask:
 
 
 class SquaredError:
-    """For a single output."""
+    """The squared error of a single output."""
 
     metric = "test_mse"
     worst = math.inf

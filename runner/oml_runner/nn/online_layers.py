@@ -49,7 +49,7 @@ class OnlineLayers(ABC):
     def descend(
         self, weights: list[Tensor], inputs: Tensor, targets: Tensor, lr: Tensor
     ) -> list[Tensor]:
-        """New weights, after an SGD step on each batch of `inputs` [copy, step, batch, ...].
+        """Return new weights, after an SGD step on each batch of `inputs` [copy, step, batch, ...].
 
         They are differentiable, unless gradients are turned off.
         """
@@ -60,19 +60,19 @@ class OnlineLayers(ABC):
         return self.predict(self.descend(weights, inputs, targets, lr), queries)
 
     def can_compile(self, weights: list[Tensor], batch: int) -> bool:
-        """Whether `fast.kernels` apply."""
+        """Return whether `fast.kernels` apply: to a linear classifier with one sample a step."""
         return False
 
 
 def online_layers_of(module: nn.Module, criterion: Criterion) -> OnlineLayers:
-    """For all of the module's parameters, in their order."""
+    """Return the module as layers in which all its parameters learn, in their order."""
     if is_dense(module):
         return DenseLayers(criterion)
     return ModuleLayers(criterion, module, [name for name, _ in module.named_parameters()])
 
 
 def is_dense(module: nn.Module) -> bool:
-    """Whether it is linear layers with ReLU between them, and nothing else.
+    """Return whether it is linear layers with ReLU between them, and nothing else.
 
     A subclass, a hook or a shared weight may compute something that the fast paths don't.
     """
@@ -87,7 +87,7 @@ def is_dense(module: nn.Module) -> bool:
 
 
 def is_hooked(module: nn.Module) -> bool:
-    """Whether calling it may do anything but what its class says."""
+    """Return whether calling it may do anything but what its class says."""
     forwards = module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module)
     return bool(forwards or module._backward_hooks or module._backward_pre_hooks)
 
@@ -155,7 +155,6 @@ class DenseLayers(OnlineLayers):
         return head_sgd.predict_after(weights, inputs, targets, queries, lr, self.criterion)
 
     def can_compile(self, weights: list[Tensor], batch: int) -> bool:
-        """For a linear classifier, one sample a step, on a CPU."""
         classifier = len(weights) == 2 and isinstance(self.criterion, CrossEntropy)
         full_precision = weights[0].dtype in (torch.float32, torch.float64)
         return classifier and full_precision and batch == 1 and weights[0].is_cpu
@@ -248,7 +247,7 @@ class TrainingLayers(ModuleLayers):
 
 @dataclass
 class ConvolutionalLayers(ModuleLayers):
-    """Plain convolutions and then linear layers, with ReLU between them."""
+    """Bare convolutions and then linear layers, with ReLU between them."""
 
     windows: list[conv_sgd.Window]
 

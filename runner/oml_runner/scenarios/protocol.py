@@ -189,7 +189,7 @@ class Evaluation(Settings):
         )
 
     def _held_out(self) -> int | Literal["fifth"]:
-        """A task that divides into batches gives up whole ones, if that leaves any."""
+        """Return how many samples of a class are held out: a fifth, in whole batches if it can."""
         if (samples := self.train_samples) == "all":
             return "fifth"
         whole = math.ceil(fifth_of(samples) / self.batch_size) * self.batch_size
@@ -278,7 +278,7 @@ class Evaluation(Settings):
             yield Mistake.at("evaluation.train_samples", message)
 
     def for_smoke_test(self) -> Self:
-        """Two short tasks stay. A scenario that counts tasks has its own limit on them."""
+        """Keep two short tasks. A scenario that counts tasks has its own limit on them."""
         cut = super().for_smoke_test()
         cuts: dict[str, object] = {"widen": {}}
         if self.scenario.counts_tasks:

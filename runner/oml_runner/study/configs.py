@@ -64,7 +64,7 @@ class PretrainingConfig(Settings):
     @field_validator("model")
     @classmethod
     def _settle_normalisation(cls, model: Model, info: ValidationInfo) -> Model:
-        """A backbone that reads the images normalises them, unless the data set does."""
+        """Let a backbone that reads the images normalise them, unless the data set does."""
         for name in ("encoder", "gate"):
             layers = getattr(model, name)
             if layers and isinstance(layers[0], Backbone) and "dataset" in info.data:
@@ -98,12 +98,12 @@ class RunConfig(PretrainingConfig):
         )
 
     def stream_demands(self) -> list[StreamDemand]:
-        """On `dataset`."""
+        """Return the largest streams that are drawn from `dataset`."""
         of_evaluation = () if self.evaluation.dataset else self.evaluation.stream_demands()
         return [*of_evaluation, *self.pretrain.stream_demands()]
 
     def on_stream_data(self) -> Self | None:
-        """The run as `evaluation.dataset` sees it: as its only data set, with no pretraining."""
+        """Return the run with `evaluation.dataset` as its only data set, and no pretraining."""
         if self.evaluation.dataset is None:
             return None
         return self.model_copy(
@@ -116,7 +116,7 @@ class RunConfig(PretrainingConfig):
         )
 
     def for_smoke_test(self) -> Self:
-        """The network, the data and the code path stay."""
+        """Cut the budgets. The network, the data and the code path stay."""
         cuts = {n: getattr(self, n).for_smoke_test() for n in ("pretrain", "online", "evaluation")}
         return self.model_copy(update=cuts | {"smoke": True})
 
@@ -213,9 +213,9 @@ class RunConfig(PretrainingConfig):
     def _keys_for_classes(self) -> Iterator[Mistake]:
         message = "applies to images and other classes, not to regression"
         for table in ("model", "pretrain", "evaluation"):
-            section: Settings = getattr(self, table)
-            for name, field in type(section).model_fields.items():
-                if ClassesOnly in field.metadata and getattr(section, name) != field.default:
+            settings: Settings = getattr(self, table)
+            for name, field in type(settings).model_fields.items():
+                if ClassesOnly in field.metadata and getattr(settings, name) != field.default:
                     yield Mistake((table, name), message)
 
     @field_validator("evaluation", mode="before")
@@ -271,6 +271,6 @@ def _mistakes_of(kind: Checked, facts: Facts) -> list[Mistake]:
 
 
 def about_stream_data(mistake: Mistake) -> Mistake:
-    """A mistake that was found in `on_stream_data`, at its key in the spec."""
+    """Move a mistake that was found in `on_stream_data` to its key in the spec."""
     prefix = ("evaluation",) if mistake.key[0] == "dataset" else ()
     return Mistake((*prefix, *mistake.key), mistake.message)
