@@ -11,8 +11,7 @@ from torch.testing import assert_close
 
 from oml_analysis import load_study
 from oml_runner import InputError, OmlError, evaluate_online, load_encoder, oml_loss, run_spec
-from oml_runner.datasets.sine import Sine
-from oml_runner.datasets.sine_problem import SineProblem
+from oml_runner.datasets.sine import Sine, SineProblem
 from support.commands import write_spec
 
 DOCS = Path(__file__).parents[1] / "docs"

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from oml_runner.core.errors import DamagedFileError, InputError, OmlError
-from oml_runner.datasets import image_access as data
-from oml_runner.datasets.images import ImageFolder
+from oml_runner.datasets.image_folder import ImageFolder
 from oml_runner.io import catalog
+from oml_runner.io.dataset_info import DataPaths
 from support.images import prepared, write_image_folder
 
 
@@ -27,47 +27,47 @@ def dataset(folder):
     )
 
 
-def survey(dataset):
-    return data.survey(dataset, data.DataPaths(), download=False)
+def describe(dataset):
+    return dataset.describe(DataPaths(), download=False)
 
 
-def test_a_survey_decodes_nothing_and_its_repeat_reads_no_image(dataset, monkeypatch):
-    first = survey(dataset)
+def test_a_description_decodes_nothing_and_its_repeat_reads_no_image(dataset, monkeypatch):
+    first = describe(dataset)
     assert not first.decoded.exists()
     monkeypatch.delattr(catalog, "read_all")
-    assert survey(dataset) == first
+    assert describe(dataset) == first
 
 
 def test_the_fingerprint_follows_the_content_and_the_classes(dataset, folder):
-    fingerprints = [survey(dataset).fingerprint]
+    fingerprints = [describe(dataset).fingerprint]
     shutil.copy(folder / "dog/dog_000.png", folder / "cat/cat_000.png")
-    fingerprints.append(survey(dataset).fingerprint)
+    fingerprints.append(describe(dataset).fingerprint)
     (folder / "cat/cat_003.png").rename(folder / "dog/cat_003.png")
-    fingerprints.append(survey(dataset).fingerprint)
+    fingerprints.append(describe(dataset).fingerprint)
     (folder / "eel").rename(folder / "elk")
-    fingerprints.append(survey(dataset).fingerprint)
+    fingerprints.append(describe(dataset).fingerprint)
     assert len(set(fingerprints)) == 4
 
 
 def test_a_damaged_catalog_is_made_again(dataset, cache):
-    first = survey(dataset)
+    first = describe(dataset)
     (saved,) = (cache / "catalogs").iterdir()
     saved.write_bytes(saved.read_bytes()[:20])
-    assert survey(dataset) == first
+    assert describe(dataset) == first
 
 
-def test_an_unwritable_cache_allows_a_survey_but_no_decoding(dataset, cache):
+def test_an_unwritable_cache_allows_a_description_but_no_decoding(dataset, cache):
     cache.rmdir()
     cache.touch()
-    assert survey(dataset).class_sizes == {"train": [4], "validation": [], "test": [4]}
+    assert describe(dataset).class_sizes == {"train": [4], "validation": [], "test": [4]}
     with pytest.raises(InputError, match=r"can't hold the decoded images.*OML_CACHE"):
-        data.decode(dataset, data.DataPaths())
+        dataset.decode(DataPaths())
 
 
-def test_a_disk_without_room_is_refused_before_decoding(dataset, monkeypatch):
+def test_a_disk_without_space_is_refused_before_decoding(dataset, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=100))
     with pytest.raises(InputError, match="need 2,304 bytes, and 100 are free"):
-        data.decode(dataset, data.DataPaths())
+        dataset.decode(DataPaths())
 
 
 def test_only_size_and_channels_need_another_decoding(dataset, capsys):
@@ -82,7 +82,7 @@ def test_simultaneous_callers_decode_once(dataset, capsys):
 
     def decode(_):
         together.wait()
-        data.decode(dataset, data.DataPaths())
+        dataset.decode(DataPaths())
 
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(decode, range(3)))
@@ -112,7 +112,7 @@ def test_a_damaged_cache_is_rebuilt(dataset, damage, capsys):
     path = prepared(dataset)[0].decoded
     sound = path.read_bytes()
     path.write_bytes(damage(sound))
-    data.decode(dataset, data.DataPaths())
+    dataset.decode(DataPaths())
     assert path.read_bytes() == sound
     assert "is damaged" in capsys.readouterr().err
 
@@ -129,31 +129,31 @@ def test_loading_needs_only_the_cache_and_never_changes_it(dataset, folder):
     original = np.load(found.decoded)
     shutil.rmtree(folder)
     images.images[:] = 0
-    again = data.load(dataset, found.decoded)
+    again = dataset.load(found.decoded)
     assert isinstance(again.images, np.memmap)
     np.testing.assert_array_equal(again.images, original)
 
 
 def test_a_cache_that_a_job_cannot_see_is_explained(dataset):
     with pytest.raises(OmlError, match="Set OML_CACHE to a folder that all hosts share"):
-        data.load(dataset, survey(dataset).decoded)
+        dataset.load(describe(dataset).decoded)
 
 
 def test_a_job_refuses_a_truncated_cache(dataset):
     path = prepared(dataset)[0].decoded
     path.write_bytes(path.read_bytes()[:1000])
     with pytest.raises(DamagedFileError, match="Run the study again"):
-        data.load(dataset, path)
+        dataset.load(path)
 
 
-def test_a_repeated_survey_imports_no_heavy_library(dataset):
-    data.survey(dataset, data.DataPaths(), download=False)
+def test_a_repeated_description_imports_no_heavy_library(dataset):
+    dataset.describe(DataPaths(), download=False)
     script = f"""
 import sys
-from oml_runner.datasets import image_access as data
-from oml_runner.datasets.images import ImageFolder
+from oml_runner.io.dataset_info import DataPaths
+from oml_runner.datasets.image_folder import ImageFolder
 dataset = ImageFolder.model_validate_json({dataset.model_dump_json()!r})
-data.survey(dataset, data.DataPaths(), download=False)
+dataset.describe(DataPaths(), download=False)
 print([name for name in ("numpy", "PIL", "torch") if name in sys.modules])
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"

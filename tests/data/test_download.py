@@ -6,11 +6,11 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from oml_runner.core.errors import InputError
-from oml_runner.datasets import image_access as data
-from oml_runner.datasets import omniglot
-from oml_runner.datasets.images import Omniglot
-from oml_runner.io import download
-from support.images import prepared, write_omniglot
+from oml_runner.datasets import mnist, omniglot
+from oml_runner.datasets.omniglot import Omniglot
+from oml_runner.io import published
+from oml_runner.io.dataset_info import ABSENT, DataPaths
+from support.images import prepared, write_mnist, write_omniglot
 
 DATASET = Omniglot(kind="omniglot", image_size=8, validation_alphabets=1)
 ARCHIVES = ["images_background.zip", "images_evaluation.zip"]
@@ -42,12 +42,15 @@ class Mirror(BaseHTTPRequestHandler):
 @pytest.fixture
 def mirror(tmp_path_factory, monkeypatch):
     folder = write_omniglot(tmp_path_factory.mktemp("mirror"), background=2, characters=1)
+    write_mnist(folder, side=4)
     with HTTPServer(("127.0.0.1", 0), Mirror) as server:
-        server.archives = {name: (folder / name).read_bytes() for name in ARCHIVES}
+        server.archives = {file.name: file.read_bytes() for file in folder.iterdir()}
         server.requests, server.fault = [], None
-        sums = {name: hashlib.md5(content).hexdigest() for name, content in server.archives.items()}
-        monkeypatch.setattr(omniglot, "MD5S", sums)
-        monkeypatch.setenv("OML_OMNIGLOT_URL", f"http://127.0.0.1:{server.server_port}/")
+        for md5s in (omniglot.MD5S, mnist.MD5S):
+            for name in md5s:
+                monkeypatch.setitem(md5s, name, hashlib.md5(server.archives[name]).hexdigest())
+        for variable in ("OML_OMNIGLOT_URL", "OML_MNIST_URL"):
+            monkeypatch.setenv(variable, f"http://127.0.0.1:{server.server_port}/")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         thread = threading.Thread(target=server.serve_forever, args=(0.01,))
         thread.start()
@@ -68,6 +71,17 @@ def test_it_is_downloaded_once_into_the_data_folder(mirror, tmp_path, capsys):
     assert "Downloading images_background.zip\n" in capsys.readouterr().err
 
 
+def test_mnist_is_downloaded_once_and_only_if_every_file_is_sound(mirror, tmp_path):
+    dataset, last = mnist.Mnist(kind="mnist"), list(mnist.MD5S)[-1]
+    mirror.archives[last] = mirror.archives[last][::-1]
+    with pytest.raises(InputError, match=f"{last}: the download failed: its MD5 sum"):
+        prepared(dataset, tmp_path)
+    assert visible(tmp_path / "mnist") == []
+    mirror.archives[last], mirror.requests = mirror.archives[last][::-1], []
+    assert prepared(dataset, tmp_path)[0] == prepared(dataset, tmp_path)[0]
+    assert sorted(mirror.requests) == visible(tmp_path / "mnist") == sorted(mnist.MD5S)
+
+
 def test_a_folder_called_omniglot_gets_no_second_one(mirror, tmp_path):
     (tmp_path / "omniglot").mkdir()
     prepared(DATASET, tmp_path / "omniglot")
@@ -86,12 +100,12 @@ def test_a_read_only_data_folder_sends_it_to_the_cache(mirror, tmp_path, cache, 
     found, _ = prepared(DATASET, tmp_path)
     assert visible(tmp_path) == []
     assert mirror.requests == visible(cache / "omniglot") == ARCHIVES
-    assert data.survey(DATASET, data.DataPaths(tmp_path), download=False) == found
+    assert DATASET.describe(DataPaths(tmp_path), download=False) == found
 
 
 @pytest.mark.parametrize("folder", ["", "mistyped"])
 def test_a_dry_run_downloads_nothing(mirror, tmp_path, folder):
-    assert data.survey(DATASET, data.DataPaths(tmp_path / folder), download=False) is None
+    assert DATASET.describe(DataPaths(tmp_path / folder), download=False).fingerprint == ABSENT
     assert mirror.requests == visible(tmp_path) == []
 
 
@@ -115,7 +129,7 @@ def test_a_failure_leaves_nothing_and_a_retry_works(mirror, tmp_path, monkeypatc
     mirror.fault = fault
     with monkeypatch.context() as patch:
         if fault == "stalled":
-            patch.setattr(download, "TIMEOUT_SECONDS", 1.0)
+            patch.setattr(published, "TIMEOUT_SECONDS", 1.0)
         with pytest.raises(InputError, match=f"the download failed: .*{cause}.*--data"):
             prepared(DATASET, tmp_path)
     assert visible(tmp_path / "omniglot") == []

@@ -4,16 +4,16 @@ import shutil
 import pytest
 
 from oml_runner.core.errors import InputError
-from oml_runner.datasets import image_access as data
-from oml_runner.datasets.images import MiniImageNet
+from oml_runner.datasets.mini_imagenet import MiniImageNet
 from oml_runner.io import split_table
+from oml_runner.io.dataset_info import ABSENT, DataPaths
 from support.images import prepared, write_mini_imagenet
 
 DATASET = MiniImageNet(kind="mini_imagenet", image_size=8)
 
 
-def survey(folder):
-    return data.survey(DATASET, data.DataPaths(folder), download=False)
+def describe(folder):
+    return DATASET.describe(DataPaths(folder), download=False)
 
 
 @pytest.fixture
@@ -25,7 +25,7 @@ def test_both_layouts_give_the_same_data(tmp_path, capsys):
     write_mini_imagenet(tmp_path / "a/mini-imagenet")
     write_mini_imagenet(tmp_path / "b/miniImageNet/mini_imagenet", layout="folders")
     found, images = prepared(DATASET, tmp_path / "a")
-    assert survey(tmp_path / "b") == found
+    assert describe(tmp_path / "b") == found
     assert found.class_sizes == {"train": [4] * 4, "validation": [4] * 2, "test": [4] * 3}
     assert images.splits["validation"].tolist() == [4, 5]
     assert images.images.shape == (36, 3, 8, 8)
@@ -48,9 +48,9 @@ SAVED = {
 
 @pytest.mark.parametrize("save", SAVED.values(), ids=SAVED)
 def test_a_table_may_be_saved_by_a_spreadsheet(table, save):
-    expected = survey(table.parent)
+    expected = describe(table.parent)
     table.write_bytes(save(table.read_text()))
-    assert survey(table.parent) == expected
+    assert describe(table.parent) == expected
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,7 @@ def test_a_bad_row_is_named(table, row, message):
         shutil.copy(table.parent / "images/n000_000.jpeg", table.parent / name)
     table.write_text(table.read_text() + row.format(folder=table.parent))
     with pytest.raises(InputError, match=rf"val\.csv: {message}"):
-        survey(table.parent)
+        describe(table.parent)
 
 
 @pytest.mark.parametrize(
@@ -80,24 +80,24 @@ def test_a_bad_row_is_named(table, row, message):
 def test_a_table_needs_a_header_and_rows(table, text, message):
     table.write_text(text)
     with pytest.raises(InputError, match=rf"val\.csv: {message}"):
-        survey(table.parent)
+        describe(table.parent)
 
 
 def test_a_table_past_the_limit_is_refused(table, monkeypatch):
     monkeypatch.setattr(split_table, "MAX_BYTES", 50)
     with pytest.raises(InputError, match="larger than the limit of 50 bytes"):
-        survey(table.parent)
+        describe(table.parent)
 
 
 @pytest.mark.parametrize(("layout", "part"), [("tables", "val.csv"), ("folders", "test")])
 def test_a_missing_part_is_named(tmp_path, layout, part):
     (write_mini_imagenet(tmp_path, layout=layout) / part).rename(tmp_path / "moved")
     with pytest.raises(InputError, match=f"lacks {part}"):
-        survey(tmp_path)
+        describe(tmp_path)
 
 
 def test_absence_passes_a_dry_run_and_otherwise_says_where_it_looked(tmp_path):
     (tmp_path / "test").mkdir()
-    assert survey(tmp_path) is None
+    assert describe(tmp_path).fingerprint == ABSENT
     with pytest.raises(InputError, match=re.escape(f"isn't in {tmp_path}, nor in")):
         prepared(DATASET, tmp_path)

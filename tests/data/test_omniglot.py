@@ -7,9 +7,9 @@ import pytest
 from PIL import Image
 
 from oml_runner.core.errors import InputError
-from oml_runner.datasets import image_access as data
-from oml_runner.datasets.images import Omniglot
+from oml_runner.datasets.omniglot import Omniglot
 from oml_runner.io import files
+from oml_runner.io.dataset_info import DataPaths
 from support.images import omniglot_half, prepared, write_files, write_omniglot, write_zip
 
 DATASET = Omniglot(kind="omniglot", image_size=8, validation_alphabets=1)
@@ -19,8 +19,8 @@ HALVES = {
 }
 
 
-def survey(folder, dataset=DATASET):
-    return data.survey(dataset, data.DataPaths(folder), download=False)
+def describe(folder, dataset=DATASET):
+    return dataset.describe(DataPaths(folder), download=False)
 
 
 def zipped(folder, change=dict):
@@ -63,7 +63,7 @@ def test_images_come_by_class_and_drawer_with_ink_as_the_high_value(tmp_path):
     contents = [content for members in HALVES.values() for content in members.values()]
     paper = np.stack([np.asarray(Image.open(io.BytesIO(content))) for content in contents])
     np.testing.assert_array_equal(images.images[:, 0], np.where(paper, 0, 255))
-    assert images.starts.tolist() == list(range(0, 160, 20))
+    assert images.sizes.tolist() == [20] * 8
 
 
 @pytest.mark.parametrize(
@@ -80,23 +80,23 @@ def test_images_come_by_class_and_drawer_with_ink_as_the_high_value(tmp_path):
     ids=["reversed", "folder entries", "no top folder", "dot", "backslashes", "nested", "strays"],
 )
 def test_any_archive_of_the_same_images_has_the_same_fingerprint(tmp_path, change):
-    assert survey(zipped(tmp_path / "other", change)) == survey(zipped(tmp_path / "clean"))
+    assert describe(zipped(tmp_path / "other", change)) == describe(zipped(tmp_path / "clean"))
 
 
 @pytest.mark.parametrize("change", [dict, NESTED, with_strays, lambda m: NESTED(with_strays(m))])
 def test_unpacked_images_have_the_fingerprint_of_their_archive(tmp_path, change):
     for members in HALVES.values():
         write_files(tmp_path / "unpacked", change(members))
-    assert survey(tmp_path / "unpacked") == survey(zipped(tmp_path / "clean"))
+    assert describe(tmp_path / "unpacked") == describe(zipped(tmp_path / "clean"))
 
 
 @pytest.mark.parametrize("inner", ["Omniglot", "omniglot-py", "omniglot/omniglot-py"])
 def test_it_is_found_from_its_parent(tmp_path, inner):
-    assert survey(zipped(tmp_path / inner)) == survey(tmp_path) is not None
+    assert describe(zipped(tmp_path / inner)) == describe(tmp_path) != Omniglot.info_if_absent
 
 
 def test_without_a_data_folder_it_is_found_in_the_cache(cache):
-    assert survey(zipped(cache / "omniglot")) == survey(None) is not None
+    assert describe(zipped(cache / "omniglot")) == describe(None) != Omniglot.info_if_absent
 
 
 @pytest.mark.parametrize(
@@ -112,19 +112,19 @@ def test_validation_alphabets_are_evenly_spaced(tmp_path, count, held_out):
 
 def test_holding_out_every_alphabet_is_refused(tmp_path):
     with pytest.raises(InputError, match="validation_alphabets: 3 leaves none of the 3"):
-        survey(zipped(tmp_path), DATASET.model_copy(update={"validation_alphabets": 3}))
+        describe(zipped(tmp_path), DATASET.model_copy(update={"validation_alphabets": 3}))
 
 
 def test_a_stand_in_is_noted_once(tmp_path, capsys):
-    survey(zipped(tmp_path))
-    survey(tmp_path)
+    describe(zipped(tmp_path))
+    describe(tmp_path)
     assert capsys.readouterr().err.count("isn't the complete Omniglot: it has 160 images") == 1
 
 
 def test_a_missing_half_is_refused(tmp_path):
     (zipped(tmp_path) / "images_evaluation.zip").unlink()
     with pytest.raises(InputError, match=r"only half of Omniglot: images_evaluation\.zip"):
-        survey(tmp_path)
+        describe(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -138,7 +138,7 @@ def test_a_missing_half_is_refused(tmp_path):
 def test_an_incomplete_half_is_refused(tmp_path, members, cause):
     write_zip(zipped(tmp_path) / "images_background.zip", members)
     with pytest.raises(InputError, match=rf"images_background\.zip: .*{cause}"):
-        survey(tmp_path)
+        describe(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -154,7 +154,7 @@ def test_a_damaged_archive_is_named(tmp_path, damage):
     archive = zipped(tmp_path) / "images_evaluation.zip"
     archive.write_bytes(damage(archive.read_bytes()))
     with pytest.raises(InputError, match=re.escape(f"{archive}: is truncated or damaged")):
-        survey(tmp_path)
+        describe(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -171,11 +171,11 @@ def test_an_archive_past_a_limit_is_refused_unread(tmp_path, monkeypatch, limit,
     monkeypatch.setattr(files, limit, 50)
     monkeypatch.delattr(zipfile.ZipFile, "open")
     with pytest.raises(InputError, match=f"{unit}, more than the limit of 50"):
-        survey(tmp_path)
+        describe(tmp_path)
 
 
 def test_members_that_lead_outside_are_left_out(tmp_path):
     outside = {"../../a/b/escaped.png": b"junk"}
     found, _ = prepared(DATASET, zipped(tmp_path / "x" / "y", lambda members: members | outside))
-    assert found == survey(zipped(tmp_path / "clean"))
+    assert found == describe(zipped(tmp_path / "clean"))
     assert not list(tmp_path.rglob("escaped.png"))

@@ -7,9 +7,12 @@ import pytest
 from PIL import Image
 
 from oml_runner.core.errors import InputError
-from oml_runner.datasets import cifar100
-from oml_runner.datasets.images import Cifar100, ImageFolder, MiniImageNet, Npz
+from oml_runner.datasets.cifar100 import Cifar100
+from oml_runner.datasets.image_folder import ImageFolder
+from oml_runner.datasets.mini_imagenet import MiniImageNet
+from oml_runner.datasets.npz import Npz
 from oml_runner.io.dataset_info import DataPaths
+from oml_runner.study.planning.fitting import check_data
 from support.images import encode, prepared, write_files, write_image_folder
 from support.problems import make_config
 
@@ -41,10 +44,10 @@ def cifar_files(form, protocol=2):
 
 @pytest.mark.parametrize("form", [("python", 2), ("python", 5), ("binary",), ("folders",)], ids=str)
 def test_every_form_of_cifar_has_each_class_with_its_training_images_first(form, tmp_path):
-    survey, found = prepared(CIFAR, write_files(tmp_path, cifar_files(*form)))
+    info, found = prepared(CIFAR, write_files(tmp_path, cifar_files(*form)))
     order = np.argsort(LABELS["train"] + LABELS["test"], kind="stable")
     assert (found.images == np.concatenate(list(PIXELS.values()))[order]).all()
-    assert survey.class_sizes == {"train": [3, 3], "validation": [3], "test": [3]}
+    assert info.class_sizes == {"train": [3, 3], "validation": [3], "test": [3]}
     assert found.training_sizes.tolist() == [2] * 4
 
 
@@ -54,9 +57,10 @@ def test_planning_holds_streams_to_each_official_part_unless_they_are_pooled(tmp
     def mistakes(dataset, train, test):
         protocol = {"learned": [1], "train_samples": train, "test_samples": test}
         run = make_config("images", pretrain={"kind": "scratch"}, evaluation=protocol)
-        survey, found = prepared(dataset, tmp_path)
+        run = run.model_copy(update={"dataset": dataset})
+        info, found = prepared(dataset, tmp_path)
         assert (found.training_sizes is not None) == dataset.official_split
-        return [f"{m.key[-1]} {m.message}" for m in dataset.check_data(run, survey)]
+        return [f"{m.key[-1]} {m.message}" for m in check_data(run, info)]
 
     assert not mistakes(CIFAR, 2, 1)
     assert mistakes(CIFAR, 1, 2)[0] == (
@@ -99,7 +103,7 @@ def test_reading_a_pickle_runs_no_code(tmp_path):
 def test_folders_of_cifar_that_are_named_by_label_keep_its_order(tmp_path):
     for part in ("train", "test"):
         write_image_folder(tmp_path / part, ["8", "9", "10"], images=1)
-    classes = cifar100.find(DataPaths(tmp_path), required=True).listing().classes
+    classes = CIFAR.find(DataPaths(tmp_path), download=True).listing().classes
     assert ["/10/" in str(images[0]) for images in classes.values()] == [False, False, True]
 
 
@@ -156,7 +160,7 @@ def test_arrays_as_people_save_them_are_the_same_data_as_clean_ones(form, tmp_pa
     def fingerprint(file, images, labels):
         np.savez(tmp_path / file, images=images, labels=labels)
         dataset = Npz(kind="npz", file=file, train=["10"], test=["2"])
-        return dataset.survey(DataPaths(tmp_path), download=False).fingerprint
+        return dataset.describe(DataPaths(tmp_path), download=False).fingerprint
 
     (saved, clean), labels = AS_SAVED[form], np.array([10, 2, 10, 7])
     as_column = labels.astype("f4")[:, None]

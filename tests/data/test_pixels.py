@@ -7,7 +7,7 @@ from PIL import ExifTags, Image
 
 from oml_runner.core.errors import InputError
 from oml_runner.io import pixels
-from oml_runner.io.files import ImageFile
+from oml_runner.io.files import ImageFile, PackedImage
 from support.images import encode
 
 FILE = ImageFile(Path("pets"), "cat/1.png")
@@ -97,22 +97,20 @@ def twelve_bits(values):
 RAMP = np.linspace(0, 1, 64).reshape(8, 8)
 DEEP = (RAMP * 65535).astype("<u2")
 RAMPS = {
-    "12 bits": (tiff(12, twelve_bits(DEEP >> 4)), True),
-    "white is zero": (tiff(16, (~DEEP).tobytes(), photometric=0), True),
-    "signed": (tiff(16, (DEEP >> 1).tobytes(), sample_format=2), True),
-    "8 bits, white is zero": (tiff(8, (~DEEP >> 8).astype("u1").tobytes(), photometric=0), False),
-    "16 bits": (tiff(16, DEEP.tobytes()), False),
-    "big-endian": (encode(Image.fromarray(DEEP.astype(">u2")), "TIFF"), False),
-    "12-bit PGM": (b"P5 8 8 4095\n" + (DEEP >> 4).astype(">u2").tobytes(), False),
+    "12 bits": tiff(12, twelve_bits(DEEP >> 4)),
+    "white is zero": tiff(16, (~DEEP).tobytes(), photometric=0),
+    "signed": tiff(16, (DEEP >> 1).tobytes(), sample_format=2),
+    "8 bits, white is zero": tiff(8, (~DEEP >> 8).astype("u1").tobytes(), photometric=0),
+    "16 bits": tiff(16, DEEP.tobytes()),
+    "big-endian": encode(Image.fromarray(DEEP.astype(">u2")), "TIFF"),
+    "12-bit PGM": b"P5 8 8 4095\n" + (DEEP >> 4).astype(">u2").tobytes(),
 }
 
 
 @pytest.mark.parametrize("channels", [1, 3])
 @pytest.mark.parametrize("name", RAMPS)
 def test_deep_grey_runs_from_black_to_white(name, channels):
-    content, gets_new_ids = RAMPS[name]
-    np.testing.assert_allclose(decode(content, channels, 8)[0], 255 * RAMP, atol=1.5)
-    assert pixels.has_unusual_scale(content) == gets_new_ids
+    np.testing.assert_allclose(decode(RAMPS[name], channels, 8)[0], 255 * RAMP, atol=1.5)
 
 
 @pytest.mark.parametrize("channels", [1, 3])
@@ -148,3 +146,13 @@ def test_a_stack_of_pages_is_refused_but_a_preview_is_not():
     assert decode(with_page(2), side=1).ravel().tolist() == [255, 0, 0]
     with pytest.raises(InputError, match="is a stack of pages"):
         decode(with_page(8))
+
+
+@pytest.mark.parametrize("shape", [(4, 4, 1), (4, 4, 3), (4, 6, 1), (6, 4, 3)], ids=str)
+def test_a_packed_image_is_read_as_its_file_would_be(shape):
+    image = PackedImage(Path(), 0, np.random.default_rng(0).integers(256, size=shape, dtype="u1"))
+    content = image.content()
+    assert pixels.look_at(image, content) == pixels.look_at(FILE, content)
+    for channels in (1, 3):
+        found = pixels.to_pixels(image, content, channels, 4)
+        np.testing.assert_array_equal(found, decode(content, channels), strict=True)

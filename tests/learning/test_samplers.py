@@ -26,7 +26,9 @@ from support.problems import (
 def catalogue():
     """(class, position, symmetry) by pixels, with the symmetries made independently by numpy."""
     data, found = image_set(), {}
-    for label, (start, size) in enumerate(zip(data.starts, data.sizes, strict=True)):
+    for label, (start, size) in enumerate(
+        zip(data.sizes.cumsum() - data.sizes, data.sizes, strict=True)
+    ):
         for position in range(size):
             for symmetry in range(8):
                 turned = np.rot90(data.images[start + position, 0], symmetry % 4)

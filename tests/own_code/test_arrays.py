@@ -6,7 +6,8 @@ import torch
 from numpy.testing import assert_allclose
 
 from oml_runner.core.errors import InputError
-from oml_runner.datasets.array_problem import ArrayProblem
+from oml_runner.datasets.problem import Sampling
+from oml_runner.datasets.user_function import problem_of
 from oml_runner.io import array_cache
 from oml_runner.io.arrays import from_splits
 from oml_runner.methods.oml import Oml
@@ -27,7 +28,7 @@ def test_what_the_samplers_of_arrays_return(tmp_path):
     arrays = from_splits(numbered_samples())
     path = tmp_path / array_cache.path_of(arrays.fingerprint()).name
     array_cache.write(path, arrays)
-    problem = ArrayProblem.of_arrays(array_cache.read(path), torch.device("cpu"))
+    problem = problem_of(array_cache.read(path), torch.device("cpu"))
     code = torch.tensor([100.0, 1.0])
 
     batch = problem.batch(500, seeded())
@@ -55,7 +56,9 @@ def test_what_the_samplers_of_arrays_return(tmp_path):
 
 def test_a_label_in_two_splits_is_refused():
     splits = numbered_samples()
-    with pytest.raises(InputError, match="the label 5 is in both validation and test"):
+    with pytest.raises(
+        InputError, match=r"the label 5 is in both validation and test.*same classes"
+    ):
         from_splits(splits | {"validation": splits["test"]})
 
 
@@ -69,3 +72,50 @@ def test_whole_labels_may_be_floats(shape):
     assert fingerprint(labels.astype("f4").reshape(shape)) == fingerprint(labels)
     with pytest.raises(InputError, match="labels that aren't whole numbers"):
         fingerprint(labels.reshape(shape) / 2)
+
+
+def official(train, test):
+    """The input of a sample is its label, its part (0 or 1) and its row."""
+    parts = {"train": np.array(train), "test": np.array(test)}
+    return {
+        name: (np.stack([labels, 0 * labels + n, np.arange(len(labels))], 1) * 1.0, labels)
+        for n, (name, labels) in enumerate(parts.items())
+    }
+
+
+def test_streams_learn_and_test_on_the_parts_of_an_official_split(tmp_path):
+    splits = {"test": official([8, 3, 8, 8, 3], [3, 8, 3, 3]), "train": official([5], [5])["train"]}
+    arrays = from_splits(splits)
+    array_cache.write(path := tmp_path / array_cache.path_of(arrays.fingerprint()).name, arrays)
+    problem = problem_of(array_cache.read(path), torch.device("cpu"))
+    drawn = problem.draw(2, Sampling("test", "all", "all", in_order=True), np.random.default_rng(0))
+    for side, (inputs, _) in zip(drawn, splits["test"].values(), strict=True):
+        found = problem.raw_inputs(side.keys)
+        assert sorted(found.tolist()) == sorted(inputs.tolist())
+        assert torch.tensor([3, 8])[side.targets].tolist() == found[:, 0].tolist()
+
+
+def test_where_an_official_split_divides_a_class_is_part_of_the_fingerprint():
+    inputs, labels = np.arange(4.0), np.zeros(4, int)
+
+    def fingerprint(at):
+        parts = {"train": (inputs[:at], labels[:at]), "test": (inputs[at:], labels[at:])}
+        return from_splits({"test": parts}).fingerprint()
+
+    pooled = from_splits({"test": (inputs, labels)}).fingerprint()
+    assert len({pooled, fingerprint(1), fingerprint(2)}) == 3
+
+
+@pytest.mark.parametrize(
+    ("splits", "message"),
+    [
+        ({"train": official([1], [1])}, "returns no 'test' split"),
+        ({"test": official([1, 2], [1])}, r"only one of test\['train'\] and .* has the label 2"),
+        ({"test": {"train": official([1], [1])["train"]}}, "test is a dict, and so should be"),
+        ({"test": official([1], [1]), "validation": ([0.0], [2])}, "both be .*, or neither"),
+        ({"test": official([1], [1]) | {"test": ([0.0], [1])}}, r"test\['test'\] has .* \[1\]"),
+    ],
+)
+def test_an_official_split_that_does_not_fit(splits, message):
+    with pytest.raises(InputError, match=message):
+        from_splits(splits)

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from oml_runner import InputError, load_encoder
-from oml_runner.io.catalog import contents
 from oml_runner.io.dataset_info import DataPaths
+from oml_runner.io.files import read_all
 from oml_runner.run.jobs.states import Observer, runs_of
 from oml_runner.study.planning.revision import departures
 from oml_runner.study.storage.results import read_result
@@ -107,7 +107,8 @@ def test_an_encoder_prepares_images_as_its_evaluation_did(images, settings):
     plan = images.plan(*overrides)
     dataset = plan.study.points[0].config.dataset
     problem = dataset.build(plan.units[0].pretraining.decoded, 0, torch.device("cpu"))
-    _, content = next(contents(dataset.find(DataPaths(images.data), download=False).list_classes()))
+    files = dataset.find(DataPaths(images.data), download=False)
+    _, content = next(read_all(files.listing().classes))
     (file := images.folder / "first.png").write_bytes(content)
     prepared = load_encoder(images.store.root, "oml").inputs.prepare([file])
     torch.testing.assert_close(prepared, problem.inputs(torch.tensor([0]), torch.tensor([0])))

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from oml_runner.datasets import image_access as data
+from oml_runner.io.dataset_info import DataPaths
 
 
 def encode(image, format="PNG", **options):
@@ -128,8 +128,8 @@ def write_mnist(folder, train=20, test=6, side=28):
 
 
 def prepared(dataset, folder=None):
-    """DatasetInfo, decode and load a data set as a study does, and return its survey and images."""
-    places = data.DataPaths(folder)
-    survey = data.survey(dataset, places, download=True)
-    data.decode(dataset, places)
-    return survey, data.load(dataset, survey.decoded)
+    """Describe, decode and load a data set as a study does, and return its info and images."""
+    paths = DataPaths(folder)
+    info = dataset.describe(paths, download=True)
+    dataset.decode(paths)
+    return info, dataset.load(info.decoded)

@@ -6,7 +6,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__all__ = ["F", "np", "torch"]
+__all__ = ["PIL", "F", "Image", "ImageOps", "np", "torch"]
 
 
 class _LazyModule:
@@ -19,7 +19,10 @@ class _LazyModule:
 
 if TYPE_CHECKING:
     import numpy as np
+    import PIL
     import torch
     import torch.nn.functional as F
+    from PIL import Image, ImageOps
 else:
     np, torch, F = map(_LazyModule, ("numpy", "torch", "torch.nn.functional"))
+    PIL, Image, ImageOps = map(_LazyModule, ("PIL", "PIL.Image", "PIL.ImageOps"))

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
-from oml_runner.core.lazy import torch
 from oml_runner.datasets.finite_problem import FiniteProblem
 from oml_runner.datasets.problem import Numbers
-from oml_runner.io.arrays import ArraySet
 from oml_runner.io.repeated_samples import Samples
 from oml_runner.layers.base import TensorSpec
 
@@ -37,12 +35,6 @@ class ArrayProblem(FiniteProblem):
         )
         self.input_spec = TensorSpec(tuple(inputs.shape[1:]), not inputs.is_floating_point())
         self._values = inputs
-
-    @classmethod
-    def of_arrays(cls, arrays: ArraySet, device: torch.device) -> Self:
-        targets = None if arrays.targets is None else torch.from_numpy(arrays.targets)
-        inputs = torch.from_numpy(arrays.inputs).to(device)
-        return cls(inputs, targets, arrays.sizes, arrays.splits, samples=arrays.samples())
 
     def _inputs(self, rows: Tensor, variants: Tensor | None = None) -> Tensor:
         return self._values.index_select(0, rows)

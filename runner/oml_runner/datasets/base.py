@@ -44,12 +44,12 @@ class Dataset(Kind):
 
     @property
     def input_settings(self) -> dict[str, object]:
-        """Those that turn a cached sample into the network's input."""
+        """The settings that turn a cached sample into the network's input."""
         return {}
 
     @abstractmethod
-    def survey(self, places: DataPaths, *, download: bool) -> DatasetInfo | None:
-        """Find and fingerprint the data. None means that it is absent and `download` is False."""
+    def describe(self, paths: DataPaths, *, download: bool) -> DatasetInfo:
+        """Find and fingerprint the data. Unless it may `download`, the data may be `ABSENT`."""
 
     @property
     def stated_pool(self) -> TrainingPool | None:
@@ -64,8 +64,8 @@ class Dataset(Kind):
         """Say why the settings allow no stream or episode of so many classes or functions."""
         return None
 
-    def decode(self, places: DataPaths) -> None:
-        """Write the file that the survey names, which is all that jobs read."""
+    def decode(self, paths: DataPaths) -> None:
+        """Write the file that `describe` names, which is all that jobs read."""
 
     @abstractmethod
     def build(self, decoded: Path | None, seed: int, device: torch.device) -> Problem: ...

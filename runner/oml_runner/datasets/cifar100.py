@@ -1,70 +1,77 @@
 """CIFAR-100 in its python or binary version, or as folders. A class is named by its label, `07`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Annotated, ClassVar, Literal
 
 from oml_runner.core.errors import InputError
 from oml_runner.core.lazy import np
-from oml_runner.datasets.image_folder import list_class_folders
+from oml_runner.core.settings import Added, Natural, SetsTheTest
+from oml_runner.datasets.images import Images, ImageSize
 from oml_runner.io import packed
-from oml_runner.io.catalog import Classes, DataFiles, Listing, Published
-from oml_runner.io.dataset_info import DataPaths
-from oml_runner.io.files import child
-from oml_runner.io.folders import data_folder
+from oml_runner.io.catalog import DataFiles, Listing
+from oml_runner.io.dataset_info import Splits
+from oml_runner.io.files import Classes, child, list_class_folders
+from oml_runner.io.published import Published
 
-_PUBLISHED = Published("CIFAR-100", images=60_000)
-_FOLDERS = ("cifar100", "cifar-100", "cifar-100-python", "cifar-100-binary", "cifar-100-dataset")
 _IMAGE_SHAPE = (3, 32, 32)
 _RECORD_BYTES = 2 + 3 * 32 * 32
 
 
-def find(places: DataPaths, *, required: bool) -> DataFiles | None:
-    data = data_folder(places)
-    files = _search(data, depth=2)
-    if files is None and required:
-        raise InputError(
-            f"CIFAR-100 isn't in {data}, nor in a folder there called {' or '.join(_FOLDERS)}. "
-            "Give --data a folder that holds train and test, as files or as folders of classes, "
-            "or train.bin and test.bin. Unpack a .tar.gz first."
-        )
-    return files
-
-
-def split(names: Sequence[str], train: int, validation: int) -> dict[str, list[int]]:
-    if train + validation >= len(names):
-        raise InputError(
-            f"dataset.train_classes: with validation_classes, it leaves none of the {len(names)} "
-            "classes for testing."
-        )
-    numbers, held = list(range(len(names))), train + validation
-    return {"train": numbers[:train], "validation": numbers[train:held], "test": numbers[held:]}
-
-
-def _search(folder: Path, depth: int) -> DataFiles | None:
-    for name in _FOLDERS if depth else ():
-        if (inner := child(folder, name)) and (files := _search(inner, depth - 1)):
-            return files
+def _files_in(folder: Path) -> DataFiles | None:
     for ending, read in (("", _from_pickle), (".bin", _from_records)):
         train, test = (child(folder, name + ending) for name in ("train", "test"))
         if train and test:
-            return _files([train, test], None if train.is_dir() else read)
+            return _files(train, test, list_class_folders if train.is_dir() else read)
     return None
 
 
-def _files(parts: list[Path], read: Callable[[Path], Classes] | None) -> DataFiles:
-    def list_classes() -> Listing:
-        train, test = map(read or list_class_folders, parts)
-        if stray := sorted(train.keys() ^ test.keys()):
-            raise InputError(f"{parts[0].parent}: only one of train and test has {stray[0]!r}.")
-        # The labels follow the alphabetical order of the names, which most folders have instead.
-        names = sorted(train, key=lambda name: name.zfill(2) if name.isdigit() else name)
-        return Listing.of_parts(
-            *({f"{n:02}": part[name] for n, name in enumerate(names)} for part in (train, test))
-        )
+class Cifar100(Images):
+    """Split-CIFAR-100, read from `--data`. The classes are split in the order of their labels."""
 
-    return DataFiles("cifar100", parts, list_classes, _PUBLISHED)
+    published: ClassVar = Published(
+        "CIFAR-100",
+        60_000,
+        ("cifar100", "cifar-100", "cifar-100-python", "cifar-100-binary", "cifar-100-dataset"),
+        _files_in,
+        "train and test, as files or as folders of classes, or train.bin and test.bin. "
+        "Unpack a .tar.gz first",
+    )
+
+    kind: Literal["cifar100"]
+    image_size: ImageSize = 32
+    """Side in pixels that images are resized to."""
+    train_classes: Annotated[Natural, SetsTheTest] = 60
+    """The first classes, for pretraining."""
+    validation_classes: Annotated[Natural, SetsTheTest] = 10
+    """The next ones, for choosing rates and grid points. The rest are for the reported streams."""
+    official_split: Annotated[bool, Added(False), SetsTheTest] = True
+    """Streams learn a class's 500 training images and test on its 100 others, not on any of 600."""
+
+    @property
+    def keeps_official_split(self) -> bool:
+        return self.official_split
+
+    def split(self, names: Sequence[str]) -> Splits:
+        train, held = self.train_classes, self.train_classes + self.validation_classes
+        if held >= len(names):
+            raise InputError(
+                "dataset.train_classes: with validation_classes, it leaves none of the "
+                f"{len(names)} classes for testing."
+            )
+        labels = list(range(len(names)))
+        return {"train": labels[:train], "validation": labels[train:held], "test": labels[held:]}
+
+
+def _files(train: Path, test: Path, read: Callable[[Path], Classes]) -> DataFiles:
+    def listing() -> Listing:
+        # The labels follow the alphabetical order of the names, which most folders have instead.
+        named = read(train)
+        names = sorted(named, key=lambda name: name.zfill(2) if name.isdigit() else name)
+        classes, sizes = Listing.of_parts({n: named[n] for n in names}, read(test), train.parent)
+        return Listing({f"{n:02}": classes[name] for n, name in enumerate(names)}, sizes)
+
+    return DataFiles("cifar100", [train, test], listing)
 
 
 def _from_pickle(path: Path) -> Classes:
@@ -75,7 +82,6 @@ def _from_pickle(path: Path) -> Classes:
 
 
 def _from_records(path: Path) -> Classes:
-
     with packed.opened(path, "CIFAR-100's binary version") as file:
         # Each record is a coarse label, a fine label and the pixels.
         records = np.frombuffer(file.read(), np.uint8).reshape(-1, _RECORD_BYTES)

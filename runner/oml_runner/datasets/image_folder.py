@@ -1,63 +1,50 @@
 """A user's own images, as a folder per class. A class is named as in `train/cat`."""
 
-import fnmatch
 import os
-import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Annotated, Literal
 
-from oml_runner.core.errors import InputError, suggest
-from oml_runner.io.catalog import Classes, DataFiles
-from oml_runner.io.dataset_info import SPLITS, DataPaths
-from oml_runner.io.files import composed, list_images
-from oml_runner.io.folders import data_folder
+from pydantic import Field
 
-_SUGGESTION_WIDTH = 200
-
-
-def find(name: str, places: DataPaths, depth: int = 1) -> DataFiles:
-    """The classes are the folders that lie `depth` levels down."""
-    folder = Path(os.path.expanduser(name))
-    data = data_folder(places)
-    candidates = [places.spec_folder.absolute() / folder, data / folder]
-    if not folder.is_absolute() and data.name == folder.name:
-        candidates.append(data)
-    root = next((candidate for candidate in candidates if candidate.is_dir()), None)
-    if root is None:
-        tried = " or ".join(dict.fromkeys(map(str, candidates)))
-        raise InputError(f"dataset.folder: there is no folder at {tried}.")
-    return DataFiles(f"image_folder {depth}", [root], lambda: list_class_folders(root, depth))
+from oml_runner.core.errors import InputError
+from oml_runner.core.settings import Unhashed
+from oml_runner.datasets.class_patterns import Patterns, TestPatterns, split_by_patterns
+from oml_runner.datasets.images import Images
+from oml_runner.io.catalog import DataFiles, Listing
+from oml_runner.io.dataset_info import DataPaths, Splits
+from oml_runner.io.files import list_class_folders
 
 
-def list_class_folders(root: Path, depth: int = 1) -> Classes:
-    classes: Classes = {}
-    for file in list_images(root):
-        if len(parts := file.parts) > depth:
-            classes.setdefault("/".join(parts[:depth]), []).append(file)
-    if not classes:
-        raise InputError(f"{root}: holds no folders of images. Give each class its own folder.")
-    return classes
+class ImageFolder(Images):
+    """Your own images, as a folder per class."""
 
+    kind: Literal["image_folder"]
+    colour: bool = True
+    """Read images as RGB. Otherwise they are turned to grey."""
+    train: Patterns = Field(default=[])
+    """Classes for pretraining, as names or patterns such as `"cat_*"`."""
+    validation: Patterns = Field(default=[])
+    """Classes for choosing rates and grid points."""
+    test: TestPatterns
+    """Classes for the reported streams."""
+    folder: Annotated[str, Unhashed]
+    """The folder of class folders: absolute, or relative to the spec or to `--data`."""
 
-def split(names: Sequence[str], patterns: Mapping[str, Sequence[str]]) -> dict[str, list[int]]:
-    known = set(names)
-    split_of: dict[str, str] = {}
-    for key in SPLITS:
-        for pattern in map(composed, patterns[key]):
-            for name in _matching(pattern, known, key):
-                if split_of.setdefault(name, key) != key:
-                    raise InputError(
-                        f"dataset.{key}: {pattern!r} takes the class {name!r}, which is also in "
-                        f"dataset.{split_of[name]}. Keep each class in one split."
-                    )
-    return {key: [n for n, name in enumerate(names) if split_of.get(name) == key] for key in SPLITS}
+    @property
+    def channels(self) -> int:
+        return 3 if self.colour else 1
 
+    def split(self, names: Sequence[str]) -> Splits:
+        return split_by_patterns(names, self.train, self.validation, self.test)
 
-def _matching(pattern: str, names: set[str], key: str) -> list[str]:
-    # A name such as "cats [old]" means itself, although it could be read as a pattern.
-    if pattern in names:
-        return [pattern]
-    if matches := sorted(name for name in names if fnmatch.fnmatchcase(name, pattern)):
-        return matches
-    fix = textwrap.shorten(suggest(pattern, names), _SUGGESTION_WIDTH, placeholder=" ...")
-    raise InputError(f"dataset.{key}: {pattern!r} matches no folder of images or label. {fix}")
+    def find(self, paths: DataPaths, *, download: bool) -> DataFiles:
+        candidates, given = paths.candidates(self.folder), Path(os.path.expanduser(self.folder))
+        if not given.is_absolute() and paths.data_folder.name == given.name:
+            candidates.append(paths.data_folder)
+        if not (root := next(filter(Path.is_dir, candidates), None)):
+            tried = " or ".join(map(str, candidates))
+            raise InputError(f"dataset.folder: there is no folder at {tried}.")
+        depth = 1 + max(name.count("/") for name in (*self.train, *self.validation, *self.test))
+        kind = f"image_folder {depth}"
+        return DataFiles(kind, [root], lambda: Listing(list_class_folders(root, depth)))

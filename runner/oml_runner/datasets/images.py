@@ -1,39 +1,44 @@
-"""The data sets of images. `oml_runner.io` has the readers of their files."""
+"""What all data sets of images share: their keys, their decoding, and their problem."""
 
 from __future__ import annotations
 
-from abc import abstractmethod
+import functools
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field
 
+from oml_runner import nn
+from oml_runner.core.errors import InputError
 from oml_runner.core.kind import Facts
-from oml_runner.core.lazy import torch
+from oml_runner.core.lazy import np, torch
 from oml_runner.core.mistakes import Mistake
-from oml_runner.core.settings import (
-    Added,
-    Choices,
-    Count,
-    Natural,
-    NonNegative,
-    Positive,
-    SetsTheTest,
-    Settings,
-    Tunable,
-    Unhashed,
-)
-from oml_runner.datasets import cifar100, image_folder, mini_imagenet, npz, omniglot
-from oml_runner.datasets import image_access as data
+from oml_runner.core.settings import Added, Count, NonNegative, Positive, Settings, Tunable
 from oml_runner.datasets.base import Dataset, TrainingPool
-from oml_runner.datasets.problem import Problem
-from oml_runner.io.catalog import DataFiles
-from oml_runner.io.dataset_info import DataPaths, DatasetInfo
+from oml_runner.datasets.finite_problem import FiniteProblem
+from oml_runner.datasets.problem import Cache, Encode, Numbers
+from oml_runner.io.catalog import Catalog, DataFiles, catalog_of
+from oml_runner.io.dataset_info import ABSENT, DataPaths, DatasetInfo, Splits, by_split
+from oml_runner.io.decoded import ensure_decoded, read_decoded
+from oml_runner.io.files import read_all
+from oml_runner.io.folders import cache_folder
+from oml_runner.io.pixels import to_pixels
+from oml_runner.io.published import Published
+from oml_runner.io.repeated_samples import Samples
 from oml_runner.layers.base import TensorSpec
 
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+    from torch import Tensor
+
+# Raise this when the same files come to give other pixels, or the decoded file's layout changes.
+_DECODING_REVISION = 3
+_BLOCK = 20
+"""The number of images that a fixed layer encodes together on a CPU."""
 SYMMETRIES = 8
-"""A square's quarter turns and their mirror images."""
+"""The number of a square's quarter turns and their mirror images."""
 
 ImageSize = Annotated[int, Field(ge=1, le=1024)]
 
@@ -59,10 +64,12 @@ class Jitter(Settings):
 
 
 class Images(Dataset):
-    """What all image data sets share."""
-
     samples_noun: ClassVar = "images"
     validation_symmetries: ClassVar = SYMMETRIES
+    published: ClassVar[Published | None] = None
+    """None for a user's own images, whose kind has its own `find`."""
+    info_if_absent: ClassVar[DatasetInfo] = DatasetInfo(ABSENT)
+    is_grey: ClassVar[bool] = False
     dark_ink: ClassVar[bool] = False
     """Whether the files have dark strokes on white, which are decoded as the high values."""
 
@@ -89,17 +96,18 @@ class Images(Dataset):
     std: Annotated[list[Positive], Added([]), Tunable] = Field(default=[])
     """Then each channel is divided by this."""
 
+    def find(self, paths: DataPaths, *, download: bool) -> DataFiles | None:
+        """Return the files, or None if they are absent and `download` is False."""
+        assert self.published
+        return self.published.find(paths.data_folder, download=download)
+
+    def split(self, names: Sequence[str]) -> Splits:
+        """Sort the classes into splits by their names. By default, all are test classes."""
+        return {"train": [], "validation": [], "test": list(range(len(names)))}
+
     @property
-    @abstractmethod
-    def channels(self) -> int: ...
-
-    @abstractmethod
-    def find(self, places: DataPaths, *, download: bool) -> DataFiles | None:
-        """None means that the files are absent and `download` is False."""
-
-    @abstractmethod
-    def split(self, names: Sequence[str]) -> dict[str, list[int]]:
-        """The class numbers of each split. They follow from the names, so splits share a cache."""
+    def channels(self) -> int:
+        return 1 if self.is_grey else 3
 
     @property
     def input_spec(self) -> TensorSpec:
@@ -133,130 +141,180 @@ class Images(Dataset):
         limit = [] if self.images_per_class == "all" else [self.images_per_class]
         return TrainingPool(len(sizes), self.symmetries, min(sizes + limit))
 
-    def survey(self, places: DataPaths, *, download: bool) -> DatasetInfo | None:
-        return data.survey(self, places, download=download)
+    def describe(self, paths: DataPaths, *, download: bool) -> DatasetInfo:
+        # A mistyped folder would otherwise pass for one without the data.
+        if download and paths.data and not (folder := paths.data_folder).is_dir():
+            why = "isn't a folder" if folder.exists() else "doesn't exist"
+            raise InputError(f"--data {folder}: {why}. Name the data set's folder, or its parent.")
+        if not (files := self.find(paths, download=download)):
+            return self.info_if_absent
+        catalog = catalog_of(files)
+        if self.published:
+            self.published.check(catalog, files.paths[0].parent)
+        return self._info_of(catalog)
 
-    def decode(self, places: DataPaths) -> None:
-        data.decode(self, places)
+    def decode(self, paths: DataPaths) -> None:
+        files = self.find(paths, download=True)
+        assert files is not None
 
-    def build(self, decoded: Path | None, seed: int, device: torch.device) -> Problem:
-        from oml_runner.datasets.image_problem import ImageProblem
+        def images() -> Iterator[NDArray[np.uint8]]:
+            for file, content in read_all(files.listing().classes):
+                yield self.pixels_of(file, content)
 
+        catalog = catalog_of(files)
+        ensure_decoded(self._decoded_path(catalog), catalog, self.input_spec.shape, images())
+
+    def pixels_of(self, file: object, content: bytes) -> NDArray[np.uint8]:
+        """Return an image as it is cached. `file` names it in errors."""
+        squash = self.fit == "squash"
+        pixels = to_pixels(file, content, self.channels, self.image_size, squash=squash)
+        return 255 - pixels if self.dark_ink else pixels
+
+    def scaled(self, pixels: Tensor) -> Tensor:
+        return (255 - pixels if self.invert else pixels) * (self.pixel_scale / 255)
+
+    def load(self, decoded: Path) -> ImageSet:
+        """Map the decoded images into memory. This needs neither their source nor the network."""
+        images, catalog = read_decoded(decoded)
+        info, splits = self._info_of(catalog), self.split(catalog.names)
+        return ImageSet(
+            images,
+            np.array(catalog.sizes),
+            {split: np.array(numbers, dtype=np.int64) for split, numbers in splits.items()},
+            np.array(catalog.training_sizes) if info.training_sizes else None,
+            info.samples,
+        )
+
+    def build(self, decoded: Path | None, seed: int, device: torch.device) -> ImageProblem:
         assert decoded is not None
-        return ImageProblem(self, data.load(self, decoded), device)
+        return ImageProblem(self, self.load(decoded), device)
+
+    def _info_of(self, catalog: Catalog) -> DatasetInfo:
+        splits, is_parted = self.split(catalog.names), self.keeps_official_split
+        training = by_split(catalog.training_sizes or [], splits) if is_parted else {}
+        digests = by_split(catalog.digests, splits)
+        return DatasetInfo(
+            catalog.parted_fingerprint if is_parted else catalog.fingerprint,
+            by_split(catalog.sizes, splits),
+            self._decoded_path(catalog),
+            by_split(catalog.names, splits),
+            training,
+            Samples(digests, True, training.get("test", ()), catalog.equal_files),
+        )
+
+    def _decoded_path(self, catalog: Catalog) -> Path:
+        shape = "x".join(map(str, self.input_spec.shape))
+        fit = "-squashed" if self.fit == "squash" else ""
+        name = f"{self.kind}-{catalog.parted_fingerprint}-{shape}{fit}-v{_DECODING_REVISION}.npy"
+        return cache_folder() / "decoded" / name
 
 
-class Omniglot(Images):
-    """Split-Omniglot: 964 background classes for pretraining, 659 others for the streams."""
-
-    dark_ink: ClassVar = True
-
-    kind: Literal["omniglot"]
-    validation_alphabets: Natural = 4
-    """Background alphabets held out of pretraining, evenly spaced in name order."""
-
-    @property
-    def channels(self) -> int:
-        return 1
-
-    def find(self, places: DataPaths, *, download: bool) -> DataFiles | None:
-        return omniglot.find(places, download=download)
-
-    def split(self, names: Sequence[str]) -> dict[str, list[int]]:
-        return omniglot.split(names, self.validation_alphabets)
+@dataclass(frozen=True)
+class ImageSet:
+    images: NDArray[np.uint8]
+    """[image, channel, row, column], class after class."""
+    sizes: Numbers
+    """[class]: its number of images."""
+    splits: dict[str, Numbers]
+    training_sizes: Numbers | None = None
+    """[class]: under an official split, how many of its first images are training images."""
+    samples: Samples | None = None
 
 
-def _as_names(value: object) -> object:
-    return [str(v) if type(v) is int else v for v in value] if isinstance(value, list) else value
+class ImageProblem(FiniteProblem):
+    symmetries = SYMMETRIES
 
+    def __init__(self, dataset: Images, data: ImageSet, device: torch.device) -> None:
+        most = None if dataset.images_per_class == "all" else dataset.images_per_class
+        super().__init__(
+            data.sizes,
+            data.splits,
+            device,
+            training_symmetries=dataset.symmetries,
+            most_per_class=most,
+            training_sizes=data.training_sizes,
+            samples=data.samples,
+        )
+        self.dataset = dataset
+        self.input_spec = TensorSpec(tuple(data.images.shape[1:]))
+        self._images = torch.from_numpy(data.images).to(device)
+        self._symmetry_table = nn.transforms.symmetry_table(data.images.shape[-1]).to(device)
+        self._jittered = dataset.jitter != Jitter()
+        self._mean, self._std = (
+            torch.tensor(values, device=device)[:, None, None] if values else None
+            for values in (dataset.mean, dataset.std)
+        )
+        self._encoding: tuple[Encode, Cache] | None = None
+        self._encoded: dict[int, Tensor] = {}
+        """By symmetry, a row for each image. Many small tensors would fragment the memory."""
+        self._encoded_blocks: set[tuple[int, int]] = set()
 
-class NamedClasses(Images):
-    """A user's images, whose splits the spec lists."""
+    def encode_once(self, layer: Encode, cache: Cache) -> None:
+        self._encoding = layer, cache
 
-    colour: bool = True
-    """Read images as RGB. Otherwise they are turned to grey."""
-    train: Annotated[Choices[str], BeforeValidator(_as_names)]
-    """Classes for pretraining, as names or patterns such as `"cat_*"`."""
-    validation: Annotated[list[str], BeforeValidator(_as_names)] = Field(default=[])
-    """Classes for choosing rates and grid points."""
-    test: Annotated[Choices[str], BeforeValidator(_as_names), SetsTheTest]
-    """Classes for the reported streams."""
+    def _inputs(self, rows: Tensor, variants: Tensor | None = None) -> Tensor:
+        if self._encoding:
+            return self._features_of(rows, variants, *self._encoding)
+        return self._normalised(self._scaled(rows, variants))
 
-    @property
-    def channels(self) -> int:
-        return 3 if self.colour else 1
+    def raw_inputs(self, keys: Tensor, augmentation: torch.Generator | None = None) -> Tensor:
+        variants, positions = keys.unbind(1)
+        rows = self._rows(variants, positions)
+        if augmentation and self.dataset.augments:
+            return self._augmented(rows, variants, augmentation)
+        return self._normalised(self._scaled(rows, variants))
 
-    def split(self, names: Sequence[str]) -> dict[str, list[int]]:
-        patterns = {"train": self.train, "validation": self.validation, "test": self.test}
-        return image_folder.split(names, patterns)
+    def _augmented(
+        self, rows: Tensor, variants: Tensor | None, generator: torch.Generator
+    ) -> Tensor:
+        dataset = self.dataset
+        if not dataset.augments:
+            return self._inputs(rows, variants)
+        images = self._scaled(rows, variants)
+        if self._jittered:
+            images = nn.transforms.jitter(images, generator, **dict(dataset.jitter))
+        if dataset.crop_padding:
+            images = nn.transforms.crop(images, dataset.crop_padding, generator)
+        if dataset.flip:
+            images = nn.transforms.flip(images, generator)
+        return self._normalised(images)
 
+    def _scaled(self, rows: Tensor, variants: Tensor | None) -> Tensor:
+        pixels = self._images.index_select(0, rows)
+        if variants is not None:
+            pixels = nn.transforms.apply_symmetries(
+                pixels, variants % SYMMETRIES, self._symmetry_table
+            )
+        return self.dataset.scaled(pixels)
 
-class ImageFolder(NamedClasses):
-    """Your own images, as a folder per class."""
+    def _normalised(self, images: Tensor) -> Tensor:
+        images = images if self._mean is None else images - self._mean
+        return images if self._std is None else images / self._std
 
-    kind: Literal["image_folder"]
-    folder: Annotated[str, Unhashed]
-    """The folder of class folders: absolute, or relative to the spec or to `--data`."""
+    def _features_of(
+        self, rows: Tensor, variants: Tensor | None, layer: Encode, cache: Cache
+    ) -> Tensor:
+        # Images are encoded in fixed blocks, so their features don't depend on who asked first.
+        size = _BLOCK * nn.devices.batch_scale(self.device)
+        # A GPU rounds in other ways, so it shares no block with a CPU.
+        suffix = f"-of-{size}" if nn.devices.capacity(self.device) else ""
 
-    def find(self, places: DataPaths, *, download: bool) -> DataFiles:
-        slashes = max(name.count("/") for name in (*self.train, *self.validation, *self.test))
-        return image_folder.find(self.folder, places, depth=1 + slashes)
+        @torch.no_grad()
+        def encode(block: int, symmetry: int) -> Tensor:
+            first = block * size
+            own = torch.arange(first, min(first + size, len(self._images)), device=self.device)
+            return layer(self._normalised(self._scaled(own, torch.full_like(own, symmetry))))
 
-
-class Npz(NamedClasses):
-    """Your own images and their labels, as two arrays of a `.npz` file."""
-
-    kind: Literal["npz"]
-    file: Annotated[str, Unhashed]
-    """Absolute, or relative to the spec or to `--data`."""
-    images: Annotated[str, Unhashed] = "images"
-    """The name of the images' array."""
-    labels: Annotated[str, Unhashed] = "labels"
-    """The name of the labels' array."""
-
-    def find(self, places: DataPaths, *, download: bool) -> DataFiles:
-        return npz.find(self.file, self.images, self.labels, places)
-
-
-class Cifar100(Images):
-    """Split-CIFAR-100, read from `--data`. The classes are split in the order of their labels."""
-
-    kind: Literal["cifar100"]
-    image_size: ImageSize = 32
-    """Side in pixels that images are resized to."""
-    train_classes: Annotated[Natural, SetsTheTest] = 60
-    """The first classes, for pretraining."""
-    validation_classes: Annotated[Natural, SetsTheTest] = 10
-    """The next ones, for choosing rates and grid points. The rest are for the reported streams."""
-    official_split: Annotated[bool, Added(False), SetsTheTest] = True
-    """Streams learn a class's 500 training images and test on its 100 others, not on any of 600."""
-
-    @property
-    def channels(self) -> int:
-        return 3
-
-    @property
-    def keeps_official_split(self) -> bool:
-        return self.official_split
-
-    def find(self, places: DataPaths, *, download: bool) -> DataFiles | None:
-        return cifar100.find(places, required=download)
-
-    def split(self, names: Sequence[str]) -> dict[str, list[int]]:
-        return cifar100.split(names, self.train_classes, self.validation_classes)
-
-
-class MiniImageNet(Images):
-    """Split-mini-ImageNet, read from `--data`: 64 training, 16 validation and 20 test classes."""
-
-    kind: Literal["mini_imagenet"]
-
-    @property
-    def channels(self) -> int:
-        return 3
-
-    def find(self, places: DataPaths, *, download: bool) -> DataFiles | None:
-        return mini_imagenet.find(places, required=download)
-
-    def split(self, names: Sequence[str]) -> dict[str, list[int]]:
-        return mini_imagenet.split(names)
+        symmetries = torch.zeros_like(rows) if variants is None else variants % SYMMETRIES
+        blocks = zip((rows // size).tolist(), symmetries.tolist(), strict=True)
+        for block, symmetry in sorted(set(blocks) - self._encoded_blocks):
+            found = cache(f"{block}-{symmetry}{suffix}", functools.partial(encode, block, symmetry))
+            if symmetry not in self._encoded:
+                shape = (len(self._images), *found.shape[1:])
+                self._encoded[symmetry] = found.new_empty(shape, device=self.device)
+            self._encoded[symmetry][block * size : (block + 1) * size] = found
+            self._encoded_blocks.add((block, symmetry))
+        features = next(iter(self._encoded.values())).index_select(0, rows)
+        for symmetry, table in list(self._encoded.items())[1:]:
+            features[symmetries == symmetry] = table[rows[symmetries == symmetry]]
+        return features

@@ -1,33 +1,58 @@
 """A user's images and labels in a NumPy archive. A class is named as its label is written."""
 
-from __future__ import annotations
-
-import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
 
 from oml_runner.core.errors import InputError, suggest
 from oml_runner.core.lazy import np
+from oml_runner.core.settings import Unhashed
+from oml_runner.datasets.class_patterns import Patterns, TestPatterns, split_by_patterns
+from oml_runner.datasets.images import Images
 from oml_runner.io import packed
-from oml_runner.io.catalog import Classes, DataFiles
-from oml_runner.io.dataset_info import DataPaths
-from oml_runner.io.folders import data_folder
+from oml_runner.io.arrays import as_whole_numbers
+from oml_runner.io.catalog import DataFiles, Listing
+from oml_runner.io.dataset_info import DataPaths, Splits
 
 
-def find(name: str, images: str, labels: str, places: DataPaths) -> DataFiles:
-    folders = (places.spec_folder.absolute(), data_folder(places))
-    candidates = dict.fromkeys(folder / os.path.expanduser(name) for folder in folders)
-    path = next((candidate for candidate in candidates if candidate.is_file()), None)
-    if path is None:
-        raise InputError(f"dataset.file: there is no file at {' or '.join(map(str, candidates))}.")
-    return DataFiles(f"npz {images!r} {labels!r}", [path], lambda: _classes(path, images, labels))
+class Npz(Images):
+    """Your own images and their labels, as two arrays of a `.npz` file."""
+
+    kind: Literal["npz"]
+    colour: bool = True
+    """Read images as RGB. Otherwise they are turned to grey."""
+    train: Patterns = Field(default=[])
+    """Classes for pretraining, as names or patterns such as `"cat_*"`."""
+    validation: Patterns = Field(default=[])
+    """Classes for choosing rates and grid points."""
+    test: TestPatterns
+    """Classes for the reported streams."""
+    file: Annotated[str, Unhashed]
+    """The file: absolute, or relative to the spec or to `--data`."""
+    images: Annotated[str, Unhashed] = "images"
+    """The name of the images' array."""
+    labels: Annotated[str, Unhashed] = "labels"
+    """The name of the labels' array."""
+
+    @property
+    def channels(self) -> int:
+        return 3 if self.colour else 1
+
+    def split(self, names: Sequence[str]) -> Splits:
+        return split_by_patterns(names, self.train, self.validation, self.test)
+
+    def find(self, paths: DataPaths, *, download: bool) -> DataFiles:
+        candidates = paths.candidates(self.file)
+        if not (path := next(filter(Path.is_file, candidates), None)):
+            tried = " or ".join(map(str, candidates))
+            raise InputError(f"dataset.file: there is no file at {tried}.")
+        kind = f"npz {self.images!r} {self.labels!r}"
+        return DataFiles(kind, [path], lambda: _listing(path, self.images, self.labels))
 
 
-def _classes(path: Path, images_name: str, labels_name: str) -> Classes:
-
-    from oml_runner.io.arrays import as_whole_numbers
-
+def _listing(path: Path, images_name: str, labels_name: str) -> Listing:
     with packed.opened(path, "a .npz archive") as file:
         start = file.read(len(np.lib.format.MAGIC_PREFIX))
         if start and not start.startswith(b"PK"):
@@ -47,11 +72,10 @@ def _classes(path: Path, images_name: str, labels_name: str) -> Classes:
             f"images, but {path} has {labels.dtype} {list(labels.shape)}."
         )
     classes = packed.by_class(path, images, map(str, labels.ravel().astype(str)))
-    return {name: classes[name] for name in map(str, np.unique(labels).astype(str))}
+    return Listing({name: classes[name] for name in map(str, np.unique(labels).astype(str))})
 
 
 def _array(archive: Mapping[str, Any], key: str, name: str, path: Path, instead: str) -> Any:
-
     if name not in archive:
         raise InputError(f"dataset.{key}: {path} has no {name!r}. {suggest(name, archive)}")
     try:

@@ -1,15 +1,16 @@
 """Split-Omniglot. A class is named as in `background/Greek/character01`."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import ClassVar, Literal
 
 from oml_runner.core.errors import InputError
-from oml_runner.io.catalog import Classes, DataFiles, Published
-from oml_runner.io.dataset_info import DataPaths
-from oml_runner.io.download import download_all
-from oml_runner.io.files import child, list_images
-from oml_runner.io.folders import cache_folder, data_folder
+from oml_runner.core.settings import Natural
+from oml_runner.datasets.images import Images
+from oml_runner.io.catalog import DataFiles, Listing
+from oml_runner.io.dataset_info import SPLITS, Splits
+from oml_runner.io.files import Classes, child, list_images
+from oml_runner.io.published import Download, Published
 
 OFFICIAL_URL = "https://github.com/brendenlake/omniglot/raw/master/python"
 MD5S = {
@@ -20,70 +21,57 @@ CLASSES = {"background": 964, "evaluation": 659}
 DRAWERS = 20
 MAX_STAND_IN_ALPHABETS = 10
 """A half with more alphabets than this is meant to be the real one, and must be complete."""
-
-_PUBLISHED = Published("Omniglot", images=DRAWERS * sum(CLASSES.values()))
-# Ours, torchvision's, and those of the official repository.
-_FOLDERS = ("omniglot", "omniglot-py", "omniglot-master", "python")
 _FIX = "Copy Omniglot again, or remove both halves to have it downloaded."
 
 
-def find(places: DataPaths, *, download: bool) -> DataFiles | None:
-    data = data_folder(places)
-    target = _download_folder(data)
-    found = _search(data, depth=2) or _search(target, depth=0)
-    if found or not download:
-        return found
-    download_all(os.environ.get("OML_OMNIGLOT_URL") or OFFICIAL_URL, MD5S, target)
-    return _search(target, depth=0)
-
-
-def split(names: Sequence[str], validation_alphabets: int) -> dict[str, list[int]]:
-    alphabet_of = [name.rpartition("/")[0] for name in names]
-    background = [a for a in dict.fromkeys(alphabet_of) if a.startswith("background/")]
-    total, wanted = len(background), validation_alphabets
-    if wanted >= total:
-        raise InputError(
-            f"dataset.validation_alphabets: {wanted} leaves none of the {total} background "
-            "alphabets for pretraining."
-        )
-    # The middle alphabet of each of `wanted` equal stretches.
-    held_out = {background[(2 * i + 1) * total // (2 * wanted)] for i in range(wanted)}
-    split_of = {a: "validation" if a in held_out else "train" for a in background}
-    splits: dict[str, list[int]] = {"train": [], "validation": [], "test": []}
-    for number, alphabet in enumerate(alphabet_of):
-        splits[split_of.get(alphabet, "test")].append(number)
-    return splits
-
-
-def _download_folder(data: Path) -> Path:
-    folder = data if data.name.lower() in _FOLDERS else data / "omniglot"
-    writable = os.access(folder if folder.exists() else data, os.W_OK)
-    return folder if writable or not data.exists() else cache_folder() / "omniglot"
-
-
-def _search(folder: Path, depth: int) -> DataFiles | None:
+def _files_in(folder: Path) -> DataFiles | None:
     # An archive comes first: it is faster to read than what was unpacked from it.
     found = {half: child(folder, f"images_{half}.zip", f"images_{half}") for half in CLASSES}
     halves = {half: path for half, path in found.items() if path}
-    if halves:
-        if len(halves) == 1:
-            (half,) = found.keys() - halves.keys()
-            missing = f"images_{half}.zip, or the folder images_{half}, is missing"
-            raise InputError(f"{folder}: holds only half of Omniglot: {missing}. {_FIX}")
-        return DataFiles(
-            "omniglot", list(halves.values()), lambda: _list_classes(halves), _PUBLISHED
-        )
-    for name in _FOLDERS if depth else ():
-        if (inner := child(folder, name)) and (data_files := _search(inner, depth - 1)):
-            return data_files
-    return None
+    if len(halves) == 1:
+        (half,) = found.keys() - halves.keys()
+        missing = f"images_{half}.zip, or the folder images_{half}, is missing"
+        raise InputError(f"{folder}: holds only half of Omniglot: {missing}. {_FIX}")
+
+    def listing() -> Listing:
+        background, evaluation = (_list_half(half, root) for half, root in halves.items())
+        return Listing(background | evaluation)
+
+    return DataFiles("omniglot", list(halves.values()), listing) if halves else None
 
 
-def _list_classes(halves: dict[str, Path]) -> Classes:
-    classes: Classes = {}
-    for half, root in halves.items():
-        classes |= _list_half(half, root)
-    return classes
+class Omniglot(Images):
+    """Split-Omniglot: 964 background classes for pretraining, 659 others for the streams."""
+
+    published: ClassVar = Published(
+        "Omniglot",
+        DRAWERS * sum(CLASSES.values()),
+        # The folders are ours, torchvision's, and those of the official repository.
+        ("omniglot", "omniglot-py", "omniglot-master", "python"),
+        _files_in,
+        Download(OFFICIAL_URL, "OML_OMNIGLOT_URL", MD5S),
+    )
+    is_grey: ClassVar = True
+    dark_ink: ClassVar = True
+
+    kind: Literal["omniglot"]
+    validation_alphabets: Natural = 4
+    """Background alphabets held out of pretraining, evenly spaced in name order."""
+
+    def split(self, names: Sequence[str]) -> Splits:
+        alphabet_of = [name.rpartition("/")[0] for name in names]
+        background = [a for a in dict.fromkeys(alphabet_of) if a.startswith("background/")]
+        total, wanted = len(background), self.validation_alphabets
+        if wanted >= total:
+            raise InputError(
+                f"dataset.validation_alphabets: {wanted} leaves none of the {total} background "
+                "alphabets for pretraining."
+            )
+        # The middle alphabet of each of `wanted` equal stretches is held out.
+        held_out = {background[(2 * i + 1) * total // (2 * wanted)] for i in range(wanted)}
+        split_of = {a: "validation" if a in held_out else "train" for a in background}
+        named = [split_of.get(alphabet, "test") for alphabet in alphabet_of]
+        return {split: [n for n, own in enumerate(named) if own == split] for split in SPLITS}
 
 
 def _list_half(half: str, root: Path) -> Classes:

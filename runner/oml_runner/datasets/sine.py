@@ -2,18 +2,37 @@
 
 from __future__ import annotations
 
+import math
 import sys
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from oml_runner.core.lazy import torch
+from oml_runner import nn
+from oml_runner.core.lazy import np, torch
+from oml_runner.core.seeds import numpy_generator
 from oml_runner.core.settings import Positive, SetsTheTest, Tunable
 from oml_runner.datasets.base import Dataset, TrainingPool
-from oml_runner.datasets.problem import Problem
+from oml_runner.datasets.problem import (
+    Batch,
+    Drawn,
+    Encode,
+    EpisodeShape,
+    Features,
+    Problem,
+    Sampling,
+)
 from oml_runner.io.dataset_info import DataPaths, DatasetInfo
 from oml_runner.layers.base import TensorSpec
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+AMPLITUDES = (0.1, 5.0)
+PHASES = (0.0, math.pi)
+Z_LIMIT = 5.0
 
 FunctionCount = Annotated[int, Field(ge=1, le=10**6)]
 
@@ -66,10 +85,117 @@ class Sine(Dataset):
             return f"asks for {length} functions, but dataset.ids is {self.ids}"
         return None
 
-    def survey(self, places: DataPaths, *, download: bool) -> DatasetInfo:
-        return DatasetInfo("generated", class_sizes={}, decoded=None)
+    def describe(self, paths: DataPaths, *, download: bool) -> DatasetInfo:
+        return DatasetInfo("generated")
 
     def build(self, decoded: Path | None, seed: int, device: torch.device) -> Problem:
-        from oml_runner.datasets.sine_problem import SineProblem
-
         return SineProblem(self, seed, device)
+
+
+class SineProblem(Problem):
+    def __init__(self, dataset: Sine, seed: int, device: torch.device) -> None:
+        self.dataset = dataset
+        self.device = device
+        self.criterion = nn.SquaredError()
+        self.input_spec = dataset.input_spec
+        self.values_per_key = self.input_spec.size
+        self.functions = {
+            "train": _draw_functions(seed, "train", dataset.train_functions).to(device),
+            "validation": _draw_functions(seed, "validation", dataset.test_functions),
+            "test": _draw_functions(seed, "test", dataset.test_functions),
+        }
+
+    def pretraining_outputs(self, asked: int | str, *, per_function: bool) -> int:
+        return self.dataset.train_functions if per_function else 1
+
+    def batch(self, size: int, generator: torch.Generator) -> Batch:
+        # Each training function has a fixed id and its own output.
+        count = self.dataset.train_functions
+        chosen = torch.randint(count, (size,), generator=generator, device=self.device)
+        z = self._draw_z((size, 1), generator)
+        inputs, targets = self._points(
+            self.functions["train"][chosen], chosen % self.dataset.ids, z
+        )
+        return Batch(inputs.squeeze(1), targets.squeeze(1), chosen)
+
+    def episode(self, method: EpisodeShape, generator: torch.Generator) -> Batch:
+        def pick(count: int) -> Tensor:
+            return torch.randperm(count, generator=generator, device=self.device)[: method.tasks]
+
+        functions = self.functions["train"][pick(self.dataset.train_functions)]
+        shuffled = self.dataset.id_order == "shuffled"
+        ids = pick(self.dataset.ids) if shuffled else torch.arange(method.tasks, device=self.device)
+        z = self._draw_z((method.tasks, method.shots + method.unseen_queries), generator)
+        inputs, targets = (
+            torch.cat(
+                [part[:, : method.shots].flatten(0, 1), part[:, method.shots :].flatten(0, 1)]
+            )
+            for part in self._points(functions, ids, z)
+        )
+        return Batch(inputs, targets)
+
+    def draw(
+        self, length: int, sampling: Sampling, rng: np.random.Generator
+    ) -> tuple[Drawn, Drawn]:
+        chosen = torch.from_numpy(rng.permutation(self.dataset.test_functions)[:length])
+        shuffled = torch.from_numpy(rng.permutation(self.dataset.ids)[:length])
+        ids = shuffled if self.dataset.id_order == "shuffled" else torch.arange(length)
+        functions = self.functions[sampling.split][chosen]
+
+        def points(samples: int) -> Drawn:
+            z = torch.from_numpy(rng.uniform(-Z_LIMIT, Z_LIMIT, (length, samples)))
+            inputs, targets = self._points(functions, ids, z.to(functions.dtype))
+            return Drawn(inputs.flatten(0, 1), targets.flatten(), np.full(length, samples))
+
+        # A function has endless points, so the protocol always gives their numbers.
+        train, held_out = int(sampling.train_samples), int(sampling.held_out)
+        return points(train - held_out), points(held_out or int(sampling.test_samples))
+
+    def raw_inputs(self, keys: Tensor, augmentation: torch.Generator | None = None) -> Tensor:
+        return keys
+
+    def features(self, encode: Encode, samples: int | None) -> Features:
+        return _FreshFeatures(encode)
+
+    def training_inputs(self, count: int) -> Tensor:
+        z = torch.tensor(numpy_generator("sine inputs").uniform(-Z_LIMIT, Z_LIMIT, (count, 1)))
+        ids = torch.arange(count) % self.dataset.ids
+        return self._inputs(ids, z.to(torch.get_default_dtype())).squeeze(1).to(self.device)
+
+    def _draw_z(self, shape: tuple[int, int], generator: torch.Generator) -> Tensor:
+        z = torch.empty(shape, device=self.device)
+        return z.uniform_(-Z_LIMIT, Z_LIMIT, generator=generator)
+
+    def _points(self, functions: Tensor, ids: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
+        """Return inputs [function, sample, 1 + ids] and targets [function, sample]."""
+        amplitude, phase = functions[:, :1], functions[:, 1:]
+        return self._inputs(ids, z), amplitude * torch.sin(z + phase)
+
+    def _inputs(self, ids: Tensor, z: Tensor) -> Tensor:
+        if self.dataset.id_order == "constant":
+            ids = torch.zeros_like(ids)
+        one_hot = z.new_zeros(len(z), self.dataset.ids)
+        one_hot.scatter_(1, ids[:, None], self.dataset.id_scale)
+        return torch.cat([z[..., None], one_hot[:, None].expand(-1, z.shape[1], -1)], 2)
+
+
+def _draw_functions(seed: int, split: str, count: int) -> Tensor:
+    """Return an amplitude and a phase for each of `count` functions."""
+    low, high = zip(AMPLITUDES, PHASES, strict=True)
+    drawn = numpy_generator(seed, "functions", split).uniform(low, high, (count, 2))
+    return torch.tensor(drawn, dtype=torch.get_default_dtype())
+
+
+@dataclass
+class _FreshFeatures:
+    """A key is the input itself. No two streams share a point, so nothing is worth keeping."""
+
+    encode: Encode
+    table_bytes: int = 0
+    encoded_classes: float = 0
+
+    def prepare(self, keys: Tensor) -> None:
+        pass
+
+    def __call__(self, keys: Tensor) -> Tensor:
+        return self.encode(keys.flatten(0, -2)).reshape(*keys.shape[:-1], -1)

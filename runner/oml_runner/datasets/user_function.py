@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from oml_runner.core.errors import InputError, OwnCodeError
 from oml_runner.core.lazy import torch
@@ -13,18 +14,16 @@ from oml_runner.core.seeds import seeded_globals
 from oml_runner.core.wrapping import WrappedKind
 from oml_runner.datasets.array_problem import ArrayProblem
 from oml_runner.datasets.base import Dataset
-from oml_runner.datasets.problem import Problem
-from oml_runner.io.dataset_info import DataPaths, DatasetInfo
+from oml_runner.io import array_cache
+from oml_runner.io.arrays import ArraySet, from_splits
+from oml_runner.io.dataset_info import DataPaths, DatasetInfo, by_split
 from oml_runner.layers.base import TensorSpec
-
-if TYPE_CHECKING:
-    from oml_runner.io.arrays import ArraySet
 
 
 class _Overview(NamedTuple):
     """What planning keeps. A grid may have many data sets, whose arrays wouldn't all fit."""
 
-    survey: DatasetInfo
+    info: DatasetInfo
     inputs: TensorSpec
     has_classes: bool
 
@@ -42,50 +41,88 @@ class FunctionDataset(WrappedKind, Dataset, extra="allow"):
     def has_classes(self) -> bool:
         return self._overview().has_classes
 
-    def survey(self, places: DataPaths, *, download: bool) -> DatasetInfo:
-        return self._overview().survey
+    def describe(self, paths: DataPaths, *, download: bool) -> DatasetInfo:
+        return self._overview().info
 
-    def decode(self, places: DataPaths) -> None:
-        from oml_runner.io import array_cache
-
-        survey = self._overview().survey
-        assert survey.decoded is not None
-        if array_cache.is_sound(survey.decoded):
+    def decode(self, paths: DataPaths) -> None:
+        fingerprint = self._overview().info.fingerprint
+        if array_cache.is_sound(path := array_cache.path_of(fingerprint)):
             return
         with self.definition.with_its_settings():
             arrays = self._arrays()
-        if arrays.fingerprint() != survey.fingerprint:
+        if arrays.fingerprint() != fingerprint:
             raise OwnCodeError(
                 f"{self.title} returns other arrays each time, so no run could be repeated or "
                 "resumed. Give its random generator a seed, as in np.random.default_rng(0)."
             )
-        array_cache.write(survey.decoded, arrays)
+        array_cache.write(path, arrays)
 
-    def build(self, decoded: Path | None, seed: int, device: torch.device) -> Problem:
-        from oml_runner.io import array_cache
-
+    def build(self, decoded: Path | None, seed: int, device: torch.device) -> ArrayProblem:
         assert decoded is not None
-        return ArrayProblem.of_arrays(array_cache.read(decoded), device)
+        return problem_of(array_cache.read(decoded), device)
 
     def _overview(self) -> _Overview:
-        def surveyed() -> _Overview:
-            from oml_runner.io import array_cache
-
-            arrays = self._arrays()
-            return _Overview(
-                array_cache.survey_of(arrays),
-                TensorSpec(arrays.inputs.shape[1:], integer=arrays.inputs.dtype.kind == "i"),
-                has_classes=arrays.targets is None,
-            )
-
-        return self.once("overview", surveyed)
+        return self.once("overview", lambda: _overview_of(self._arrays()))
 
     def _arrays(self) -> ArraySet:
-        from oml_runner.io.arrays import from_splits
-
         with seeded_globals("data"), calling_own_code(f"{self.title} fails"):
             returned = self.call()
         try:
             return from_splits(returned)
         except InputError as error:
             raise OwnCodeError(f"{self.title}: {error}") from error
+
+
+class CachedArrays(Dataset):
+    """An own data set as a job sees it: the cached arrays, without the code that made them."""
+
+    file: Path
+
+    @property
+    def input_spec(self) -> TensorSpec:
+        return _form_of_file(self.file)[0]
+
+    @property
+    def has_classes(self) -> bool:
+        return _form_of_file(self.file)[1]
+
+    def describe(self, paths: DataPaths, *, download: bool) -> DatasetInfo:
+        return _overview_of(array_cache.read(self.file)).info
+
+    def build(self, decoded: Path | None, seed: int, device: torch.device) -> ArrayProblem:
+        return problem_of(array_cache.read(self.file), device)
+
+
+def problem_of(arrays: ArraySet, device: torch.device) -> ArrayProblem:
+    return ArrayProblem(
+        torch.from_numpy(arrays.inputs).to(device),
+        None if arrays.targets is None else torch.from_numpy(arrays.targets),
+        arrays.sizes,
+        arrays.splits,
+        training_sizes=arrays.training_sizes,
+        samples=arrays.samples(),
+    )
+
+
+def _overview_of(arrays: ArraySet) -> _Overview:
+    fingerprint, training = arrays.fingerprint(), arrays.training_sizes
+    info = DatasetInfo(
+        fingerprint,
+        by_split(arrays.sizes.tolist(), arrays.splits),
+        array_cache.path_of(fingerprint),
+        by_split(list(map(str, arrays.labels)), arrays.splits),
+        by_split([] if training is None else training.tolist(), arrays.splits),
+        arrays.samples(),
+    )
+    return _Overview(info, *_form_of(arrays))
+
+
+def _form_of(arrays: ArraySet) -> tuple[TensorSpec, bool]:
+    """Return what an input is like, and whether the data has classes."""
+    inputs = TensorSpec(arrays.inputs.shape[1:], integer=arrays.inputs.dtype.kind == "i")
+    return inputs, arrays.targets is None
+
+
+@functools.cache  # A file is named after its content, and so never changes.
+def _form_of_file(file: Path) -> tuple[TensorSpec, bool]:
+    return _form_of(array_cache.read(file))

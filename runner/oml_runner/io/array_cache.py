@@ -2,28 +2,16 @@
 
 from pathlib import Path
 
-import numpy as np
-
-from oml_runner.core.errors import DamagedFileError, OmlError
+from oml_runner.core.errors import OmlError
+from oml_runner.core.lazy import np
 from oml_runner.io.arrays import ArraySet
 from oml_runner.io.atomic import replacing
-from oml_runner.io.dataset_info import SPLITS, DatasetInfo
-from oml_runner.io.folders import cache_folder, unreadable_cache, unwritable_cache
+from oml_runner.io.dataset_info import SPLITS
+from oml_runner.io.folders import cache_folder, damaged_cache, unreadable_cache, unwritable_cache
 
 
 def path_of(fingerprint: str) -> Path:
     return cache_folder() / "decoded" / f"arrays-{fingerprint}.npz"
-
-
-def survey_of(arrays: ArraySet) -> DatasetInfo:
-    fingerprint, splits = arrays.fingerprint(), arrays.splits.items()
-    return DatasetInfo(
-        fingerprint,
-        {split: arrays.sizes[tasks].tolist() for split, tasks in splits},
-        path_of(fingerprint),
-        {split: [str(arrays.labels[task]) for task in tasks] for split, tasks in splits},
-        samples=arrays.samples(),
-    )
 
 
 def write(path: Path, arrays: ArraySet) -> None:
@@ -35,7 +23,6 @@ def write(path: Path, arrays: ArraySet) -> None:
 
 
 def read(path: Path) -> ArraySet:
-    damaged = DamagedFileError(f"{path}: is damaged. Run the study again to repair it.")
     try:
         file = path.open("rb")
     except OSError as error:
@@ -43,13 +30,14 @@ def read(path: Path) -> ArraySet:
     try:
         with file, np.load(file) as stored:
             splits = {name: stored[name] for name in SPLITS}
-            arrays = ArraySet(stored["inputs"], stored.get("targets"), stored["sizes"], splits)
+            targets, training_sizes = stored.get("targets"), stored.get("training_sizes")
+            arrays = ArraySet(stored["inputs"], targets, stored["sizes"], splits, training_sizes)
     except MemoryError:
         raise
     except Exception as error:  # zipfile and NumPy have another error for each damaged field.
-        raise damaged from error
+        raise damaged_cache(path) from error
     if path.name != path_of(arrays.fingerprint()).name:
-        raise damaged
+        raise damaged_cache(path)
     return arrays
 
 

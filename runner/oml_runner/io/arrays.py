@@ -1,43 +1,52 @@
 """A user's arrays, checked and sorted by class or function."""
 
+from __future__ import annotations
+
 import hashlib
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from oml_runner.core.errors import InputError, suggest
-from oml_runner.io.dataset_info import SPLITS
+from oml_runner.core.lazy import np
+from oml_runner.io.dataset_info import SPLITS, by_split
 from oml_runner.io.repeated_samples import Samples, digest
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 _FORMS = (
     "(inputs, labels) with integer labels, or for regression (inputs, targets, labels), where "
     "the labels say which function each sample belongs to"
 )
+_OFFICIAL_FORM = '{"train": (inputs, labels), "test": (inputs, labels)}'
 
 
 @dataclass(frozen=True)
 class ArraySet:
+    """The samples lie class after class. In regression, a function takes the place of a class."""
+
     inputs: NDArray[Any]
-    """[sample, ...], task after task: float32, or int64 for tokens."""
+    """[sample, ...]: float32, or int64 for tokens."""
     targets: NDArray[np.float32] | None
-    """[sample], for regression. Without them, each task is a class."""
+    """[sample], for regression."""
     sizes: NDArray[np.int64]
-    """[task]: its number of samples."""
+    """[class]: its number of samples."""
     splits: dict[str, NDArray[np.int64]]
-    """The task numbers of each split."""
+    """The class numbers of each split."""
+    training_sizes: NDArray[np.int64] | None = None
+    """[class]: under an official split, how many of its first samples are for training."""
     labels: Sequence[int] = ()
-    """[task], for messages. The cache doesn't keep them."""
+    """[class], for messages. The cache doesn't keep them."""
 
     def samples(self) -> Samples:
-        return samples_of(self.inputs, self.targets, self.sizes, self.splits)
+        return samples_of(self.inputs, self.targets, self.sizes, self.splits, self.training_sizes)
 
     def named(self) -> dict[str, NDArray[Any]]:
-        targets = {} if self.targets is None else {"targets": self.targets}
-        return {"inputs": self.inputs, "sizes": self.sizes} | targets | self.splits
+        optional = {"targets": self.targets, "training_sizes": self.training_sizes}
+        given = {name: array for name, array in optional.items() if array is not None}
+        return {"inputs": self.inputs, "sizes": self.sizes} | given | self.splits
 
     def fingerprint(self) -> str:
         hashed = hashlib.sha256()
@@ -52,13 +61,14 @@ def samples_of(
     targets: NDArray[Any] | None,
     sizes: NDArray[np.int64],
     splits: Mapping[str, NDArray[np.int64]],
+    training_sizes: NDArray[np.int64] | None = None,
 ) -> Samples:
-    """In regression a sample is an input with its target, because functions share inputs."""
+    # In regression a sample is an input with its target, because functions share inputs.
     parts = [inputs] if targets is None else [inputs, targets]
     digests = (digest(b"".join(p.tobytes() for p in row)) for row in zip(*parts, strict=True))
-    tasks = ["".join(itertools.islice(digests, size)) for size in sizes.tolist()]
-    by_split = {name: [tasks[n] for n in numbers] for name, numbers in splits.items()}
-    return Samples(by_split, has_classes=targets is None)
+    joined = ["".join(itertools.islice(digests, size)) for size in sizes.tolist()]
+    training = () if training_sizes is None else training_sizes[splits["test"]].tolist()
+    return Samples(by_split(joined, splits), targets is None, training)
 
 
 class _Split(NamedTuple):
@@ -69,43 +79,70 @@ class _Split(NamedTuple):
 
 
 def from_splits(returned: object) -> ArraySet:
-    """Raises `InputError` unless `returned` is what a data set's function should return."""
+    """Check and sort what a data set's function has returned, or raise `InputError`."""
     if not isinstance(returned, Mapping):
         found = type(returned).__name__
         raise InputError(f"should return a dict with the keys {', '.join(SPLITS)}, not {found}")
     if unknown := [name for name in returned if name not in SPLITS]:
         raise InputError(f"{unknown[0]!r} is no split. {suggest(str(unknown[0]), SPLITS)}")
-    if absent := [name for name in ("train", "test") if name not in returned]:
-        raise InputError(f"returns no {absent[0]!r} split")
-    parts = {name: _sorted_samples(name, returned[name]) for name in SPLITS if name in returned}
-    _check_alike(parts)
-    tasks = {name: np.unique(part.labels, return_counts=True) for name, part in parts.items()}
-    labelled = {name: tasks[name][0] for name, part in parts.items() if part.has_own_labels}
-    for (one, labels), (other, others) in itertools.combinations(labelled.items(), 2):
-        if len(shared := np.intersect1d(labels, others)):
+    if "test" not in returned:
+        raise InputError("returns no 'test' split")
+    splits = {name: _parts_of(name, returned[name]) for name in SPLITS if name in returned}
+    if len(splits.get("validation", splits["test"])) != len(splits["test"]):
+        raise InputError(f"validation and test should both be {_OFFICIAL_FORM}, or neither")
+    _check_alike(parts := {name: part for own in splits.values() for name, part in own.items()})
+    training = {name: next(iter(own.values())) for name, own in splits.items()}
+    classes = {name: np.unique(part.labels) for name, part in training.items()}
+    for one, other in itertools.combinations((n for n in splits if training[n].has_own_labels), 2):
+        if len(shared := np.intersect1d(classes[one], classes[other])):
             raise InputError(
                 f"the label {shared[0]} is in both {one} and {other}, but each split needs classes "
-                "or functions of its own. If they are different ones, give them different labels"
+                "or functions of its own. If they are different ones, give them different labels. "
+                "For training and test samples of the same classes, return "
+                f'{{"test": {_OFFICIAL_FORM}}}'
             )
-    counts = [len(tasks[name][0]) if name in tasks else 0 for name in SPLITS]
-    numbers = np.split(np.arange(sum(counts), dtype=np.int64), np.cumsum(counts)[:-1])
+    counts = [len(classes.get(name, ())) for name in SPLITS]
+    ranges = np.split(np.arange(sum(counts), dtype=np.int64), np.cumsum(counts)[:-1])
+    numbers = dict(zip(SPLITS, ranges, strict=True))
+
+    def class_numbers(name: str, part: _Split) -> NDArray[np.int64]:
+        return numbers[name][classes[name].searchsorted(part.labels)]
+
+    of_all = np.concatenate([class_numbers(n, p) for n in splits for p in splits[n].values()])
+    of_training = np.concatenate([class_numbers(*named) for named in training.items()])
+    order = np.argsort(of_all, kind="stable")
     targets = [part.targets for part in parts.values() if part.targets is not None]
     return ArraySet(
-        inputs=np.concatenate([part.inputs for part in parts.values()]),
-        targets=np.concatenate(targets) if targets else None,
-        sizes=np.concatenate([sizes for _, sizes in tasks.values()], dtype=np.int64),
-        splits=dict(zip(SPLITS, numbers, strict=True)),
-        labels=[label for labels, _ in tasks.values() for label in labels.tolist()],
+        inputs=np.concatenate([part.inputs for part in parts.values()])[order],
+        targets=np.concatenate(targets)[order] if targets else None,
+        sizes=np.bincount(of_all),
+        splits=numbers,
+        training_sizes=np.bincount(of_training) if len(splits["test"]) > 1 else None,
+        labels=[label for labels in classes.values() for label in labels.tolist()],
     )
 
 
-def _sorted_samples(split: str, given: object) -> _Split:
+def _parts_of(split: str, given: object) -> dict[str, _Split]:
+    """Return a split's samples by their name in messages: as one part, or as the official two."""
+    if not isinstance(given, Mapping):
+        return {split: _checked(split, given)}
+    if given.keys() != {"train", "test"}:
+        raise InputError(f"{split} is a dict, and so should be {_OFFICIAL_FORM}")
+    names = {key: f"{split}[{key!r}]" for key in ("train", "test")}
+    parts = {name: _checked(name, given[key]) for key, name in names.items()}
+    train, test = parts.values()
+    if len(stray := np.setxor1d(train.labels, test.labels)):
+        raise InputError(f"only one of {' and '.join(parts)} has the label {stray[0]}")
+    return parts
+
+
+def _checked(split: str, given: object) -> _Split:
     if not isinstance(given, tuple | list) or len(given) not in (2, 3):
         raise InputError(f"{split} should be {_FORMS}")
     inputs, *targets, labels = (_numbers(split, part) for part in given)
     is_floats = labels.dtype.kind == "f" and labels.shape[1:] not in ((), (1,))
     if by_function := not targets and is_floats and labels.shape == inputs.shape[:2]:
-        # [function, sample], as `evaluate_online` takes them.
+        # The arrays are [function, sample], as `evaluate_online` takes them.
         inputs, targets = inputs.reshape(-1, *inputs.shape[2:]), [labels.ravel()]
         labels = np.arange(len(labels)).repeat(labels.shape[1])
     if (labels := as_whole_numbers(labels)).dtype.kind == "f":
@@ -118,14 +155,13 @@ def _sorted_samples(split: str, given: object) -> _Split:
             raise InputError(
                 f"{split} has {len(inputs)} inputs, and needs one value for each, not {found}"
             )
-    order = np.argsort(labels.ravel(), kind="stable")
     # Bytes and booleans are pixels. Wider integers are taken for tokens.
     is_tokens = inputs.dtype.kind in "iu" and inputs.itemsize > 1
     inputs = inputs[:, None] if inputs.ndim == 1 else inputs
     return _Split(
-        (inputs.astype(np.int64) if is_tokens else _finite(split, "inputs", inputs))[order],
-        _finite(split, "targets", targets[0].ravel())[order] if targets else None,
-        labels.ravel()[order],
+        inputs.astype(np.int64) if is_tokens else _finite(split, "inputs", inputs),
+        _finite(split, "targets", targets[0].ravel()) if targets else None,
+        labels.ravel(),
         has_own_labels=not by_function,
     )
 
@@ -167,7 +203,7 @@ def _check_alike(parts: Mapping[str, _Split]) -> None:
         problem = "classes" if part.targets is None else "regression"
         return f"{part.inputs.dtype} inputs of shape {list(part.inputs.shape[1:])} for {problem}"
 
-    for name, part in parts.items():
-        if described(part) != described(parts["train"]):
-            found = f"{name} has {described(part)}, but train has {described(parts['train'])}"
-            raise InputError(found)
+    (first, expected), *others = ((name, described(part)) for name, part in parts.items())
+    for name, found in others:
+        if found != expected:
+            raise InputError(f"{name} has {found}, but {first} has {expected}")

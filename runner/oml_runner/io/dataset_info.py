@@ -1,43 +1,51 @@
-"""What the rest of the runner knows of a data set."""
+"""Where data sets are looked for, and what planning knows of one."""
 
-from __future__ import annotations
-
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TypeVar
 
+from oml_runner.io.folders import cache_folder
 from oml_runner.io.repeated_samples import Samples
 
-if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
-
 SPLITS = ("train", "validation", "test")
+ABSENT = "absent"
+"""The fingerprint, in a dry run, of a data set that isn't there yet."""
+
+T = TypeVar("T")
+Splits = dict[str, list[int]]
+"""The numbers of each split's classes or functions, in ascending order."""
 
 
 @dataclass(frozen=True)
 class DataPaths:
-    """Where data sets are looked for."""
-
     data: Path | None = None
     """`--data` or `$OML_DATA`. None means the user's cache folder."""
     spec_folder: Path = Path()
 
+    @property
+    def data_folder(self) -> Path:
+        return self.data.expanduser().absolute() if self.data else cache_folder()
+
+    def candidates(self, name: str) -> list[Path]:
+        """Return what a path in a spec may mean: one beside the spec, or one in the data folder."""
+        folders = (self.spec_folder.absolute(), self.data_folder)
+        return list(dict.fromkeys(folder / os.path.expanduser(name) for folder in folders))
+
 
 @dataclass(frozen=True)
 class DatasetInfo:
-    """What planning needs, found without decoding any image."""
-
     fingerprint: str
     """A hash of the classes and their samples, whatever their packaging."""
-    class_sizes: dict[str, list[int]]
+    class_sizes: dict[str, list[int]] = field(default_factory=dict)
     """For each split, the number of samples in each class or function."""
-    decoded: Path | None
-    """Where the decoded samples are cached, or will be. Absolute. None if they are generated."""
+    decoded: Path | None = None
+    """The absolute path at which the decoded samples are cached, unless they are generated."""
     class_names: dict[str, list[str]] = field(default_factory=dict)
-    """In the order of `class_sizes`."""
+    """The names, in the order of `class_sizes`."""
     training_sizes: dict[str, list[int]] = field(default_factory=dict)
-    """Like `class_sizes`, for the training part of an official split. Empty without one."""
+    """Under an official split, how many of each class's first samples are for training."""
     samples: Samples | None = None
     """None if they are generated, and so never repeat."""
 
@@ -46,16 +54,8 @@ class DatasetInfo:
         return self.class_names[split][sizes.index(min(sizes))]
 
 
-@dataclass(frozen=True)
-class ImageSet:
-    images: NDArray[np.uint8]
-    """[image, channel, row, column], class after class."""
-    starts: NDArray[np.int64]
-    """[class]: the index of each class's first image."""
-    sizes: NDArray[np.int64]
-    """[class]: its number of images."""
-    splits: dict[str, NDArray[np.int64]]
-    """The class numbers of each split, ascending."""
-    training_sizes: NDArray[np.int64] | None = None
-    """[class]: under an official split, how many of its first images are training images."""
-    samples: Samples | None = None
+def by_split(by_class: Sequence[T], splits: Mapping[str, Iterable[int]]) -> dict[str, list[T]]:
+    """Sort a value for each class into the splits. Without any values, there are no splits."""
+    if not by_class:
+        return {}
+    return {split: [by_class[n] for n in numbers] for split, numbers in splits.items()}

@@ -8,46 +8,35 @@ from __future__ import annotations
 import errno
 import json
 import math
-import os
 import shutil
 import tokenize
 import zlib
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import filelock
-import numpy as np
-from numpy.typing import NDArray
 
 from oml_runner.core.console.bars import progress
 from oml_runner.core.console.messages import say
-from oml_runner.core.errors import DamagedFileError
-from oml_runner.io.catalog import Catalog, Classes, DataFiles, catalog_of, contents
-from oml_runner.io.folders import unwritable_cache
-from oml_runner.io.pixels import to_pixels
+from oml_runner.core.errors import OmlError
+from oml_runner.core.lazy import np
+from oml_runner.io.atomic import discard_partials, replacing
+from oml_runner.io.catalog import Catalog
+from oml_runner.io.folders import damaged_cache, unreadable_cache, unwritable_cache
 
 if TYPE_CHECKING:
-    from oml_runner.datasets.images import Images
-from oml_runner.io.atomic import discard_partials, replacing
+    from numpy.typing import NDArray
 
 _CHUNK_BYTES = 1 << 20
 # NumPy parses a header as Python source, so it can fail in all the ways that this does.
-_DAMAGE = (ValueError, TypeError, OverflowError, SyntaxError, tokenize.TokenError)
+_DAMAGE = (ValueError, TypeError, KeyError, OverflowError, SyntaxError, tokenize.TokenError)
 
 
-@dataclass(frozen=True)
-class Index:
-    names: list[str]
-    sizes: list[int]
-    checksum: int
-    """CRC-32 of the array's header and pixels, and of the other fields."""
-    digests: list[str] | None = None
-    """The first release's files have none. Only its stored jobs still read those files."""
-    training_sizes: list[int] | None = None
-
-
-def ensure_decoded(path: Path, data_files: DataFiles, dataset: Images) -> None:
+def ensure_decoded(
+    path: Path, catalog: Catalog, image_shape: tuple[int, ...], images: Iterable[NDArray[np.uint8]]
+) -> None:
+    """Write the `images` to `path`, unless it already holds them."""
     if _is_sound(path):
         return
     try:
@@ -60,56 +49,57 @@ def ensure_decoded(path: Path, data_files: DataFiles, dataset: Images) -> None:
                 say(f"{path} is damaged, so it is decoded again.")
                 path.unlink()
             discard_partials(path)
-            _write(path, data_files.listing().classes, catalog_of(data_files), dataset)
+            _write(path, catalog, (sum(catalog.sizes), *image_shape), images)
     except OSError as error:
         raise unwritable_cache(path, "decoded images", error) from error
 
 
-def read_decoded(path: Path) -> tuple[NDArray[np.uint8], Index]:
+def read_decoded(path: Path, *, verify: bool = False) -> tuple[NDArray[np.uint8], Catalog]:
     """Map the images into memory, copy-on-write. Processes on one host share the pages."""
     try:
-        images, index, _ = _read(path)
+        with path.open("rb") as file:
+            np.lib.format.read_magic(file)
+            shape, _, _ = np.lib.format.read_array_header_1_0(file)
+            images = np.memmap(file, np.uint8, mode="c", offset=file.tell(), shape=shape)
+            end = file.seek(images.offset + images.size)
+            fields = {**json.load(file)}
+            stored, catalog = fields.pop("checksum"), Catalog(**fields)
+            checksum = _checksum_of(catalog)
+            file.seek(0)
+            while verify and (chunk := file.read(min(_CHUNK_BYTES, end - file.tell()))):
+                checksum = zlib.crc32(chunk, checksum)
+    except OSError as error:
+        raise unreadable_cache(path, "decoded images", error) from error
     except _DAMAGE as error:
-        raise DamagedFileError(f"{path}: is damaged. Run the study again to repair it.") from error
-    return images, index
-
-
-def _read(path: Path) -> tuple[NDArray[np.uint8], Index, int]:
-    """The images, their index, and the number of bytes before the index."""
-    with path.open("rb") as file:
-        np.lib.format.read_magic(file)
-        shape, _, _ = np.lib.format.read_array_header_1_0(file)
-        images = np.memmap(file, np.uint8, mode="c", offset=file.tell(), shape=shape)
-        end = file.seek(images.offset + images.size, os.SEEK_SET)
-        fields = {**json.load(file)}
-        fields.pop("notes", None)  # The first release kept its warnings here.
-        return images, Index(**fields), end
+        raise damaged_cache(path) from error
+    if verify and checksum != stored:
+        raise damaged_cache(path)
+    return images, catalog
 
 
 def _is_sound(path: Path) -> bool:
     try:
-        _, index, end = _read(path)
-        checksum = _checksum_of(index)
-        with path.open("rb") as file:
-            while chunk := file.read(min(_CHUNK_BYTES, end - file.tell())):
-                checksum = zlib.crc32(chunk, checksum)
-    except (OSError, *_DAMAGE):
+        read_decoded(path, verify=True)
+    except OmlError:
         return False
-    return checksum == index.checksum
+    return True
 
 
-def _checksum_of(described: Index | Catalog) -> int:
-    fields = [described.names, described.sizes, described.digests, described.training_sizes]
-    return zlib.crc32(json.dumps(fields).encode())
+def _fields_of(catalog: Catalog) -> dict[str, object]:
+    return {key: getattr(catalog, key) for key in ("names", "sizes", "digests", "training_sizes")}
 
 
-def _write(path: Path, classes: Classes, catalog: Catalog, dataset: Images) -> None:
-    count, side = sum(catalog.sizes), dataset.image_size
-    shape = (count, *dataset.input_spec.shape)
+def _checksum_of(catalog: Catalog) -> int:
+    return zlib.crc32(json.dumps(list(_fields_of(catalog).values())).encode())
+
+
+def _write(
+    path: Path, catalog: Catalog, shape: tuple[int, ...], images: Iterable[NDArray[np.uint8]]
+) -> None:
     if (needed := math.prod(shape)) > (free := shutil.disk_usage(path.parent).free):
         raise OSError(errno.ENOSPC, f"they need {needed:,} bytes, and {free:,} are free")
     with (
-        progress(f"Decoding {count:,} images at {side} px", count) as advance,
+        progress(f"Decoding {shape[0]:,} images at {shape[-1]} px", shape[0]) as advance,
         replacing(path) as temporary,
         temporary.open("w+b") as file,
     ):
@@ -117,14 +107,8 @@ def _write(path: Path, classes: Classes, catalog: Catalog, dataset: Images) -> N
         np.lib.format.write_array_header_1_0(file, header)
         file.seek(0)
         checksum = zlib.crc32(file.read(), _checksum_of(catalog))
-        squash = dataset.fit == "squash"
-        for image, content in contents(classes):
-            pixels = to_pixels(image, content, dataset.channels, side, squash=squash)
-            row = (255 - pixels if dataset.dark_ink else pixels).tobytes()
-            file.write(row)
+        for image in images:
+            file.write(row := image.tobytes())
             checksum = zlib.crc32(row, checksum)
             advance(1)
-        index = Index(
-            catalog.names, catalog.sizes, checksum, catalog.digests, catalog.training_sizes
-        )
-        file.write(json.dumps(asdict(index)).encode())
+        file.write(json.dumps(_fields_of(catalog) | {"checksum": checksum}).encode())

@@ -1,15 +1,23 @@
 """List and read image files, in a folder or in a zip archive alike."""
 
+from __future__ import annotations
+
+import functools
+import itertools
 import os
 import unicodedata
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from oml_runner.core.errors import InputError
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 MAX_ARCHIVE_BYTES = 100_000_000
 MAX_ARCHIVE_MEMBERS = 200_000
@@ -31,7 +39,7 @@ class ImageFile(NamedTuple):
     root: Path
     """A folder or a zip archive."""
     name: str
-    """The way from the root to the file, as the root spells it."""
+    """The path from the root to the file, as the root spells it."""
 
     @property
     def parts(self) -> tuple[str, ...]:
@@ -47,17 +55,21 @@ class PackedImage(NamedTuple):
 
     file: Path
     number: int
-    pixels: Any
-    """Bytes [row, column], with or without the channels last."""
+    pixels: NDArray[np.uint8]
+    """[row, column, channel]"""
 
     def content(self) -> bytes:
-        """As a PPM or PGM file, so that it is fingerprinted and decoded as any other image."""
-        rows, columns, *channels = self.pixels.shape
-        header = f"P{6 if channels == [3] else 5} {columns} {rows} 255\n"
-        return header.encode() + bytes(self.pixels.tobytes())
+        """Return it as a PPM or PGM file, so that it is fingerprinted as any other image."""
+        rows, columns, channels = self.pixels.shape
+        header = f"P{6 if channels == 3 else 5} {columns} {rows} 255\n"
+        return header.encode() + self.pixels.tobytes()
 
     def __str__(self) -> str:
         return f"{self.file}: image {self.number}"
+
+
+Classes = dict[str, list[ImageFile | PackedImage]]
+"""Each class's images by its name. The order gives the class numbers."""
 
 
 def composed(name: str) -> str:
@@ -70,7 +82,7 @@ def unreadable(path: object, error: OSError) -> InputError:
 
 
 def entries(folder: Path) -> list[os.DirEntry[str]]:
-    """What a folder holds, in name order, without what operating systems leave there."""
+    """Return what a folder holds, in name order, without what operating systems leave there."""
     try:
         with os.scandir(folder) as found:
             return sorted((e for e in found if not _is_stray(e.name)), key=lambda e: e.name)
@@ -79,19 +91,37 @@ def entries(folder: Path) -> list[os.DirEntry[str]]:
 
 
 def child(folder: Path, *names: str) -> Path | None:
-    """The first of the lower-case `names` that the folder holds, in any letter case."""
+    """Return the first of the lower-case `names` that the folder holds, in any letter case."""
     held = {entry.name.lower(): entry.name for entry in entries(folder)} if folder.is_dir() else {}
     return next((folder / held[name] for name in names if name in held), None)
 
 
+def children(folder: Path, wanted: Iterable[tuple[str, ...]]) -> tuple[list[Path], str]:
+    """Return the `wanted` entries, each under any of its names, and in words the missing ones."""
+    found = {names[0]: child(folder, *names) for names in wanted}
+    missing = " and ".join(name for name, path in found.items() if not path)
+    return [path for path in found.values() if path], missing
+
+
 def list_images(root: Path) -> list[ImageFile]:
-    """The images anywhere within a folder or a zip archive, in name order."""
+    """Return the images anywhere within a folder or a zip archive, in name order."""
     files = (ImageFile(root, name) for name in (walk(root) if root.is_dir() else _members(root)))
     return sorted(filter(_is_image, files), key=lambda file: "\0".join(file.parts))
 
 
+def list_class_folders(root: Path, depth: int = 1) -> Classes:
+    """Return as classes the folders that lie `depth` levels down."""
+    classes: Classes = {}
+    for file in list_images(root):
+        if len(parts := file.parts) > depth:
+            classes.setdefault("/".join(parts[:depth]), []).append(file)
+    if not classes:
+        raise InputError(f"{root}: holds no folders of images. Give each class its own folder.")
+    return classes
+
+
 def walk(folder: Path, ancestors: tuple[Path, ...] = ()) -> Iterator[str]:
-    """The relative names of all files within a folder. Links are followed."""
+    """Yield the relative names of all files within a folder. Links are followed."""
     real = folder.resolve()
     if real in ancestors:
         raise InputError(f"{folder}: links to a folder that holds it. Remove the link.")
@@ -102,26 +132,20 @@ def walk(folder: Path, ancestors: tuple[Path, ...] = ()) -> Iterator[str]:
             yield entry.name
 
 
-def read_all(
-    files: Iterable[ImageFile | PackedImage],
-) -> Iterator[tuple[ImageFile | PackedImage, bytes]]:
-    """Each file with its content. Archives are read in place, so no member is ever written."""
+def read_all(classes: Classes) -> Iterator[tuple[ImageFile | PackedImage, bytes]]:
+    """Yield each image with its content. Archives are read in place, and never unpacked."""
     with ExitStack() as stack:
-        archives: dict[Path, zipfile.ZipFile | None] = {}
-        for file in files:
+
+        @functools.cache
+        def archive(root: Path) -> zipfile.ZipFile | None:
+            return None if root.is_dir() else stack.enter_context(_open(root))
+
+        for file in itertools.chain(*classes.values()):
             if isinstance(file, PackedImage):
                 yield file, file.content()
                 continue
-            try:
-                if file.root not in archives:
-                    archives[file.root] = (
-                        None if file.root.is_dir() else stack.enter_context(_open(file.root))
-                    )
-                content = _read(file, archives[file.root])
-            except OSError as error:
-                raise unreadable(file, error) from error
-            except _ZIP_ERRORS as error:
-                raise _damaged(file.root, error) from error
+            with _reading(file, file.root):
+                content = _read(file, archive(file.root))
             yield file, content
 
 
@@ -136,37 +160,39 @@ def _is_image(file: ImageFile) -> bool:
 def _read(file: ImageFile, archive: zipfile.ZipFile | None) -> bytes:
     path = file.root / file.name
     size = archive.getinfo(file.name).file_size if archive else path.stat().st_size
-    _check_limit(file, size, MAX_IMAGE_BYTES, "bytes")
+    check_limit(file, size, MAX_IMAGE_BYTES, "bytes")
     with archive.open(file.name) if archive else path.open("rb") as opened:
         return opened.read(size)
 
 
 def _members(path: Path) -> list[str]:
-    try:
-        with _open(path) as archive:
-            return archive.namelist()
-    except OSError as error:
-        raise unreadable(path, error) from error
-    except _ZIP_ERRORS as error:
-        raise _damaged(path, error) from error
+    with _reading(path, path), _open(path) as archive:
+        return archive.namelist()
 
 
 def _open(path: Path) -> zipfile.ZipFile:
-    _check_limit(path, path.stat().st_size, MAX_ARCHIVE_BYTES, "bytes")
+    check_limit(path, path.stat().st_size, MAX_ARCHIVE_BYTES, "bytes")
     # Counted before opening, because zipfile builds an object for every member.
-    _check_limit(path, path.read_bytes().count(_MEMBER_MARK), MAX_ARCHIVE_MEMBERS, "members")
+    check_limit(path, path.read_bytes().count(_MEMBER_MARK), MAX_ARCHIVE_MEMBERS, "members")
     with ExitStack() as on_refusal:
         archive = on_refusal.enter_context(zipfile.ZipFile(path))
         unpacked = sum(member.file_size for member in archive.infolist())
-        _check_limit(path, unpacked, MAX_UNPACKED_BYTES, "bytes when unpacked")
+        check_limit(path, unpacked, MAX_UNPACKED_BYTES, "bytes when unpacked")
         on_refusal.pop_all()
     return archive
 
 
-def _check_limit(path: object, amount: int, limit: int, unit: str) -> None:
+def check_limit(path: object, amount: int, limit: int, unit: str) -> None:
     if amount > limit:
         raise InputError(f"{path}: has {amount:,} {unit}, more than the limit of {limit:,}.")
 
 
-def _damaged(archive: Path, error: Exception) -> InputError:
-    return InputError(f"{archive}: is truncated or damaged ({error}). Copy or download it again.")
+@contextmanager
+def _reading(file: object, root: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise unreadable(file, error) from error
+    except _ZIP_ERRORS as error:
+        problem = f"is truncated or damaged ({error})"
+        raise InputError(f"{root}: {problem}. Copy or download it again.") from error

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 from oml_runner.core.errors import InputError
-from oml_runner.io.catalog import Classes
-from oml_runner.io.files import PackedImage, unreadable
+from oml_runner.core.lazy import Image, np
+from oml_runner.io.files import Classes, PackedImage, unreadable
+from oml_runner.io.pixels import TOO_DARK, on_white
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -19,14 +20,14 @@ _IMPOSTORS = {
     (b"<!doctype", b"<html", b"<?xml"): "is a web page, which a failed download often leaves",
     (b"version https://git-lfs",): "is a Git LFS pointer. Run git lfs pull",
 }
-# All that a pickle of arrays and plain values calls.
+# A pickle of arrays, numbers and strings calls only these.
 _NUMPY_PARTS = {"_reconstruct", "_frombuffer", "scalar", "ndarray", "dtype"}
 _OTHER_PARTS = {("_codecs", "encode"), ("collections", "OrderedDict")}
 
 
 @contextmanager
 def opened(path: Path, expected: str) -> Iterator[IO[bytes]]:
-    """Whatever goes wrong in the block is taken for the file not being what is `expected`."""
+    """Open a file, and report any error in the block as the file not being what is `expected`."""
     try:
         file = path.open("rb")
     except OSError as error:
@@ -51,10 +52,8 @@ class _ArraysOnly(pickle.Unpickler):
     """A pickle can call any function that it names. This one finds only those that build arrays."""
 
     def find_class(self, module: str, name: str) -> Any:
-        import numpy as np
-
         if module.partition(".")[0] == "numpy" and name in _NUMPY_PARTS:
-            # By name alone, because NumPy has moved them between its versions.
+            # They are found by name alone, because NumPy has moved them between its versions.
             makers = (
                 np.empty(0).__reduce__(),
                 np.empty(0).__reduce_ex__(5),
@@ -73,11 +72,52 @@ def unpickle(file: IO[bytes]) -> Any:
 
 
 def by_class(path: Path, images: NDArray[Any], names: Iterable[str]) -> Classes:
-    """Group `images` by class name."""
-    from oml_runner.io.pixel_arrays import as_images
-
-    images = as_images(images, f"{path}: its images")
+    """Group `images`, which may have any usual type and layout, by the name of their class."""
+    where = f"{path}: its images"
+    images = _as_bytes(_channels_last(images, where), where)
+    if images.shape[3] == 4:
+        images = np.stack([np.asarray(on_white(Image.fromarray(i)))[..., :3] for i in images])
     classes: Classes = {}
     for number, (pixels, name) in enumerate(zip(images, names, strict=True)):
         classes.setdefault(name, []).append(PackedImage(path, number, pixels))
     return classes
+
+
+def _channels_last(images: NDArray[Any], name: str) -> NDArray[Any]:
+    if images.ndim == 3 and images.size:
+        return images[..., None]
+    for channels in ((1, 3), (4,)) if images.ndim == 4 and images.size else ():
+        for axis in (3, 1):
+            if images.shape[axis] in channels:
+                return np.moveaxis(images, axis, 3)
+    raise InputError(
+        f"{name} should be [image, row, column], with 1, 3 or 4 channels before the rows, after "
+        f"the columns or not at all, but the shape is {list(images.shape)}."
+    )
+
+
+def _as_bytes(images: NDArray[Any], name: str) -> NDArray[np.uint8]:
+    """Scale the images to bytes. The range of the whole array tells what black and white are."""
+    if images.dtype.kind not in "biuf":
+        raise InputError(f"{name} should be numbers, not values of type {images.dtype}.")
+    low, high, is_whole = float(images.min()), float(images.max()), images.dtype.kind != "f"
+    if 0 <= low <= high <= 1:
+        return _scaled(images, 0, 1)
+    # Standardised pixels can lie in these ranges too, but don't reach both ends.
+    if -1 <= low < -0.9 and 0.9 < high <= 1:
+        return _scaled(images, -1, 1)
+    if low >= 0 and high <= 255 and (is_whole or high >= TOO_DARK):
+        return images.astype(np.uint8, copy=False) if is_whole else _scaled(images, 0, 255)
+    if is_whole and low >= 0 and TOO_DARK * 256 <= high < 2**16:
+        return np.asarray(images >> 8, np.uint8)
+    raise InputError(
+        f"{name} have {images.dtype} pixels from {low:g} to {high:g}, which doesn't tell what "
+        "black and white are. Scale them to run from 0 to 1, or from 0 to 255."
+    )
+
+
+def _scaled(images: NDArray[Any], black: float, white: float) -> NDArray[np.uint8]:
+    scaled = np.empty(images.shape, np.uint8)
+    for number, image in enumerate(images):  # A copy of all images as floats may not fit.
+        scaled[number] = np.rint((image.astype(np.float64) - black) * 255 / (white - black))
+    return scaled

@@ -1,17 +1,19 @@
 """Turn an image file of any size and mode into a square of 8-bit pixels."""
 
+from __future__ import annotations
+
 import io
 import math
 import warnings
-from contextlib import suppress
-from typing import NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from typing import TYPE_CHECKING, NamedTuple
 
 from oml_runner.core.errors import InputError
+from oml_runner.core.lazy import PIL, Image, ImageOps, np
+from oml_runner.io.files import PackedImage
 from oml_runner.io.repeated_samples import digest
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 MAX_PIXELS = 100_000_000
 TOO_DARK = 16
@@ -27,7 +29,7 @@ class Look(NamedTuple):
     """What the catalog notes of an image."""
 
     digest: str
-    """The same for equal pixels in any lossless format."""
+    """A hash that is the same for equal pixels in any lossless format."""
     is_deep: bool = False
     is_dark: bool = False
     """True for a deep image that uses under a sixteenth of its range."""
@@ -36,6 +38,9 @@ class Look(NamedTuple):
 def look_at(file: object, content: bytes) -> Look:
     if content.startswith(_JPEG_MARK):  # Photos are slow to decode, and saving one changes it.
         return Look(digest(content))
+    if isinstance(file, PackedImage):  # Pillow would give the same, many times more slowly.
+        rgb = file.pixels.repeat(3 // file.pixels.shape[2], axis=2)
+        return Look(digest(repr(rgb.shape[1::-1]).encode() + rgb.tobytes()))
     image, is_deep = _read(file, content, "RGB")
     is_dark = is_deep and bool(np.asarray(image).max() < TOO_DARK)
     # Dark images lose what tells them apart when they are cut to 8 bits.
@@ -46,11 +51,12 @@ def look_at(file: object, content: bytes) -> Look:
 def to_pixels(
     file: object, content: bytes, channels: int, side: int, *, squash: bool = False
 ) -> NDArray[np.uint8]:
-    """[channel, row, column]: the image's central square or all of it, upright and resized."""
+    """Return [channel, row, column]: the central square or the whole image, upright and resized."""
+    if isinstance(file, PackedImage) and file.pixels.shape == (side, side, channels):
+        return file.pixels.transpose(2, 0, 1)
     image, _ = _read(file, content, "RGB" if channels == 3 else "L")
-    square = (Image.Image.resize if squash else ImageOps.fit)(
-        image, (side, side), Image.Resampling.LANCZOS
-    )
+    resize = Image.Image.resize if squash else ImageOps.fit
+    square = resize(image, (side, side), Image.Resampling.LANCZOS)
     return np.asarray(square, dtype=np.uint8).reshape(side, side, channels).transpose(2, 0, 1)
 
 
@@ -73,7 +79,7 @@ def _read(file: object, content: bytes, mode: str) -> tuple[Image.Image, bool]:
             return opaque.convert(mode), is_deep
     except Image.DecompressionBombError:
         raise InputError(too_large) from None
-    except UnidentifiedImageError:
+    except PIL.UnidentifiedImageError:
         problem = f"is damaged, or in none of the formats {', '.join(_FORMATS)}"
         raise InputError(f"{file}: {problem}. Replace or remove it.") from None
     except (OSError, ValueError, SyntaxError, EOFError, TypeError) as error:
@@ -81,22 +87,13 @@ def _read(file: object, content: bytes, mode: str) -> tuple[Image.Image, bool]:
 
 
 def _is_stack(image: Image.Image) -> bool:
-    """A TIFF's second page may be only a preview, which is smaller than the first."""
     if image.format != "TIFF" or not getattr(image, "is_animated", False):
         return False
     first = image.size
     image.seek(1)
     second = image.size
     image.seek(0)
-    return math.prod(second) >= math.prod(first)
-
-
-def has_unusual_scale(content: bytes) -> bool:
-    """Whether it is deep grey that doesn't run from black at 0 to white at 65,535."""
-    with suppress(Exception), warnings.catch_warnings(action="ignore"):
-        image = Image.open(io.BytesIO(content), formats=_FORMATS)
-        return image.mode.startswith("I") and _scale(image) != (16, False)
-    return False  # Decoding names what is wrong with it.
+    return math.prod(second) >= math.prod(first)  # A smaller page is only a preview.
 
 
 def _tag(image: Image.Image, number: int, default: int) -> int:
@@ -105,26 +102,23 @@ def _tag(image: Image.Image, number: int, default: int) -> int:
 
 
 def _is_deep(image: Image.Image, content: bytes) -> bool:
-    """Pillow opens deep colour as 8 bits, so the mode doesn't tell."""
+    # Pillow opens deep colour as 8 bits, so the mode doesn't tell.
     is_deep_png = image.format == "PNG" and content[24] == 16
     return image.mode.startswith("I") or is_deep_png or _tag(image, _BITS, 8) > 8
-
-
-def _scale(image: Image.Image) -> tuple[int, bool]:
-    """The bits of deep grey, and whether its highest value is black. Only TIFF says either."""
-    bits = _tag(image, _BITS, 16) - (_tag(image, _SAMPLE_FORMAT, 1) == _SIGNED)
-    return min(bits, 16), _tag(image, _PHOTOMETRIC, 1) == _WHITE_IS_ZERO
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:
     """Scale deep grey, which Pillow's own conversion would clip to white."""
     if image.mode == "F":
         raise ValueError("floating-point pixels have no fixed range")
+    is_signed = _tag(image, _SAMPLE_FORMAT, 1) == _SIGNED
     if not image.mode.startswith("I"):
-        if _tag(image, _SAMPLE_FORMAT, 1) == _SIGNED:
+        if is_signed:
             raise ValueError("signed 8-bit pixels have no fixed black")
         return image
-    values, (bits, is_inverted) = np.asarray(image), _scale(image)
+    # Only TIFF says how many bits are in use, and whether the highest value is black.
+    bits = min(_tag(image, _BITS, 16) - is_signed, 16)
+    values, is_inverted = np.asarray(image), _tag(image, _PHOTOMETRIC, 1) == _WHITE_IS_ZERO
     if values.min() < 0:
         raise ValueError("it has negative pixels")
     if values.max() >= 2**16:

@@ -1,6 +1,7 @@
 """Find the test samples that pretraining, tuning or the stream itself may have seen."""
 
 import hashlib
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +17,7 @@ _FEW = 0.05
 """The largest share of the test samples that is left out. More are no accident."""
 
 Positions = list[list[int]]
-"""Some samples of each test class or function."""
+"""The positions of some samples in each test class or function."""
 
 
 def digest(content: bytes) -> str:
@@ -43,43 +44,48 @@ class Samples:
         return [*self.digests["train"], *(self.digests["validation"] if validated else ())]
 
     def found_in(self, seen: Iterable[str], *, keep_copies: bool) -> Positions:
-        """The test samples that are among the `seen` classes or functions."""
-        tasks = list(map(each_digest, seen))
+        """Return the test samples that are among the `seen` classes or functions."""
+        classes = list(map(each_digest, seen))
         if keep_copies:  # Even then, a whole class isn't equal by chance.
-            whole = {"".join(sorted(task)) for task in tasks}
+            whole = {"".join(sorted(own)) for own in classes}
             return [
-                list(tested) if "".join(sorted(task)) in whole else []
-                for task, tested in self._test_tasks()
+                list(tested) if "".join(sorted(own)) in whole else []
+                for own, tested in self._test_classes()
             ]
-        known, found = set().union(*tasks), []
-        for task, tested in self._test_tasks():
-            shared = [position for position in tested if task[position] in known]
+        known, found = set().union(*classes), []
+        for own, tested in self._test_classes():
+            shared = [position for position in tested if own[position] in known]
             # Different functions may well cross at some points.
             found.append(shared if self.has_classes or _is_most(shared, tested) else [])
         return found
 
     @cached_property
     def copies(self) -> Positions:
-        """The test samples that occur twice in the data set. Streams don't test on them."""
-        everywhere = Counter(sample for task, _ in self._test_tasks() for sample in task)
-        seen, found = self._in_other_splits(keep_copies=False), []
-        for (task, tested), in_others in zip(self._test_tasks(), seen, strict=True):
-            counts = everywhere if self.has_classes else Counter(task)
-            found.append(sorted({*in_others, *(p for p in tested if counts[task[p]] > 1)}))
+        """The test samples that equal one which a run may learn. Streams don't test on them."""
+        # Under an official split, no stream learns a test sample.
+        learnable = [own[: tested.start or None] for own, tested in self._test_classes()]
+        everywhere, itself = Counter(itertools.chain(*learnable)), not self.training_sizes
+        found = self._in_other_splits(keep_copies=False)
+        for number, (own, tested) in enumerate(self._test_classes()):
+            counts = everywhere if self.has_classes else Counter(learnable[number])
+            found[number] = sorted(
+                {*found[number], *(p for p in tested if counts[own[p]] > itself)}
+            )
         return found
 
     def refusal(self, names: Sequence[object], *, keep_copies: bool) -> str | None:
         """Say why the copies are too many to leave out, if they are. `names` are the classes'."""
         found = self._in_other_splits(keep_copies=True) if keep_copies else self.copies
-        tested = [positions for _, positions in self._test_tasks()]
+        tested = [positions for _, positions in self._test_classes()]
         count, total = sum(map(len, found)), sum(map(len, tested))
         if count <= _FEW * total and not any(map(_is_most, found, tested)):
             return None
         example = self.example(found, names)
         fix = "Remove the copies" + ("" if keep_copies else f". {WAY_FORWARD}")
+        where = "among the training" if self.training_sizes else "twice among the test"
         return (
-            f"{count:,} of the {total:,} test samples also occur in another split or twice among "
-            f"the test samples, so they aren't unseen. One is {example}. {fix}"
+            f"{count:,} of the {total:,} test samples also occur in another split or {where} "
+            f"samples, so they aren't unseen. One is {example}. {fix}"
         )
 
     def example(self, found: Positions, names: Sequence[object]) -> str:
@@ -93,10 +99,10 @@ class Samples:
     def _in_other_splits(self, *, keep_copies: bool) -> Positions:
         return self.found_in(self.seen_in_pretraining(validated=True), keep_copies=keep_copies)
 
-    def _test_tasks(self) -> Iterator[tuple[list[str], range]]:
-        """Each one's digests, and the positions that streams may be tested on."""
-        for number, task in enumerate(map(each_digest, self.digests["test"])):
-            yield task, range(self.training_sizes[number] if self.training_sizes else 0, len(task))
+    def _test_classes(self) -> Iterator[tuple[list[str], range]]:
+        """Yield each one's digests, and the positions that streams may be tested on."""
+        for number, own in enumerate(map(each_digest, self.digests["test"])):
+            yield own, range(self.training_sizes[number] if self.training_sizes else 0, len(own))
 
 
 def _is_most(some: Sequence[int], of: Sequence[int]) -> bool:

@@ -45,7 +45,7 @@ def _read_text(path: Path) -> str:
 
 
 def _find_header(text: str, path: Path) -> tuple[int, str, list[int]]:
-    """The header's line, its delimiter and where our columns are. A title may come before it."""
+    """Return the header's line, its delimiter and our columns. A title may come before it."""
     for line, content in enumerate(text.split("\n", _MAX_HEADER_LINE)[:_MAX_HEADER_LINE], 1):
         for delimiter in _DELIMITERS:
             cells = [cell.strip().strip('"').strip().lower() for cell in content.split(delimiter)]

@@ -18,7 +18,6 @@ from oml_runner.core.settings import STORED
 from oml_runner.datasets import DATASETS
 from oml_runner.datasets.images import Images
 from oml_runner.datasets.sine import Sine
-from oml_runner.io.pixels import to_pixels
 
 Picture = str | os.PathLike[str] | Image.Image | NDArray[np.uint8]
 
@@ -26,7 +25,7 @@ Picture = str | os.PathLike[str] | Image.Image | NDArray[np.uint8]
 @dataclass(frozen=True)
 class EncoderInputs:
     shape: tuple[int, ...]
-    """Of one input."""
+    """The shape of one input."""
     dataset: dict[str, Any]
     """The settings of the data that it was trained on."""
 
@@ -39,15 +38,8 @@ class EncoderInputs:
             raise InputError(f"This encoder wasn't trained on image files. {self}")
         if isinstance(images, str | os.PathLike | Image.Image):
             raise InputError("Give a list of images, also for one.")
-        squash = data.fit == "squash"
-        pixels = torch.zeros(0, *self.shape)
-        if rows := [
-            to_pixels(*_named(i), data.channels, data.image_size, squash=squash) for i in images
-        ]:
-            pixels = torch.from_numpy(np.stack(rows))
-        scaled = (255 - pixels if data.dark_ink != data.invert else pixels) * (
-            data.pixel_scale / 255
-        )
+        rows = [data.pixels_of(*_named(image)) for image in images]
+        scaled = data.scaled(torch.from_numpy(np.array(rows, np.uint8).reshape(-1, *self.shape)))
         mean, std = (
             torch.tensor(values)[:, None, None]
             for values in (data.mean or [0.0], data.std or [1.0])
@@ -55,7 +47,7 @@ class EncoderInputs:
         return (scaled - mean) / std
 
     def _kind(self) -> object:
-        """None for a user's own data set, whose code isn't imported for this."""
+        """Return None for a user's own data set, whose code isn't imported for this."""
         built_in = DATASETS.built_in.get(self.dataset["kind"])
         return built_in and built_in.model_validate(self.dataset, context=STORED)
 
@@ -72,20 +64,18 @@ class EncoderInputs:
             f"resized to {data.image_size} px",
             f"from 0 for {low} to {data.pixel_scale:g} for {high}",
         ]
-        steps += [f"less {data.mean}"] * bool(data.mean) + [f"divided by {data.std}"] * bool(
-            data.std
-        )
+        steps += [f"less {data.mean}"] if data.mean else []
+        steps += [f"divided by {data.std}"] if data.std else []
         return ", ".join(steps)
 
 
 def _named(picture: Picture) -> tuple[str, bytes]:
-    """Its name in messages, and its content as a file."""
+    """Return its name in messages, and its content as a file."""
     if isinstance(picture, str | os.PathLike):
         return str(picture), Path(picture).expanduser().read_bytes()
     if isinstance(picture, np.ndarray) and picture.dtype != np.uint8:
         raise InputError(f"An image as an array should be uint8, not {picture.dtype}.")
     image = Image.fromarray(picture) if isinstance(picture, np.ndarray) else picture
-    ImageOps.exif_transpose(image).save(
-        file := io.BytesIO(), "TIFF" if image.mode == "CMYK" else "PNG"
-    )
+    file = io.BytesIO()
+    ImageOps.exif_transpose(image).save(file, "TIFF" if image.mode == "CMYK" else "PNG")
     return "an image", file.getvalue()

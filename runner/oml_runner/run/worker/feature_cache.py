@@ -26,7 +26,7 @@ from oml_runner.study.planning.identity import ID_LENGTH, canonical
 class FeatureCache:
     folder: Path
     stop: StopRequest | None = None
-    """Heeded between two blocks, because a run's first step may encode a whole data set."""
+    """It is heeded between two blocks, because a run's first step may encode a whole data set."""
 
     @classmethod
     def of(cls, layer: Layer, dataset: Dataset, decoded: Path, stop: StopRequest | None) -> Self:
@@ -34,8 +34,8 @@ class FeatureCache:
         digest = hashlib.sha256(settings.encode()).hexdigest()[:ID_LENGTH]
         return cls(decoded.with_name(f"{decoded.stem}-features-{digest}"), stop)
 
-    def recall(self, name: str, compute: Callable[[], Tensor]) -> Tensor:
-        """The stored tensor of this name, which the first process to ask for it computes."""
+    def get(self, name: str, compute: Callable[[], Tensor]) -> Tensor:
+        """Return the stored tensor of this name, which the first process to ask for it computes."""
         path = self.folder / f"{name}.npz"
         if (stored := _read(path)) is not None:
             return stored
@@ -54,7 +54,7 @@ class FeatureCache:
 
 
 def _read(path: Path) -> Tensor | None:
-    """None if the file is absent, or fails its checksum."""
+    """Return None if the file is absent, or fails its checksum."""
     damage = (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile)
     with suppress(*damage), path.open("rb") as file, np.load(file) as stored:
         return torch.from_numpy(stored["arr_0"])

@@ -14,12 +14,12 @@ def build_problem(
     dataset: Dataset,
     decoded: Path | None,
     device: torch.device,
-    recall: Cache,
+    cache: Cache,
 ) -> Problem:
-    """`recall` gives a fixed first layer's outputs, usually from the cache."""
+    """Build the data set's problem. A fixed first layer's outputs come from `cache`."""
     model, seed = config.model, config.seed
     problem, first = dataset.build(decoded, seed, device), model.encoder[0]
     if first.is_fixed and decoded and not model.gate:
         layer = first.build(problem.input_spec, model.init, (seed, "weights", "fixed"))
-        problem.encode_once(layer, recall)
+        problem.encode_once(layer, cache)
     return problem

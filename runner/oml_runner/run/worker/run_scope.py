@@ -15,8 +15,8 @@ from oml_runner.core.own.inputs import Inputs, forget_loose_modules, require_unc
 from oml_runner.core.own.reference import SOURCE_KEY
 from oml_runner.core.seeds import seed_globals
 from oml_runner.datasets.base import Dataset
-from oml_runner.datasets.cached import CachedArrays
 from oml_runner.datasets.problem import Problem
+from oml_runner.datasets.user_function import CachedArrays
 from oml_runner.io import array_cache
 from oml_runner.layers.backbone import Backbone
 from oml_runner.run.worker.feature_cache import FeatureCache
@@ -65,7 +65,7 @@ class RunScope:
             assert decoded is not None
             cache = FeatureCache.of(config.model.encoder[0], dataset, decoded, stop)
             is_usual = self.changed_settings().keys() <= {"threads"}  # Workers differ in these too.
-            return cache.recall(name, compute) if is_usual else compute()
+            return cache.get(name, compute) if is_usual else compute()
 
         return build_problem(config, dataset, decoded, device, recall)
 

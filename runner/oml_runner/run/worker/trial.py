@@ -50,7 +50,7 @@ def time_unit(unit: WorkUnit, options: WorkerOptions) -> Timings:
     sources = Sources(Store(options.results))
     config = sources.parse(PretrainingConfig, stored_table(unit.pretraining, None))
     # A backbone is timed at work, whatever the cache holds.
-    build = functools.partial(build_problem, config, device=device, recall=lambda _, make: make())
+    build = functools.partial(build_problem, config, device=device, cache=lambda _, make: make())
     problem = build(config.dataset, unit.pretraining.decoded)
     network = starting_network(config.model, config.pretrain, problem, config.seed)
     timings = Timings(device=devices.name(device), start=time.process_time())

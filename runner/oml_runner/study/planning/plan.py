@@ -16,7 +16,7 @@ from oml_runner.study.planning.own_revisions import check_revisions
 from oml_runner.study.planning.portable import portable_spec
 from oml_runner.study.planning.reuse import same_weights, without_idle_validation
 from oml_runner.study.planning.starts import Start, WeightsFile, find_starts
-from oml_runner.study.planning.surveys import Surveys
+from oml_runner.study.planning.study_data import StudyData
 from oml_runner.study.planning.work import EvaluationRun, PretrainingRun, WorkUnit
 from oml_runner.study.spec.pairs import GridPoint
 from oml_runner.study.spec.study import Study
@@ -88,7 +88,7 @@ def make_plan(
         store.check_writable()
     own_code = dict.fromkeys(definitions([point.config for point in study.points]))
     check_revisions(own_code, store)
-    starts, surveys = find_starts(study), Surveys(study, places, download=prepare)
+    starts, surveys = find_starts(study), StudyData(study, places, download=prepare)
     study = surveys.study
     surveys.check(starts)
     inputs = [own_inputs.of_run(point.config) for point in study.points]
@@ -120,7 +120,7 @@ def make_plan(
 def _identify(
     study: Study,
     store: Store,
-    surveys: Surveys,
+    surveys: StudyData,
     starts: list[Start],
     inputs: list[own_inputs.RunInputs],
     selected: Collection[str],

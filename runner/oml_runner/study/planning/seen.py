@@ -31,7 +31,7 @@ def seen_by_file(weights: Path, places: DataPaths | None) -> list[str]:
     with suppress(InputError, ValidationError):
         dataset = kind.model_validate(config["dataset"], context=STORED)
         assert isinstance(dataset, Dataset)
-        survey = dataset.survey(places, download=False) if places else None
+        survey = dataset.describe(places, download=False) if places else None
         if survey and survey.samples and stored.get("samples_seen"):
             validated = config["pretrain"].get("validation", {}).get("every")
             return survey.samples.seen_in_pretraining(validated=bool(validated))

@@ -1,4 +1,4 @@
-"""DatasetInfo each of a study's data sets once, and hold its points to what they have."""
+"""Describe each of a study's data sets once, and hold its points to what they have."""
 
 import json
 import re
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from oml_runner.core.errors import InputError
 from oml_runner.core.mistakes import Mistake
-from oml_runner.io.dataset_info import DataPaths, DatasetInfo
+from oml_runner.io.dataset_info import ABSENT, DataPaths, DatasetInfo
 from oml_runner.io.repeated_samples import WAY_FORWARD, digest
 from oml_runner.study.configs import RunConfig, about_stream_data
 from oml_runner.study.planning.fitting import check_data, fitted_to_data
@@ -17,8 +17,6 @@ from oml_runner.study.planning.seen import seen_by_file
 from oml_runner.study.planning.starts import Start, WeightsFile
 from oml_runner.study.spec.pairs import GridPoint
 from oml_runner.study.spec.study import Study
-
-_ABSENT = DatasetInfo("absent", class_sizes={}, decoded=None)
 
 
 class _Use(NamedTuple):
@@ -40,12 +38,12 @@ class _Training(NamedTuple):
     validated: bool
 
 
-class Surveys:
-    def __init__(self, study: Study, places: DataPaths, *, download: bool) -> None:
-        self.study, self._places = study, places
+class StudyData:
+    def __init__(self, study: Study, paths: DataPaths, *, download: bool) -> None:
+        self.study, self._paths = study, paths
         uses = [list(_uses_of(point)) for point in study.points]
         self._distinct = {use.key: use for of_point in uses for use in of_point}
-        self._found = {key: self._survey(use, download) for key, use in self._distinct.items()}
+        self._found = {key: self._describe(use, download) for key, use in self._distinct.items()}
         self.study = replace(study, points=[self._fitted(*of_point) for of_point in uses])
         """The study, with its defaults fitted to the data."""
         self._uses = {id(point): list(_uses_of(point)) for point in self.study.points}
@@ -61,11 +59,11 @@ class Surveys:
             config = config.model_copy(update={"evaluation": protocol})
         return replace(pretraining.point, config=config)
 
-    def _survey(self, use: _Use, download: bool) -> DatasetInfo:
+    def _describe(self, use: _Use, download: bool) -> DatasetInfo:
         try:
-            return use.config.dataset.survey(self._places, download=download) or _ABSENT
+            return use.config.dataset.describe(self._paths, download=download)
         except InputError as error:
-            # The data package knows the key, and only the study knows which file and arm wrote it.
+            # The data set knows the key, and only the study knows which file and arm wrote it.
             if named := re.fullmatch(r"dataset\.(\w+): (.*)", str(error), re.DOTALL):
                 self.study.refuse([use.placed(Mistake(("dataset", named[1]), named[2]))])
             raise
@@ -76,12 +74,12 @@ class Surveys:
     def of_other_streams(self, point: GridPoint) -> DatasetInfo | None:
         """Return the streams' data, unless it is the pretraining's with no sample left out."""
         uses = self._uses[id(point)]
-        survey = self._found[uses[-1].key]
-        samples = None if point.config.evaluation.keep_copies else survey.samples
+        info = self._found[uses[-1].key]
+        samples = None if point.config.evaluation.keep_copies else info.samples
         if samples and any(samples.copies):
-            fingerprint = digest(f"{survey.fingerprint} {samples.copies}".encode())
-            return replace(survey, fingerprint=fingerprint)
-        return survey if len(uses) > 1 else None
+            fingerprint = digest(f"{info.fingerprint} {samples.copies}".encode())
+            return replace(info, fingerprint=fingerprint)
+        return info if len(uses) > 1 else None
 
     def check(self, starts: list[Start]) -> None:
         self.study.refuse(
@@ -109,10 +107,10 @@ class Surveys:
         checked: set[object] = set()
         for position, point in enumerate(self.study.points):
             streams, keep = self._uses[id(point)][-1], point.config.evaluation.keep_copies
-            survey = self._found[streams.key]
-            if not (samples := survey.samples):
+            info = self._found[streams.key]
+            if not (samples := info.samples):
                 continue
-            names = survey.class_names["test"]
+            names = info.class_names["test"]
             if (streams.key, keep) not in checked:
                 checked.add((streams.key, keep))
                 if refusal := samples.refusal(names, keep_copies=keep):
@@ -151,17 +149,17 @@ class Surveys:
 
     def _seen_by(self, source: _Training | Path) -> list[str]:
         if isinstance(source, Path):
-            return seen_by_file(source, self._places)
+            return seen_by_file(source, self._paths)
         samples = self._found[source.key].samples
         return samples.seen_in_pretraining(validated=source.validated) if samples else []
 
     def decode(self) -> None:
         for use in self._distinct.values():
-            use.config.dataset.decode(self._places)
+            use.config.dataset.decode(self._paths)
 
     def notes(self) -> list[str]:
-        absent = (use for key, use in self._distinct.items() if self._found[key] is _ABSENT)
-        kinds = dict.fromkeys(use.config.dataset.kind for use in absent)
+        absent = (key for key, info in self._found.items() if info.fingerprint == ABSENT)
+        kinds = dict.fromkeys(self._distinct[key].config.dataset.kind for key in absent)
         return [f"The {kind} data isn't here yet, so all its runs count as new." for kind in kinds]
 
 
