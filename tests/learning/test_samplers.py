@@ -194,7 +194,7 @@ def test_jitter_moves_each_image_within_its_limits():
     images[..., 19:22, 29:32] = 1  # 10 pixels right of the centre.
 
     def centres(**limits):
-        moved = transforms.jitter(images, Jitter(**limits), seeded())[:, 0]
+        moved = transforms.jitter(images, seeded(), **dict(Jitter(**limits)))[:, 0]
         offsets = torch.arange(41.0) - 20
         return [moved.sum(axis) @ offsets / moved.sum((1, 2)) for axis in (1, 2)]
 

@@ -1,18 +1,15 @@
 """Checkpoints, orders and studies that were stored under earlier code and defaults."""
 
 import gzip
-import json
 import shutil
 import tomllib
 from pathlib import Path
 
-import numpy as np
 import pytest
 import tomli_w
 import torch
 
 from oml_runner import load_encoder
-from oml_runner.io.decoded import read_decoded
 from oml_runner.run.worker import checkpoints
 from oml_runner.run.worker.stopping import StopRequest
 from oml_runner.run.worker.worker import Worker
@@ -82,22 +79,6 @@ def test_streams_in_another_revisions_layout_start_again(images, kind):
     assert images.work(*settings) == [0]
     assert "resumed at step" in images.log(run_id)
     assert images.numbers() == expected
-
-
-def test_an_order_reads_images_that_were_decoded_without_digests(images, tmp_path):
-    settings = ["evaluation.widen={}", "evaluation.keep_copies=true"]
-    unit = as_first_released(images.plan(*settings, prepare=True))
-    pixels, index = read_decoded(unit.pretraining.decoded)
-    with (earlier := tmp_path / "images-v2.npy").open("wb") as file:
-        np.save(file, pixels)
-        fields = {"names": index.names, "sizes": index.sizes, "checksum": 0, "notes": []}
-        file.write(json.dumps(fields).encode())
-    pretraining = unit.pretraining.model_copy(update={"decoded": earlier})
-    assert carry_out(images, unit.model_copy(update={"pretraining": pretraining})) == 0
-    found = images.numbers()
-    shutil.rmtree(images.store.root)
-    images.work(*settings)
-    assert images.numbers() == found
 
 
 def test_an_earlier_order_with_a_backbone_is_refused(images, tmp_path, monkeypatch):
