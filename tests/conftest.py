@@ -8,6 +8,7 @@ import pytest
 from hypothesis import settings
 
 from support.backbones import place_config
+from support.fork_server import fork_server
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=40)
 settings.load_profile("seeded")
@@ -57,6 +58,15 @@ def _isolated(tmp_path_factory):
         patch.setenv("OMP_NUM_THREADS", "1")
         # A worker's idle threads would otherwise spin on cores that other tests need.
         patch.setenv("OMP_WAIT_POLICY", "PASSIVE")
+        yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _forking(_isolated):
+    """Commands and workers are forked from a process that has imported torch already."""
+    with fork_server() as variables, pytest.MonkeyPatch.context() as patch:
+        for name, value in variables.items():
+            patch.setenv(name, value)
         yield
 
 

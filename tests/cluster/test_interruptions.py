@@ -11,6 +11,7 @@ from jobs.project import EVALUATION, PATIENCE, PRETRAINING, Project
 from oml_runner.run.jobs.locks import holding
 from oml_runner.study.storage.status import read_status
 from support.commands import TINY_SINE, wait_until
+from support.fork_server import UNFORKED
 
 # Unless a scenario says otherwise, only a signal makes a checkpoint.
 RARE_CHECKPOINTS = f"checkpoint_seconds = 10000.0\n{TINY_SINE}"
@@ -103,6 +104,7 @@ def scancel(project, cluster, label):
 
 
 def kill_9(project, cluster, label):
+    project.environment |= UNFORKED
     project.spec(f"checkpoint_seconds = 1e-9\n{TINY_SINE}")
     job, fault = paused(project, label)
     running = project.status()[label]
@@ -130,6 +132,7 @@ def no_progress(project, cluster):
 
 
 def out_of_memory(project, cluster):
+    project.environment |= UNFORKED
     project.profile('[sbatch]\nacctg-freq = "task=1"', memory_gb=0.125)
     project.plant("pause", PRETRAINING)
     (job,) = project.submitted()

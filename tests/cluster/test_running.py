@@ -92,7 +92,7 @@ def test_an_arm_waits_in_the_queue_for_the_one_that_it_starts_from(project):
 def test_a_queued_job_runs_the_code_and_the_spec_as_submitted(project, cluster, tmp_path):
     checkout = tmp_path / "checkout" / "oml_runner"
     shutil.copytree(Path(oml_runner.__file__).parent, checkout)
-    with (checkout / "worker" / "stopping.py").open("a") as source:
+    with (checkout / "run" / "worker" / "stopping.py").open("a") as source:
         source.write("print('as submitted')\n")
     project.environment["PYTHONPATH"] = str(checkout.parent)
     project.profile(HOLD)

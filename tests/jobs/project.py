@@ -12,6 +12,7 @@ from oml_runner.study.spec.study import expand
 from oml_runner.study.storage.results import read_result
 from oml_runner.study.storage.store import Store
 from support.commands import TINY_SINE, command_line, run, wait_until, write_spec
+from support.fork_server import STARTUP_FOLDER
 
 PRETRAINING, EVALUATION = "oml seed=0", "oml/sgd seed=0"
 ADAM = '\n[online.adam]\nkind = "adam"\nlr_candidates = [0.001]\n'
@@ -30,7 +31,7 @@ class Project:
             (self.folder / name).mkdir(parents=True)
         self.environment = os.environ | {
             "PATH": f"{self.folder / 'bin'}{os.pathsep}{os.environ['PATH']}",
-            "PYTHONPATH": str(Path(__file__).with_name("faults")),
+            "PYTHONPATH": f"{Path(__file__).with_name('faults')}{os.pathsep}{STARTUP_FOLDER}",
             "OML_TEST_FAULTS": str(self.folder / "faults"),
             **variables,
         }

@@ -17,6 +17,7 @@ from oml_runner.run.jobs import processes
 from oml_runner.run.jobs.ledger import POOL_VARIABLE, JobOrder, Ledger, Process
 from oml_runner.run.jobs.locks import holding
 from oml_runner.study.planning.work import WorkerOptions
+from support.fork_server import UNFORKED
 
 NAME = "oml-tiny-0000aaaa"
 DEAF = """
@@ -70,7 +71,7 @@ def listed(tmp_path, monkeypatch):
 
 
 def test_a_hung_worker_is_killed_with_its_children_and_not_started_again(tmp_path):
-    project = Project(tmp_path, with_seeds(2))
+    project = Project(tmp_path, with_seeds(2), **UNFORKED)
     fault = project.plant("hang", PRETRAINING)
     with project.start("oml-run", "tiny.toml", "--jobs", "1", "--device", "cpu") as pool:
         try:

@@ -1,9 +1,12 @@
 """Run the installed commands as a user does."""
 
+import os
 import subprocess
 import sys
 import time
 from pathlib import Path
+
+from support.startup.fork_client import COMMAND_VARIABLE
 
 TINY_SINE = """
 [dataset]
@@ -34,8 +37,9 @@ def command_line(name, *arguments):
     return [str(Path(sys.executable).with_name(name)), *map(str, arguments)]
 
 
-def run(name, *arguments, expect=0, **options):
+def run(name, *arguments, expect=0, env=os.environ, **options):
     """Run a command to its end, and check its exit status and that it shows no traceback."""
+    options["env"] = env | {COMMAND_VARIABLE: "1"}
     done = subprocess.run(
         command_line(name, *arguments), capture_output=True, text=True, timeout=600, **options
     )

@@ -12,6 +12,10 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import fork_client
+
+fork_client.hand_over()
+
 
 def _strike(fault, stop):
     with suppress(FileNotFoundError):
