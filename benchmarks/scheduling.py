@@ -27,7 +27,8 @@ from oml_runner.io.dataset_info import DataPaths
 from oml_runner.study.planning.plan import make_plan
 from oml_runner.study.spec.study import expand
 from oml_runner.study.storage.results import Result, write_result
-from oml_runner.study.storage.store import FORMAT_VERSION, Store
+from oml_runner.study.storage.store import Store
+from oml_runner.study.storage.upgrades import FORMAT_VERSION
 from support.commands import TINY_SINE, command_line
 
 HELP_BUDGET = 0.5

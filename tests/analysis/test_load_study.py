@@ -109,7 +109,7 @@ def test_a_result_survives_the_round_trip(result):
         store = Store(Path(folder))
         write_result(store, "run", result)
         read, opened = read_result(store.result("run")), xr.load_dataset(store.result("run"))
-    assert read.attributes == {"format_version": 1, **result.attributes}
+    assert read.attributes == {"format_version": 2, **result.attributes}
     assert read.arrays.keys() == result.arrays.keys()
     for name, array in result.arrays.items():
         np.testing.assert_array_equal(read.arrays[name], array, strict=True)

@@ -1,6 +1,6 @@
 """Record what the code does now: `PYTHONPATH=tests python tests/release/record.py`.
 
-The files in stored/ come from the first release. Users have the like, so they stay as they are.
+The files in stored/ are format 1 at its earliest. Users have the like, so they stay as they are.
 """
 
 import hashlib
@@ -61,7 +61,7 @@ def checkpoint_of(project, label, run):
     return (store.evaluation_checkpoint if "/" in label else store.pretraining_checkpoint)(run.id)
 
 
-def _is_midway(state):
+def is_midway(state):
     if "network" in state:
         return state["completed"] == 2
     # In tuning, where several candidates learn side by side, with something learned.
@@ -75,7 +75,7 @@ def _record_study(name, scratch, archive):
     def keep_checkpoints():
         for label in runs.keys() - kept.keys():
             path = checkpoint_of(project, label, runs[label])
-            if path.exists() and _is_midway(torch.load(path)["state"]):
+            if path.exists() and is_midway(torch.load(path)["state"]):
                 kept[label] = path.read_bytes()
 
     assert not any(project.work(stop_when=keep_checkpoints, checkpoint_seconds=0.0))

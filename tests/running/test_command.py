@@ -45,7 +45,7 @@ def test_an_image_study_from_another_folder_gives_self_describing_files(images, 
         unit.evaluations[0].fingerprint or unit.pretraining.fingerprint
     )
     assert about["images_seen"] == 5 * (3 * (5 + 5) + 2)
-    assert (about["format_version"], about["used_test_images"]) == (1, 0)
+    assert (about["format_version"], about["used_test_images"]) == (2, 0)
     assert about["device"].startswith("cpu")
     assert about["wall_seconds"] > 0
 

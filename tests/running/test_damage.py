@@ -39,7 +39,8 @@ def assert_harmless_or_named(path, read, trials):
         try:
             assert read() == expected
         except DamagedFileError as error:
-            named += str(path) in str(error)
+            assert str(path) in str(error)  # noqa: PT017
+            named += 1
     path.write_bytes(content)
     assert named > trials / 4
 

@@ -12,7 +12,7 @@ import torch
 
 from oml_runner.core.errors import DamagedFileError, NewerFormatError
 from oml_runner.run.worker import checkpoints
-from oml_runner.study.storage.store import FORMAT_VERSION
+from oml_runner.study.storage.upgrades import FORMAT_VERSION
 from running.project import Project
 
 STORED = ["training checkpoint", "weights", "evaluation checkpoint", "result"]
@@ -132,8 +132,8 @@ def test_an_evaluation_of_newer_weights_fails_with_that_cause(project):
 
 def test_a_newer_manifest_is_kept(project):
     project.work()
-    project.store.manifest("tiny").write_text(newer := '{"format_version": 2}')
-    with pytest.raises(NewerFormatError, match=r"tiny\.json has format 2"):
+    project.store.manifest("tiny").write_text(newer := '{"format_version": 99}')
+    with pytest.raises(NewerFormatError, match=r"tiny\.json has format 99"):
         project.work()
     assert project.store.manifest("tiny").read_text() == newer
 

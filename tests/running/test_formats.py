@@ -8,12 +8,15 @@ import torch
 import xarray as xr
 
 from oml_runner import load_encoder
-from oml_runner.study.storage.store import FORMAT_VERSION
+from oml_runner.study.storage.results import read_result
+from oml_runner.study.storage.upgrades import FORMAT_VERSION
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
-@pytest.fixture(params=range(1, FORMAT_VERSION + 1), ids="format {}".format)
+@pytest.fixture(params=sorted(folder.name for folder in FIXTURES.glob("format_*")))
 def stored(request, project):
-    folder = Path(__file__).parents[1] / "fixtures" / f"format_{request.param}"
+    folder = FIXTURES / request.param
     project.text = (folder / "study.toml").read_text(encoding="utf-8")
     return folder
 
@@ -31,6 +34,17 @@ def test_a_stored_result_and_its_weights_count_as_done(project, stored):
     result = restore(stored / "result.nc.gz", project.store.result(evaluation))
     assert xr.load_dataset(result).attrs["id"] == evaluation
     assert (project.plan().done, project.plan().notes) == ({parent, evaluation}, [])
+
+
+def test_a_stored_result_has_the_attributes_of_a_new_one(project, stored):
+    parent, evaluation = project.ids()
+    restore(stored / "weights.pt", project.store.weights(parent))
+    project.work()
+    new = read_result(project.store.result(evaluation)).attributes
+    old = read_result(restore(stored / "result.nc.gz", project.store.result(evaluation))).attributes
+    names = ("shuffled_passes", "start_samples", "start_seconds", "encoder_parameters")
+    assert [old[name] for name in names] == [new[name] for name in names]
+    assert old["format_version"] == FORMAT_VERSION
 
 
 def test_stored_weights_give_their_encoder(project, stored):

@@ -1,4 +1,4 @@
-"""Changing a spec never costs work, nor hides it."""
+"""Changing a spec never hides finished work."""
 
 import json
 import shutil
@@ -11,39 +11,9 @@ from oml_runner.io.dataset_info import DataPaths
 from oml_runner.io.files import read_all
 from oml_runner.run.jobs.states import Observer, runs_of
 from oml_runner.study.planning.revision import departures
-from oml_runner.study.storage.results import read_result
 from running.project import Project
 
-VALIDATED = "pretrain.oml.validation={ every = 2, learned = 2, streams = 1 }"
 FOLLOWER = 'pretrain.next={ kind = "oml", steps = 2, start_from = "oml" }'
-
-
-@pytest.mark.parametrize(
-    ("before", "after"),
-    [([], [VALIDATED]), ([VALIDATED], []), ([VALIDATED], [VALIDATED.replace("y = 2", "y = 3")])],
-    ids=["on", "off", "changed"],
-)
-def test_validation_that_changes_no_weight_trains_and_evaluates_nothing(project, before, after):
-    project.work(FOLLOWER, *before)
-    plan = project.plan(FOLLOWER, *after)
-    assert ("2 pretraining(s) differ" in plan.notes[0], departures(plan)) == (True, [])
-    assert project.work(FOLLOWER, *after) == [0, 0]
-    fresh = Project(project.folder / "fresh")
-    fresh.work(FOLLOWER, *after)
-    for unit in plan.units:
-        assert all("taking the" in project.log(run.id) for run in unit.runs)
-        assert project.store.read_history(unit.pretraining.id)["validation_score"] == []
-        ours, theirs = (
-            read_result(p.store.result(unit.evaluations[0].id)) for p in (project, fresh)
-        )
-        assert (ours.arrays["test_mse"] == theirs.arrays["test_mse"]).all()
-        assert ours.attributes["config"] == theirs.attributes["config"]
-
-
-def test_keeping_the_best_weights_does_train_again(project):
-    project.work()
-    plan = project.plan(VALIDATED, "pretrain.oml.validation.keep_best=true")
-    assert plan.units[0].pretraining.copy_of is None
 
 
 def test_seeds_that_leave_are_named_with_the_way_to_keep_them(project):

@@ -95,11 +95,11 @@ def test_weights_remember_their_whole_chain_when_the_data_has_moved(shapes):
         shapes.plan(f"dataset={other('moved')}")
 
 
-def test_weights_of_the_first_release_are_checked_by_the_data_that_they_name(shapes):
+def test_weights_of_format_1_are_checked_by_the_data_that_they_name(shapes):
     assert shapes.work() == [0]
     stored = torch.load(shapes.store.weights(shapes.ids()[0]))
     del stored["seen"]
-    torch.save(stored, shapes.folder / "a.pt")
+    torch.save(stored | {"format_version": 1}, shapes.folder / "a.pt")
     shapes.name, shapes.text = "untrained", UNTRAINED + 'start_from = "a.pt"'
     with pytest.raises(InputError, match=r"a\.pt saw 40"):
         shapes.plan(f"dataset={other()}")

@@ -10,11 +10,14 @@ import tomli_w
 import torch
 
 from oml_runner import load_encoder
+from oml_runner.core.errors import InputError
+from oml_runner.io.atomic import write_json
+from oml_runner.run.jobs.ledger import Ledger
 from oml_runner.run.worker import checkpoints
 from oml_runner.run.worker.stopping import StopRequest
 from oml_runner.run.worker.worker import Worker
 from oml_runner.study.planning.revision import departures
-from oml_runner.study.planning.work import WorkerOptions, WorkUnit
+from oml_runner.study.planning.work import WorkerOptions
 from oml_runner.study.storage.results import read_result
 from running.project import Project
 from running.results_command import results
@@ -39,10 +42,14 @@ online.sgd.kind = "sgd"
 """
 
 
-def as_first_released(plan):
-    """Return the first work unit as it was ordered before inputs were recorded."""
+def as_released(plan):
+    """Return the first work unit as it is read from an order of format 1, which lists no inputs."""
     unknown = {"pretraining": {"inputs"}, "evaluations": {"__all__": {"inputs"}}}
-    return WorkUnit.model_validate_json(plan.units[0].model_dump_json(exclude=unknown))
+    unit = plan.units[0].model_dump(mode="json", exclude=unknown)
+    unit["pretraining"] |= {"copy_of": None, "unvalidated_id": None}
+    ledger = Ledger(plan.store)
+    write_json(ledger.folder("job") / "0.json", {"tasks": [unit], "settings": {"results": "/r"}})
+    return ledger.read_order("job", 0).units[0]
 
 
 def carry_out(project, unit):
@@ -74,6 +81,7 @@ def test_streams_in_another_revisions_layout_start_again(images, kind):
     images.work(*settings, stop_when=is_within_a_stream, checkpoint_seconds=0.0)
     rollout = evaluation(stored := checkpoints.load(path, ()))["rollout"]
     del rollout["revision"]
+    stored["format_version"] = 1
     rollout["learner"] = {"sums": [torch.ones_like(s) for s in rollout["learner"]["sums"]]}
     checkpoints.save(path, stored)
     assert images.work(*settings) == [0]
@@ -86,24 +94,26 @@ def test_an_earlier_order_with_a_backbone_is_refused(images, tmp_path, monkeypat
     place_weights(tmp_path / "cache")
     (folder,) = (tmp_path / "cache" / "backbones").iterdir()
     layer = f"kind='backbone', name='lab/tiny', commit='{folder.name}', resize=0, normalize=false"
-    unit = as_first_released(images.plan(f"model.encoder=[{{{layer}}}]", prepare=True))
-    assert carry_out(images, unit) == 1
-    assert "a backbone's features changed" in images.cause(unit.pretraining.id)
+    with pytest.raises(InputError, match="a backbone's features changed"):
+        as_released(images.plan(f"model.encoder=[{{{layer}}}]", prepare=True))
 
 
 def test_an_earlier_order_that_widens_is_refused(project):
-    unit = as_first_released(project.plan("evaluation.widen={lr=[1e-7, 1.0]}", prepare=True))
-    assert carry_out(project, unit) == 1
-    assert "Run its spec again" in project.cause(unit.evaluations[0].id)
+    with pytest.raises(InputError, match="widening"):
+        as_released(project.plan("evaluation.widen={lr=[1e-7, 1.0]}", prepare=True))
 
 
-def test_inputs_that_were_not_recorded_are_not_checked(tmp_path):
+def test_a_file_that_own_code_reads_stops_an_earlier_order_but_not_earlier_weights(tmp_path):
     (tmp_path / "gain.txt").write_text("2")
     (tmp_path / "gain.py").write_text(LAYER.format(file=str(tmp_path / "gain.txt")))
     project = Project(tmp_path, SHORT.replace("4 }]", '4 }, { kind = "gain.py:Gain" }]'))
-    plan = project.plan("evaluation.widen={}", prepare=True)
-    assert carry_out(project, as_first_released(plan)) == 0
-    weights = project.store.weights(plan.units[0].pretraining.id)
+    unit = as_released(project.plan("evaluation.widen={}", prepare=True))
+    assert carry_out(project, unit) == 1
+    assert "run the spec again" in project.cause(unit.pretraining.id)
+    assert project.work("evaluation.widen={}") == [0]
+    stored = checkpoints.load(weights := project.store.weights(unit.pretraining.id))
+    del stored["input_digests"]
+    checkpoints.save(weights, stored | {"format_version": 1})
     assert load_encoder(weights, trust_code=True)(torch.zeros(1, 4)).shape == (1, 4)
 
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from oml_runner.io.atomic import write_json
 from oml_runner.study.storage.results import Result, write_result
-from oml_runner.study.storage.store import FORMAT_VERSION, Store
+from oml_runner.study.storage.store import Store
+from oml_runner.study.storage.upgrades import FORMAT_VERSION
 
 RATES = (0.1, 0.03, 0.01, 0.003, 0.001)
 
@@ -80,6 +81,7 @@ class FakePoint:
             "config": json.dumps(config),
             "metric": "test_mse" if self.dataset == "sine" else "test_accuracy",
             "tuned_on": config["evaluation"]["tune_on"],
+            "shuffled_passes": int(config["online"]["kind"] in ("oracle", "approx_iid")),
             "images_seen": 1000,
             "pretraining_seconds": 60.0,
             "wall_seconds": 2.0,

@@ -25,11 +25,8 @@ _WHOLE_NUMBERS = ("chosen", "diverged")
 
 
 def records(study: StudyResults, selection: Selection) -> Iterator[dict[str, Any]]:
-    counted = {point.runs[0] for point in selection.selected}
     for run in study.runs:
         attributes = {k: v for k, v in run.attributes.items() if k != "config"}
-        if run in counted and (parameters := study.encoder_parameters(run)):
-            attributes["encoder_parameters"] = parameters
         yield {
             "entry": run.entry,
             "attributes": attributes,

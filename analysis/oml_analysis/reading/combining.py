@@ -89,7 +89,7 @@ def _claims(run: FinishedRun, group: Group) -> Iterator[tuple[str, str]]:
 
 @functools.cache
 def _as_in_ids(name: str, stored: str) -> object:
-    """A table without its paths, or the defaults of keys that an earlier release lacked."""
+    """Return a table without the keys that stay out of ids, such as its paths."""
     table = json.loads(stored)
     # Own code and backbones would have to be imported for that.
     if not any(code_named_in(table)) and '"backbone"' not in stored:

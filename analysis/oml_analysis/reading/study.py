@@ -12,7 +12,7 @@ from oml_runner.core.errors import DamagedFileError, InputError, NewerFormatErro
 from oml_runner.study.storage.results import Result, read_result
 from oml_runner.study.storage.status import read_status
 from oml_runner.study.storage.store import History, ManifestRun, Store
-from oml_runner.study.storage.torch_files import encoder_parameters
+from oml_runner.study.storage.stored_configs import completed
 
 Obstacle = Literal["failed", "damaged", "newer format", "stopped", "running", "missing"]
 Group = Literal["pretrain", "online"]
@@ -65,13 +65,6 @@ class StudyResults:
         """Raises `DamagedFileError`."""
         histories = (store.read_history(pretraining_id) for store in self.stores)
         return next(filter(None, histories), None)
-
-    def encoder_parameters(self, run: FinishedRun) -> int | None:
-        """The first release's results don't state them, so there they come from the weights."""
-        if "encoder_parameters" in run.attributes:
-            return int(run.attributes["encoder_parameters"])
-        files = (store.weights(run.entry["pretraining_id"]) for store in self.stores)
-        return next(filter(None, map(encoder_parameters, files)), None)
 
 
 def flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -148,7 +141,7 @@ def _read_run(store: Store, entry: ManifestRun) -> FinishedRun | UnfinishedRun:
 
 def _checked_config(result: Result, path: Path) -> dict[str, Any]:
     try:
-        config: dict[str, Any] = json.loads(str(result.attributes["config"]))
+        config: dict[str, Any] = completed(json.loads(str(result.attributes["config"])))
         absent = [table for table in _CONFIG_TABLES if table not in config]
     except (ValueError, TypeError) as error:
         raise DamagedFileError(f"{path} is damaged: its config can't be read.") from error

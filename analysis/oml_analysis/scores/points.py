@@ -90,9 +90,7 @@ class PointResults:
 
     @property
     def is_iid(self) -> bool:
-        # The first release's results don't say so themselves.
-        of_release = self.learner in ("oracle", "approx_iid")
-        return bool(self.runs[0].attributes.get("shuffled_passes", of_release))
+        return bool(self.runs[0].attributes["shuffled_passes"])
 
     @property
     def classes_per_task(self) -> int:

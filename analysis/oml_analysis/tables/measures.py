@@ -165,7 +165,7 @@ def compute(view: View) -> ReportTable:
     records: dict[PointResults, Record] = {}
     rows: dict[PointResults, Row] = {}
     for point in view.selected:
-        parameters = view.study.encoder_parameters(point.runs[0])
+        parameters = point.runs[0].attributes.get("encoder_parameters")
         samples = round(total(point, "images_seen", "start_samples"))
         trained = total(point, "pretraining_seconds", "start_seconds")
         evaluated = total(point, "wall_seconds")

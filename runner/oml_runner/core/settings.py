@@ -98,14 +98,14 @@ class Settings(BaseModel):
     @classmethod
     def _fill_in_added_keys(cls, table: Any, info: ValidationInfo) -> Any:
         """Give a key that a stored run lacks its earlier value, and not today's default."""
-        if info.context != STORED or not isinstance(table, dict):
-            return table
-        return {
-            name: mark.earlier
-            for name, field in cls.model_fields.items()
-            for mark in field.metadata
-            if isinstance(mark, Added)
-        } | table
+        is_stored = info.context == STORED and isinstance(table, dict)
+        return cls.earlier_values() | table if is_stored else table
+
+    @classmethod
+    def earlier_values(cls) -> dict[str, object]:
+        """Return the value of each `Added` key that runs had before the key existed."""
+        marks = ((name, m) for name, field in cls.model_fields.items() for m in field.metadata)
+        return {name: mark.earlier for name, mark in marks if isinstance(mark, Added)}
 
     @classmethod
     def known_keys(cls) -> list[str]:
@@ -156,7 +156,7 @@ def _declared_by_users(table: type[Settings]) -> set[str]:
 
 @dataclass(frozen=True)
 class Added:
-    """Marks a field added after a release. At its `earlier` value it stays out of ids."""
+    """Marks a key that stored runs may lack. At its `earlier` value it stays out of ids."""
 
     earlier: object
 

@@ -276,7 +276,7 @@ class OnlineEvaluation:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._completed, self._chosen = state["completed"], state["chosen"]
         self._scores = state["scores"]
-        self._candidates = state.get("candidates", self._candidates)
+        self._candidates = state["candidates"] or self._candidates
         self._queue = [StreamBatch(*batch) for batch in state["queue"]]
         self._rollout = None
         if state["rollout"] is not None and not self._fits(lambda: self._resume(state["rollout"])):

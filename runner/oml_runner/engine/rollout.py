@@ -215,13 +215,10 @@ class Rollout:
 
     @torch.no_grad()
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if state.get("revision", 1) != self._learner.revision:
+        if state["revision"] != self._learner.revision:
             return  # Another revision's state may mean something else, so the streams start again.
         # Drawing the earlier lessons again brings the shuffling and the reservoirs back.
-        while (event := self._schedule.events[self._done]).number < (
-            state["done"],
-            state.get("part", 0),
-        ):
+        while (event := self._schedule.events[self._done]).number < (state["done"], state["part"]):
             if isinstance(event.action, Lesson):
                 self._schedule.places(event.action)
             self._done += 1

@@ -254,8 +254,8 @@ class Training:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.completed, self.samples_seen = state["completed"], state["samples_seen"]
         self.history, self._best = state["history"], state["best"]
-        self._unsaved_at_best = state.get("unsaved_at_best")
-        if self._held and state.get("held"):
+        self._unsaved_at_best = state["unsaved_at_best"]
+        if self._held and state["held"]:
             self._held.restore(state["held"])  # This gives the buffers their shapes.
             self.network.load_state_dict(state["network"])
         else:
@@ -263,7 +263,7 @@ class Training:
         self._adam.load(state["optimizer"])
         self._loss_sum.copy_(state["loss_sum"])
         self._graph = self._new_graph()  # Loading has moved the buffers.
-        # Older checkpoints hold only the attributes that are plain values.
+        # A checkpoint without held state may list single attributes instead.
         owners = dict(self.network.named_modules(prefix="network")) | {"method": self.method}
         for name, attributes in state.get("attributes", {}).items():
             for key, value in attributes.items():

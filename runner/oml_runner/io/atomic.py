@@ -27,7 +27,7 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
 
 @contextmanager
 def temporary_beside(path: Path) -> Iterator[Path]:
-    """A path that is gone after the block, and can be renamed to `path` in one step."""
+    """Yield a path that is gone after the block, and can be renamed to `path` in one step."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:
@@ -41,6 +41,10 @@ def temporary_beside(path: Path) -> Iterator[Path]:
     finally:
         with suppress(OSError):  # A read-only disk refuses this too, which would hide the cause.
             temporary.unlink()
+
+
+def compact_json(content: object) -> str:
+    return json.dumps(content, separators=(",", ":"), ensure_ascii=False)
 
 
 def write_json(path: Path, content: object, *, durable: bool = True) -> None:

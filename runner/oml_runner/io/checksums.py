@@ -1,7 +1,7 @@
 """The checksum that ends each stored file, so that it travels with every copy.
 
-It lies where each format allows free text, so other programs read the files as usual. Files of
-the first release have none, and neither has a file that another program has saved again.
+It lies where each format allows free text, so other programs read the files as usual. A file
+that another program has saved again has none.
 """
 
 import io
@@ -26,12 +26,12 @@ CHECKSUM_BYTES = len(_MARK) + _DIGITS
 
 
 def checksum_of(content: bytes | memoryview) -> bytes:
-    """What to append to `content`."""
+    """Return what to append to `content`."""
     return b"%b%08x" % (_MARK, zlib.crc32(content))
 
 
 def verify(file: IO[bytes], path: Path) -> bool:
-    """Whether the file has a checksum. Raises `DamagedFileError` if it has a wrong one."""
+    """Return whether the file has a checksum. Raise `DamagedFileError` if it has a wrong one."""
     start = file.seek(max(0, file.seek(0, io.SEEK_END) - CHECKSUM_BYTES - len(_JSON_END)))
     ending = _ENDING.search(file.read())
     file.seek(0)
@@ -47,7 +47,7 @@ def verify(file: IO[bytes], path: Path) -> bool:
 
 
 def checked_json(content: object) -> bytes:
-    """`content` is a dict that isn't empty. It gains a last key."""
+    """Encode a dict that isn't empty, with the checksum as its last key."""
     start = f'{json.dumps(content)[:-1]}, "{_JSON_KEY}": "'.encode()
     return start + checksum_of(start) + _JSON_END
 
@@ -58,7 +58,7 @@ def write_checked_json(path: Path, content: object, *, durable: bool = True) -> 
 
 
 def read_checked_json(path: Path) -> dict[str, Any]:
-    """Raises `DamagedFileError` for anything but a sound JSON object."""
+    """Read a JSON object. Raise `DamagedFileError` for anything but a sound one."""
     stored = path.read_bytes()
     verify(io.BytesIO(stored), path)
     try:

@@ -9,6 +9,7 @@ from typing import Any
 from oml_runner.core.errors import DamagedFileError
 from oml_runner.core.own.reference import SOURCE_KEY, names_code
 from oml_runner.core.own.source import ModuleText, SourceCode
+from oml_runner.io.atomic import compact_json
 from oml_runner.run.housekeeping.privacy import PrivateText
 from oml_runner.study.planning.portable import OWN_CODE, RESULTS
 from oml_runner.study.storage.sources import Sources
@@ -90,7 +91,7 @@ class Anonymiser:
         except ValueError as error:
             raise DamagedFileError(f"{origin} is damaged: its config can't be read.") from error
         self._private.refuse_in_values(anonymous := self.settings(settings), origin)
-        return json.dumps(anonymous, separators=(",", ":"), ensure_ascii=False)
+        return compact_json(anonymous)
 
 
 def _relative_path(name: str, module: ModuleText) -> Path:

@@ -77,7 +77,6 @@ def _unneeded_files(store: Store) -> list[OwnFile]:
     needed = _ids_in([*map(store.manifest, store.studies()), *records])
     needed |= {lock.stem for lock in store.root.glob("state/*.lock") if is_held(lock)}
     needed |= _started_from(store, needed)
-    pointers = {path for path in store.root.glob("state/*.same") if _ids_in([path]) & needed}
     files = list(own_files(store))
     if any(file.group == SOURCES and file.owner not in needed for file in files):
         needed |= _sources_of(store, needed)
@@ -88,7 +87,6 @@ def _unneeded_files(store: Store) -> list[OwnFile]:
         file
         for file in files
         if (file.owner not in owners.get(file.group, needed) or file.path in superseded)
-        and file.path not in pointers
         and file.is_proven()
     ]
 

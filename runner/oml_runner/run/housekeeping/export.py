@@ -13,14 +13,14 @@ from typing import Any
 
 import tomli_w
 
-from oml_runner.core.errors import DamagedFileError, InputError
+from oml_runner.core.errors import InputError
 from oml_runner.io.atomic import replacing
 from oml_runner.io.checksums import checked_json, read_checked_json
 from oml_runner.run.housekeeping.anonymising import Anonymiser
 from oml_runner.run.housekeeping.privacy import PrivateText
 from oml_runner.run.housekeeping.restating import restated
 from oml_runner.study.planning.portable import OWN_CODE, RESULTS
-from oml_runner.study.planning.starts import WeightsFile
+from oml_runner.study.planning.starts import verified_copy
 from oml_runner.study.storage import provenance
 from oml_runner.study.storage.curves import finished_history
 from oml_runner.study.storage.results import Result, encode_result, read_result
@@ -138,7 +138,7 @@ class _Contents:
         from oml_runner.run.worker import checkpoints
 
         stored = checkpoints.load(path := self._store.weights(run_id), ("config",))
-        sources = map(self._anonymous.source, stored.get("sources", {}))
+        sources = map(self._anonymous.source, stored["sources"])
         stored["sources"] = {source.id: source.model_dump_json() for source in sources}
         stored["config"] = self._anonymous.config(stored["config"], path)
         # An own layer may keep any text in its state.
@@ -201,9 +201,7 @@ class _Contents:
         return spec
 
     def _starting_weights(self, digest: str) -> Member:
-        path = self._store.starting_weights(digest)
-        if WeightsFile.at(path).digest != digest:
-            raise DamagedFileError(f"{path} is damaged. Run its spec again.")
+        path = verified_copy(self._store.starting_weights(digest), digest)
         # Its content is in ids, so it can't be changed.
         self._private.refuse_in_values(texts_in(path), f"{path}, your file of starting weights")
         return self._inside.starting_weights(digest), path.read_bytes()

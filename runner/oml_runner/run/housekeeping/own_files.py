@@ -11,7 +11,8 @@ from typing import NamedTuple
 from oml_runner.core.errors import OmlError
 from oml_runner.io.checksums import read_checked_json
 from oml_runner.run.slurm.snapshot import snapshot_id
-from oml_runner.study.planning.starts import WeightsFile
+from oml_runner.study.planning.starts import verified_copy
+from oml_runner.study.storage import upgrades
 from oml_runner.study.storage.results import read_result
 from oml_runner.study.storage.sources import read_source
 from oml_runner.study.storage.store import SHARED_MARK, Store, read_history
@@ -100,11 +101,10 @@ def _layout(store: Store) -> dict[str, tuple[str, Proof]]:
         rf"state/{_ID}\.pt": (STATE, _is_archive),
         rf"state/{_ID}\.json": (STATE, _with_keys("state", "pid")),
         rf"state/{_ID}\.lock": (STATE, _holding(rb"\A\Z")),
-        rf"state/{_ID}\.crc": (STATE, _holding(rb"\A1 [0-9a-f]{8}\n\Z")),
-        rf"state/{_ID}\.same": (STATE, _holding(rb'\A"[0-9a-f]{16}"\n\Z')),
+        upgrades.OBSOLETE_FILE: (STATE, _holding(upgrades.OBSOLETE_CONTENT)),
         rf"logs/{_ID}\.log": (STATE, _holding(rb"\A\Z|(?m:^\d{4}-\d\d-\d\d \d\d:\d\d:\d\d )")),
         rf"sources/{_ID}\.json": (SOURCES, read_source),
-        rf"sources/{_ID}\.pt": (SOURCES, lambda path, name: WeightsFile.at(path).digest == name),
+        rf"sources/{_ID}\.pt": (SOURCES, verified_copy),
         rf"{_JOB}/(?:{_JOB_FILE})": (JOBS, _is_in_a_job),
         rf"code/{_ID}/oml_runner/.*(?:\.pyi?|__pycache__/[^/]+\.(?:pyc|nbi|nbc))": (
             SNAPSHOTS,

@@ -5,8 +5,7 @@ value of a built-in key is written.
 """
 
 import copy
-import typing
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,15 +15,14 @@ from pydantic import ValidationError
 
 from oml_runner.core.errors import InputError
 from oml_runner.core.mistakes import Key
-from oml_runner.core.own.reference import names_code
-from oml_runner.core.registry import Registry
-from oml_runner.core.settings import Added, Settings
 from oml_runner.io.toml_file import Table, dotted
 from oml_runner.study.configs import RunConfig
 from oml_runner.study.spec import axes
 from oml_runner.study.spec.document import Document
 from oml_runner.study.spec.pairs import Pair
 from oml_runner.study.storage.store import ManifestRun
+from oml_runner.study.storage.stored_configs import built_in_values, completed
+from oml_runner.study.storage.trust import code_named_in
 
 
 @dataclass
@@ -47,7 +45,7 @@ class _Point:
         """List the keys that the spec leaves to a default which may not be the stored value."""
         written, smoke = self.written(spec), self.stored.get(("smoke",))
         today: Table = {}
-        if not _has_own_code(written):
+        if not any(code_named_in(written)):
             with suppress(ValidationError, InputError):
                 config = RunConfig.model_validate(written)
                 today = (config.for_smoke_test() if smoke else config).model_dump(mode="json")
@@ -64,7 +62,7 @@ def restated(spec: Table, runs: Sequence[tuple[ManifestRun, Table]]) -> tuple[Ta
     """Take each finished run's config. Return the new spec, and the keys that it can't state."""
     spec = copy.deepcopy(spec)
     by_point = {repr((r["pretrain"], r["online"], r["axes"])): (r, config) for r, config in runs}
-    points = [_Point(run, dict(_values(config, RunConfig))) for run, config in by_point.values()]
+    points = [_Point(run, dict(built_in_values(completed(c)))) for run, c in by_point.values()]
     while True:  # Some defaults follow from other keys, so writing one can change them.
         before, wanted = copy.deepcopy(spec), [(p, p.differing(spec)) for p in points]
         for group in ("online", "pretrain"):
@@ -96,52 +94,6 @@ def _state(spec: Table, group: str, label: str, key: Key, points: list[_Point]) 
             place.setdefault(part, copy.deepcopy(shared) if isinstance(shared, list) else {})
         place = place[part]
     place[key[-1]] = values[0]
-
-
-def _values(stored: Any, holder: Any, key: Key = ()) -> Iterator[tuple[Key, Any]]:
-    """Yield a config's values of built-in keys, also of those that were added since."""
-    if isinstance(stored, list) and holder:
-        for position, entry in enumerate(stored):
-            yield from _values(entry, holder, (*key, position))
-    elif isinstance(stored, dict) and holder:
-        section = _nearest_class(holder, stored) if isinstance(holder, Registry) else holder
-        table = _earlier(section) | stored
-        for name, field in section.model_fields.items():
-            parts = [*field.metadata, *_parts(field.annotation)]
-            families = (part for part in parts if isinstance(part, Registry))
-            sections = (part for part in parts if Settings in getattr(part, "__mro__", ()))
-            inner = next(families, None) or next(sections, None)
-            yield from _values(table.get(name), inner, (*key, name))
-    else:
-        yield key, stored
-
-
-def _nearest_class(family: Registry, stored: Table) -> type[Settings]:
-    """An own kind's keys tell which built-in class it extends."""
-    if known := family.built_in.get(stored["kind"]):
-        return known
-    classes = [c for k in family.built_in.values() for c in k.__mro__ if issubclass(c, family.base)]
-    fitting = [c for c in classes if c.model_fields.keys() <= (_earlier(c) | stored).keys()]
-    return max(
-        fitting,
-        key=lambda c: (len(c.model_fields.keys() & stored), -len(c.model_fields)),
-        default=family.base,
-    )
-
-
-def _earlier(section: type[Settings]) -> Table:
-    marks = ((name, m) for name, field in section.model_fields.items() for m in field.metadata)
-    return {name: mark.earlier for name, mark in marks if isinstance(mark, Added)}
-
-
-def _parts(annotation: object) -> list[Any]:
-    return [annotation, *(part for inner in typing.get_args(annotation) for part in _parts(inner))]
-
-
-def _has_own_code(value: object) -> bool:
-    if isinstance(value, dict):
-        return names_code(value.get("kind")) or _has_own_code(list(value.values()))
-    return isinstance(value, list) and any(map(_has_own_code, value))
 
 
 def _at(table: Any, key: Key) -> Any:

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel
 
 from oml_runner.core.errors import DamagedFileError
 from oml_runner.core.settings import Settings
@@ -22,21 +22,19 @@ from oml_runner.io.atomic import replacing
 from oml_runner.io.checksums import read_checked_json, write_checked_json
 from oml_runner.run.jobs.locks import holding
 from oml_runner.study.planning.work import WorkerOptions, WorkUnit
+from oml_runner.study.storage import upgrades
 from oml_runner.study.storage.status import is_done
 from oml_runner.study.storage.store import Store
 from oml_runner.study.storage.trust import trust
 
-_ENTRY_POINT = "oml_runner.run.slurm.job:run_job"
 POOL_VARIABLE = "OML_POOL"
-"""Holds a local pool's name, in every process that was started for its runs."""
+"""This variable holds a local pool's name, in every process that was started for its runs."""
 
 
 class JobOrder(Settings):
     """All that one job is to do, as it was when submitted."""
 
-    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
-
-    units: list[WorkUnit] = Field(validation_alias="tasks", serialization_alias="tasks")
+    units: list[WorkUnit]
     settings: WorkerOptions
     workers: int = 1
     cpus: int = 1
@@ -54,29 +52,33 @@ class Submission(BaseModel):
     """A job array, a single job, or a local pool."""
 
     name: str
-    """Unique. It names the folder, and the jobs in SLURM."""
+    """A unique name for the folder, and for the jobs in SLURM."""
     created: float
     jobs: list[dict[str, str]]
     """For each job, the ids of its runs, each with the id of its pretraining."""
     claims: dict[str, list[str]]
     """For each study, the runs that it expects of these jobs."""
     slurm_id: str | None = None
-    """None until sbatch has answered, and for a local pool."""
+    """It is None until sbatch has answered, and for a local pool."""
     process: Process | None = None
     """The local pool."""
-    entry_point: str = "oml_runner.cluster.job:run_job"
-    """What the jobs call in their snapshot of the code. The default is the first release's."""
-    results: Path | None = None
-    """The folder that the jobs write to. The first release recorded none of the keys from here."""
-    user: str | None = None
+    entry_point: str = "oml_runner.run.slurm.job:run_job"
+    """What the jobs call in their snapshot of the code."""
+    results: Path
+    """The folder that the jobs write to."""
+    user: str
     cluster: str | None = None
-    """The one that sbatch was sent to or named. Until it has answered, this may list several."""
+    """The cluster that sbatch was sent to or named. Until it answers, this may list several."""
     home: str | None = None
     """The cluster of the host that submitted."""
 
     def job_id(self, index: int) -> str | None:
         # submitit makes a plain job of an array of one.
         return f"{self.slurm_id}_{index}" if self.slurm_id and self.jobs[1:] else self.slurm_id
+
+
+def _json(record: BaseModel) -> dict[str, Any]:
+    return {"format_version": upgrades.FORMAT_VERSION, **record.model_dump(mode="json")}
 
 
 def this_user() -> str:
@@ -117,7 +119,7 @@ class Ledger:
         return holding(self.store.jobs() / "ledger.lock", on_wait)
 
     def add(self, name: str, study: str, orders: Sequence[JobOrder], **place: Any) -> Submission:
-        """`place` is the submission's `process`, or its `cluster` and `home`."""
+        """Record new jobs. `place` is the submission's `process`, or its `cluster` and `home`."""
         jobs = [
             {run.id: unit.pretraining.id for unit in order.units for run in unit.runs}
             for order in orders
@@ -131,12 +133,10 @@ class Ledger:
             results=self.store.root.absolute(),
             user=this_user(),
             **place,
-            entry_point=_ENTRY_POINT,
         )
         with self.removing_if_unwritable(name):
             for index, order in enumerate(orders):
-                stored = order.model_dump(mode="json")
-                write_checked_json(self._order(name, index), stored, durable=False)
+                write_checked_json(self._order(name, index), stored := _json(order), durable=False)
                 trust(stored)
             self.save(added)
         return added
@@ -151,36 +151,29 @@ class Ledger:
             raise
 
     def save(self, submission: Submission) -> None:
-        write_checked_json(self._record(submission.name), submission.model_dump(mode="json"))
+        write_checked_json(self._record(submission.name), _json(submission))
 
     def writes_here(self, submission: Submission) -> bool:
-        """False in a folder that was copied or moved, whose jobs go on with the original."""
+        """Return False in a folder that was copied or moved, whose jobs go on with the original."""
         try:
-            results = submission.results or self.read_order(submission.name, 0).settings.results
-        except DamagedFileError:
-            return True
-        try:
-            return results.samefile(self.store.root)
+            return submission.results.samefile(self.store.root)
         except (FileNotFoundError, NotADirectoryError):
             return False
         except OSError:  # Such as a colleague's link to this folder, which only they may follow.
             return True
 
-    def is_colleagues(self, submission: Submission) -> bool:
-        if submission.user:
-            return submission.user != this_user()
-        return self.folder(submission.name).stat().st_uid != os.getuid()
-
     def remove(self, name: str) -> None:
         shutil.rmtree(self.folder(name), ignore_errors=True)
 
     def read(self) -> tuple[list[Submission], list[Path]]:
-        """The submissions, oldest first, and the records that can't be read."""
+        """Return the submissions, oldest first, and the records that can't be read."""
         submissions, damaged = [], []
         for path in self.store.jobs().glob("*/submission.json"):
             try:
                 with suppress(FileNotFoundError):
-                    submission = Submission.model_validate(read_checked_json(path))
+                    submission = Submission.model_validate(
+                        upgrades.submission(read_checked_json(path), path)
+                    )
                     # Files are written and deleted by this name, so it must be the folder's own.
                     if submission.name == path.parent.name:
                         submissions.append(submission)
@@ -191,10 +184,10 @@ class Ledger:
     def read_order(self, name: str, index: int) -> JobOrder:
         path = self._order(name, index)
         try:
-            return JobOrder.model_validate_json(json.dumps(read_checked_json(path)))
-        except (ValueError, FileNotFoundError, DamagedFileError) as error:
-            message = f"{path} is damaged, or from another release. Run its spec again."
-            raise DamagedFileError(message) from error
+            stored = upgrades.order(read_checked_json(path), path)
+            return JobOrder.model_validate_json(json.dumps(stored))
+        except (ValueError, KeyError, TypeError, FileNotFoundError, DamagedFileError) as error:
+            raise DamagedFileError(f"{path} is damaged. Run its spec again.") from error
 
     def write_ending(self, name: str, index: int, cause: str) -> None:
         """Note why a job ends with work left, which SLURM may not know and soon forgets."""
@@ -214,7 +207,7 @@ class Ledger:
     def running_here(self, study: str, order: JobOrder) -> Iterator[dict[str, str]]:
         """List this process as a job, which is alive for as long as it holds its lock.
 
-        Yields the variables by which `oml-jobs cancel` finds the processes that it starts.
+        Yield the variables by which `oml-jobs cancel` finds the processes that it starts.
         """
         name = new_name(study)
         with holding(self.pool_lock(name)):

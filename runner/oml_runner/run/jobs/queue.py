@@ -1,6 +1,5 @@
 """The ledger's jobs at one moment: which are alive, and which runs they will still make."""
 
-import os
 import re
 import shutil
 import time
@@ -8,7 +7,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from oml_runner.run.jobs import slurm_commands as slurm
-from oml_runner.run.jobs.ledger import Ledger, Submission
+from oml_runner.run.jobs.ledger import Ledger, Submission, this_user
 from oml_runner.run.jobs.locks import is_held
 from oml_runner.study.storage.status import Status, read_status
 from oml_runner.study.storage.store import Store
@@ -55,8 +54,6 @@ class Job:
 
 def cluster_of(submission: Submission) -> str | None:
     """What commands on this host must name to reach its jobs. None for the host's own cluster."""
-    if submission.results is None:  # The first release let the environment choose.
-        return os.environ.get("SLURM_CLUSTERS")
     elsewhere = submission.home and slurm.home_cluster() not in (None, submission.home)
     return submission.cluster or (submission.home if elsewhere else None)
 
@@ -135,7 +132,7 @@ class Queue:
             return Job(submission, index, *listing)
         cluster = cluster_of(submission)
         state = UNKNOWN if listings is None else GONE
-        if state == GONE and self.ledger.is_colleagues(submission) and slurm.may_hide_jobs(cluster):
+        if state == GONE and submission.user != this_user() and slurm.may_hide_jobs(cluster):
             state = HIDDEN if self.ledger.read_ending(submission.name, index) is None else GONE
         return Job(submission, index, submission.job_id(index), state, cluster=cluster)
 

@@ -1,4 +1,4 @@
-"""Save and load tensors and plain values. Loading never runs code."""
+"""Save and load tensors and simple values. Loading never runs code."""
 
 import io
 import zipfile
@@ -12,7 +12,7 @@ from oml_runner.core.errors import DamagedFileError
 from oml_runner.io.atomic import replacing
 from oml_runner.io.checksums import CHECKSUM_BYTES, checksum_of, verify
 from oml_runner.nn.devices import out_of_memory
-from oml_runner.study.storage.store import FORMAT_VERSION
+from oml_runner.study.storage import upgrades
 from oml_runner.study.storage.torch_files import checked_index
 
 
@@ -22,9 +22,9 @@ def save(path: Path, content: dict[str, Any]) -> None:
 
 
 def encode(content: dict[str, Any]) -> memoryview:
-    # Through memory, so that a full disk is an OSError and not torch's "unexpected pos".
+    # It is built in memory, so that a full disk is an OSError and not torch's "unexpected pos".
     buffer = io.BytesIO()
-    torch.save({"format_version": FORMAT_VERSION, **content}, buffer)
+    torch.save({"format_version": upgrades.FORMAT_VERSION, **content}, buffer)
     # A zip archive ends with the length of its comment, and the checksum becomes that comment.
     buffer.seek(-2, io.SEEK_END)
     buffer.write(CHECKSUM_BYTES.to_bytes(2, "little"))
@@ -33,12 +33,12 @@ def encode(content: dict[str, Any]) -> memoryview:
 
 
 def load(path: Path, keys: Collection[str] = ()) -> dict[str, Any]:
-    """Load a file that must hold `keys`. Raises `DamagedFileError` or `NewerFormatError`."""
+    """Load a file that must hold `keys`, or raise `DamagedFileError` or `NewerFormatError`."""
     stored = io.BytesIO(path.read_bytes())
     checked_index(stored, path)
     if not verify(stored, path):
         stored = _repacked(stored)
-    damaged = DamagedFileError(f"{path} is damaged, or holds more than tensors and plain values.")
+    damaged = DamagedFileError(f"{path} is damaged, or holds more than tensors and simple values.")
     try:
         content = torch.load(stored, map_location="cpu", weights_only=True)
     except Exception as error:  # A bad pickle can raise almost anything.
@@ -47,11 +47,11 @@ def load(path: Path, keys: Collection[str] = ()) -> dict[str, Any]:
         raise damaged from error
     if not (isinstance(content, dict) and all(key in content for key in keys)):
         raise damaged
-    return content
+    return upgrades.torch_file(content, path)
 
 
 def _repacked(stored: io.BytesIO) -> io.BytesIO:
-    """Only the members, which have checksums. A flipped flag beside one can make torch skip it."""
+    """Keep only the members, which have checksums: a flipped flag can make torch skip one."""
     clean = io.BytesIO()
     with zipfile.ZipFile(stored) as source, zipfile.ZipFile(clean, "w") as target:
         for name in source.namelist():

@@ -27,7 +27,7 @@ class Work(Protocol):
     def finished(self) -> bool: ...
     def step(self) -> None: ...
     def progress(self) -> tuple[int, int, float | None]:
-        """Steps done, steps in all, and the latest loss."""
+        """Return the steps done, the steps in all, and the latest loss."""
 
     def state_dict(self) -> dict[str, Any]: ...
     def load_state_dict(self, state: dict[str, Any]) -> None: ...
@@ -44,7 +44,7 @@ class Driver:
     on_checkpoint: Callable[[], None] = lambda: None
     on_step: Callable[[], None] = lambda: None
     check: Callable[[], None] = lambda: None
-    """Raises if the work so far must not be kept."""
+    """This raises if the work so far must not be kept."""
     _settings: dict[str, Any] = field(default_factory=torch_settings.current)
     _earlier_seconds: float = 0.0
     _started: float = field(default_factory=time.monotonic)
@@ -106,7 +106,7 @@ class Driver:
             return
         # The thread count decides how sums are rounded, so the run keeps the one it began with.
         torch.set_num_threads(saved["threads"])
-        torch_settings.apply(saved.get("settings", {}))
+        torch_settings.apply(saved["settings"])
         self.work.load_state_dict(saved["state"])
         self._earlier_seconds = saved["seconds"]
         log.info("resumed at step %d", self.work.progress()[0])

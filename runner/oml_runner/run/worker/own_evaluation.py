@@ -46,7 +46,7 @@ class OwnEvaluation(OnlineEvaluation):
         return state if now and _same(now, held) else state | {"rollout": None}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if "held" in state:
+        if state and state["held"]:
             self._held.restore(state["held"])
         if state:
             super().load_state_dict(state)

@@ -18,7 +18,7 @@ from oml_runner.engine.evaluation import OnlineEvaluation
 from oml_runner.engine.representation import Representation
 from oml_runner.engine.starting_network import starting_network
 from oml_runner.engine.training import Training
-from oml_runner.io.atomic import discard_partials, write_json
+from oml_runner.io.atomic import compact_json, discard_partials, write_json
 from oml_runner.io.checksums import write_checked_json
 from oml_runner.methods.base import Method
 from oml_runner.methods.trained import TrainedMethod
@@ -37,7 +37,7 @@ from oml_runner.run.worker.starting_weights import load_starting_weights
 from oml_runner.run.worker.stopping import Stopped, StopRequest
 from oml_runner.study.configs import PretrainingConfig, RunConfig
 from oml_runner.study.planning.seen import seen_by_file
-from oml_runner.study.planning.starts import WeightsFile
+from oml_runner.study.planning.starts import verified_copy
 from oml_runner.study.planning.work import (
     STOPPED_STATUS,
     EvaluationRun,
@@ -46,12 +46,11 @@ from oml_runner.study.planning.work import (
     WorkUnit,
 )
 from oml_runner.study.storage import provenance
-from oml_runner.study.storage.results import Result, has_result, read_result, write_result
+from oml_runner.study.storage.results import Result, has_result, write_result
 from oml_runner.study.storage.sources import Sources
 from oml_runner.study.storage.status import read_status, write_status
 from oml_runner.study.storage.store import Store
 
-_NO_COST = (0.0, 0)
 _KEYS_OF_WEIGHTS = ("network", "seconds", "samples_seen")
 
 
@@ -108,7 +107,7 @@ class Worker:
         network = redraw(config.seed)
         load_tensors(network, self._weights["network"])
         if _has_own_network(config):
-            restore_network(network, self._weights.get("unsaved", []))
+            restore_network(network, self._weights["unsaved"])
         other = config.evaluation.dataset
         return Representation(network, build(other, run.decoded) if other else problem, redraw)
 
@@ -131,17 +130,15 @@ class Worker:
     ) -> tuple[tuple[float, int], list[dict[str, Any]]]:
         """Return the seconds and samples of earlier pretrainings, and their unsaved state."""
         if digest := self._pretraining.start_file:
-            path = self._store.starting_weights(digest)
-            if WeightsFile.at(path).digest != digest:
-                raise DamagedFileError(f"{path} is damaged. Run its spec again.")
+            path = verified_copy(self._store.starting_weights(digest), digest)
             load_starting_weights(encoder, path, config.pretrain.start_from)
         if earlier is None:
-            return _NO_COST, []
+            return (0.0, 0), []
         load_tensors(encoder, encoder_part(earlier["network"]))
-        states = earlier.get("unsaved", []) if any(own_kinds(config.model)) else []
+        states = earlier["unsaved"] if any(own_kinds(config.model)) else []
         unsaved = [{"encoder": state["encoder"]} for state in states if "encoder" in state]
         restore_unsaved(encoder, "encoder", unsaved)
-        seconds, samples = earlier.get("start_cost", _NO_COST)
+        seconds, samples = earlier["start_cost"]
         return (seconds + earlier["seconds"], samples + earlier["samples_seen"]), unsaved
 
     def _ensure_weights(self) -> None:
@@ -156,37 +153,18 @@ class Worker:
         except NewerFormatError:
             return  # They are left alone, and each evaluation that needs them fails with this.
         write_json(store.pretraining_config(run.id), run.config)
-        if not (trained := self._copied_weights()):
-            earlier = self._earlier_weights()
-            log.info("pretraining %s on %s", run.label, devices.name(self._device))
-            with run_scope(store, run) as scope:
-                trained = self._train(scope, earlier)
-        if run.unvalidated_id:
-            write_json(store.same_weights(run.unvalidated_id), run.id)
+        earlier = self._earlier_weights()
+        log.info("pretraining %s on %s", run.label, devices.name(self._device))
+        with run_scope(store, run) as scope:
+            trained = self._train(scope, earlier)
         described = {
-            "config": _compact(run.config),
+            "config": compact_json(run.config),
             "sources": Sources(store).named_in(run.config["model"]),
         }
         discard_partials(store.weights(run.id))
         checkpoints.save(store.weights(run.id), trained | described)
         store.pretraining_checkpoint(run.id).unlink(missing_ok=True)
         log.info("done in %.1f s", trained["seconds"])
-
-    def _copied_weights(self) -> dict[str, Any] | None:
-        run, store = self._pretraining, self._store
-        with suppress(FileNotFoundError, DamagedFileError, NewerFormatError):
-            if run.copy_of:
-                stored = checkpoints.load(store.weights(run.copy_of), _KEYS_OF_WEIGHTS)
-                log.info("taking the weights of %s, which differs only in validation", run.copy_of)
-                stored["history"] = json.dumps(None)
-                with suppress(DamagedFileError):
-                    if history := store.read_history(run.copy_of):
-                        # The other's validation had other settings.
-                        history["validation_step"], history["validation_score"] = [], []
-                        write_checked_json(store.history(run.id), history)
-                        stored["history"] = json.dumps(history)
-                return stored
-        return None
 
     def _train(self, scope: RunScope, earlier: dict[str, Any] | None) -> dict[str, Any]:
         run, store = self._pretraining, self._store
@@ -217,7 +195,7 @@ class Worker:
             write_history()
             seconds, samples_seen = driver.seconds, training.samples_seen
             unsaved += filter(None, [training.unsaved_state()])
-        trained = {
+        return {
             "network": on_device(network.state_dict(), torch.device("cpu")),
             "inputs": tuple(problem.input_spec),
             "unsaved": unsaved,
@@ -225,15 +203,13 @@ class Worker:
             "samples_seen": samples_seen,
             "start_cost": start_cost,
             "history": json.dumps(training and training.history),
+            "seen": self._seen(config.pretrain, problem, earlier),
+            "input_digests": sorted(run.inputs.values()),
         }
-        if run.inputs is None:  # An order of the first release. Empty lists would claim too much.
-            return trained
-        seen = self._seen(config.pretrain, problem, earlier)
-        return trained | {"seen": seen, "input_digests": sorted(run.inputs.values())}
 
     def _seen(self, method: Method, problem: Problem, earlier: dict[str, Any] | None) -> list[str]:
         """Return the digests of all that trained the encoder, which no later run may test on."""
-        seen: list[str] = (earlier or {}).get("seen", [])
+        seen: list[str] = earlier["seen"] if earlier else []
         if digest := self._pretraining.start_file:
             seen = seen_by_file(self._store.starting_weights(digest), None)
         if problem.samples and method.needs_data:
@@ -249,20 +225,12 @@ class Worker:
             log.warning("%s Evaluating it again.", error)
         except NewerFormatError:
             return
-        result = self._copied_result(run) or self._evaluate(run)
+        result = self._evaluate(run)
         discard_partials(self._store.result(run.id))
         write_result(self._store, run.id, result)
         self._store.evaluation_checkpoint(run.id).unlink(missing_ok=True)
         EventFile(self._settings.events, run).write_scores(result.arrays)
         log.info("done in %.1f s", result.attributes["wall_seconds"])
-
-    def _copied_result(self, run: EvaluationRun) -> Result | None:
-        with suppress(FileNotFoundError, DamagedFileError, NewerFormatError):
-            if run.copy_of:
-                stored = read_result(self._store.result(run.copy_of))
-                log.info("taking the result of %s, which had the same weights", run.copy_of)
-                return Result(stored.arrays, {**stored.attributes, **self._identity(run)})
-        return None
 
     def _evaluate(self, run: EvaluationRun) -> Result:
         log.info("evaluating %s on %s", run.label, devices.name(self._device))
@@ -277,19 +245,11 @@ class Worker:
             checkpoint = self._store.evaluation_checkpoint(run.id)
             (driver := self._driver(run.id, evaluation, scope, checkpoint)).run()
             statistics = representation.statistics(config.evaluation.representation_samples)
-            described = self._attributes(run, config, representation, driver.seconds)
+            attributes = self._attributes(run, config, representation, driver.seconds)
             # Own code in the network, or own settings of torch, could leave a trace in it.
             if not (_has_own_network(config) or scope.changed_settings()):
                 self._shared = {_data_of(run): representation}
-        attributes = self._identity(run) | described
         return Result(evaluation.arrays() | statistics, attributes)
-
-    def _identity(self, run: EvaluationRun) -> dict[str, str | int | float]:
-        return {
-            "id": run.id,
-            "pretraining_id": self._pretraining.id,
-            "config": _compact(run.config),
-        }
 
     def _driver(self, run_id: str, work: Work, scope: RunScope, checkpoint: Path) -> Driver:
         report = functools.partial(write_status, self._store, run_id)
@@ -302,12 +262,15 @@ class Worker:
         self, run: EvaluationRun, config: RunConfig, representation: Representation, seconds: float
     ) -> dict[str, str | int | float]:
         tuned_on = config.evaluation.tune_on
-        start_seconds, start_samples = self._weights.get("start_cost", _NO_COST)
+        start_seconds, start_samples = self._weights["start_cost"]
         encoder = representation.network.encoder
         # A frozen backbone is no part of the network.
         layers = zip(config.model.encoder, config.encoder_layers, strict=True)
         fixed = sum(summary.weights for layer, summary in layers if layer.is_fixed)
         return {
+            "id": run.id,
+            "pretraining_id": self._pretraining.id,
+            "config": compact_json(run.config),
             "metric": representation.problem.criterion.metric,
             "tuned_on": tuned_on,
             "used_test_images": int(tuned_on == "test_images"),
@@ -334,7 +297,3 @@ def _has_own_network(config: PretrainingConfig) -> bool:
 
 def _data_of(run: EvaluationRun) -> object:
     return repr(run.config["evaluation"].get("dataset")), run.fingerprint
-
-
-def _compact(config: dict[str, Any]) -> str:
-    return json.dumps(config, separators=(",", ":"), ensure_ascii=False)

@@ -11,17 +11,17 @@ from oml_runner.core.own.frames import blaming_own_code
 from oml_runner.io.dataset_info import DataPaths
 from oml_runner.study.configs import PretrainingConfig
 from oml_runner.study.planning import identity, own_inputs
-from oml_runner.study.planning.inventory import find_done, repair_records
+from oml_runner.study.planning.inventory import Inventory
 from oml_runner.study.planning.own_revisions import check_revisions
 from oml_runner.study.planning.portable import portable_spec
-from oml_runner.study.planning.reuse import same_weights, without_idle_validation
 from oml_runner.study.planning.starts import Start, WeightsFile, find_starts
 from oml_runner.study.planning.study_data import StudyData
 from oml_runner.study.planning.work import EvaluationRun, PretrainingRun, WorkUnit
 from oml_runner.study.spec.pairs import GridPoint
 from oml_runner.study.spec.study import Study
 from oml_runner.study.storage.sources import Sources
-from oml_runner.study.storage.store import FORMAT_VERSION, Manifest, ManifestRun, Store
+from oml_runner.study.storage.store import Manifest, ManifestRun, Store
+from oml_runner.study.storage.upgrades import FORMAT_VERSION
 
 
 @dataclass
@@ -105,15 +105,11 @@ def make_plan(
     plan.manifest["spec"] = portable_spec(study, starts)
     plan.manifest["sources"] = sorted({*files, *(code.source.id for code in own_code)})
     plan.notes += surveys.notes()
-    find_done(plan, with_weights=with_weights)
-    if copies := sum(bool(unit.pretraining.copy_of) for unit in plan.missing()):
-        plan.notes.append(
-            f"{copies} pretraining(s) differ from finished ones only in validation, which changes "
-            "no weight. They take those weights and results, and get no new validation curve."
-        )
+    inventory = Inventory(store, plan.done, plan.notes)
     for unit in plan.units:
+        inventory.look_for(unit, with_weights=with_weights)
         if prepare and unit.pretraining.id in plan.done:
-            repair_records(plan, unit.pretraining)
+            inventory.repair_records(unit.pretraining)
     return plan
 
 
@@ -136,13 +132,8 @@ def _identify(
         config = point.config.model_copy(update={"seed": seed})
         origin = start_run.id if start_run else start_file
         data = own_inputs.with_inputs(survey.fingerprint, inputs[position].pretraining)
-        run_id = identity.pretraining_id(config, data, origin)
-        origin = (start_run and start_run.unvalidated_id) or origin
-        plain = identity.pretraining_id(without_idle_validation(config), data, origin)
         return PretrainingRun(
-            id=run_id,
-            unvalidated_id=None if plain == run_id else plain,
-            copy_of=same_weights(store, run_id, plain),
+            id=identity.pretraining_id(config, data, origin),
             label=run_label(_entry(point, seed, "", ""), pretraining=True),
             config={k: stored[position][k] for k in PretrainingConfig.model_fields}
             | {"seed": seed},
@@ -171,8 +162,6 @@ def _identify(
                     config=stored[position] | {"seed": seed},
                     fingerprint=fingerprint,
                     decoded=decoded,
-                    copy_of=parent.copy_of
-                    and identity.evaluation_id(point.config, parent.copy_of, data),
                     inputs=inputs[position].evaluation,
                 )
                 pretrainings.setdefault(parent.id, parent)

@@ -11,14 +11,14 @@ _NAMED = 5
 
 
 def departures(plan: Plan) -> list[str]:
-    """Call it before the plan's manifest replaces the stored one."""
+    """Return the lines that compare the plan with the stored manifest, before it replaces that."""
     earlier: list[ManifestRun] = []
     same_spec = False
     with suppress(OSError, OmlError):
         stored = plan.store.read_manifest(plan.study.name)
         earlier, same_spec = stored["runs"], stored.get("spec") == plan.manifest["spec"]
     now = plan.manifest["runs"]
-    staying = {run["id"] for run in now} | {e.copy_of for u in plan.units for e in u.evaluations}
+    staying = {run["id"] for run in now}
     leaving = {
         run["id"]: run
         for run in earlier

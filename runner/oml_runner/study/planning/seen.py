@@ -1,4 +1,4 @@
-"""What a file of weights was trained on, as far as the file says."""
+"""Find what a file of weights was trained on, as far as the file says."""
 
 import json
 from contextlib import suppress
@@ -11,7 +11,7 @@ from oml_runner.core.settings import STORED
 from oml_runner.datasets import DATASETS
 from oml_runner.datasets.base import Dataset
 from oml_runner.io.dataset_info import DataPaths
-from oml_runner.study.storage.torch_files import plain_values
+from oml_runner.study.storage.torch_files import values_in
 
 
 def seen_by_file(weights: Path, places: DataPaths | None) -> list[str]:
@@ -20,14 +20,14 @@ def seen_by_file(weights: Path, places: DataPaths | None) -> list[str]:
     Without `places`, no data is looked for.
     """
     try:
-        stored = plain_values(weights)
-        if "seen" in stored:
-            return [str(task) for task in stored["seen"]]
+        stored = values_in(weights)
+        if stored["seen"]:
+            return [str(digest) for digest in stored["seen"]]
         config = json.loads(stored["config"])
         kind = DATASETS.built_in[config["dataset"]["kind"]]
     except Exception:  # Anyone's file may hold anything, and own code in it isn't run.
         return []
-    # These weights only name their data, which counts if it can be found from here.
+    # Weights that list no digests still name their data, which counts if it can be found from here.
     with suppress(InputError, ValidationError):
         dataset = kind.model_validate(config["dataset"], context=STORED)
         assert isinstance(dataset, Dataset)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from oml_runner.core.errors import InputError, suggest
+from oml_runner.core.errors import DamagedFileError, InputError, suggest
 from oml_runner.core.mistakes import Mistake
 from oml_runner.io.atomic import replacing
 from oml_runner.study.planning.identity import ID_LENGTH, canonical
@@ -17,7 +17,7 @@ from oml_runner.study.spec.study import Study
 from oml_runner.study.storage.store import Store
 
 _AFTER_PRETRAINING = ("online.", "evaluation.")
-_OLD_FORMAT_MARK = 0x1950A86A20F9469CFC6C.to_bytes(10, "little")
+_UNZIPPED_MARK = 0x1950A86A20F9469CFC6C.to_bytes(10, "little")
 """The number that torch.save starts with when it writes no zip archive."""
 
 
@@ -32,11 +32,18 @@ class WeightsFile:
             return cls(path, hashlib.file_digest(file, "sha256").hexdigest()[:ID_LENGTH])
 
     def copy_to(self, store: Store) -> None:
-        """Jobs read the copy, which a later change to the file can't reach."""
+        """Store a copy for the jobs, which a later change to the file can't reach."""
         copy = store.starting_weights(self.digest)
         if not (copy.exists() and WeightsFile.at(copy).digest == self.digest):
             with replacing(copy) as temporary:
                 shutil.copyfile(self.path, temporary)
+
+
+def verified_copy(path: Path, digest: str) -> Path:
+    """Return the path of stored starting weights, if they are still those of this digest."""
+    if WeightsFile.at(path).digest != digest:
+        raise DamagedFileError(f"{path} is damaged. Run its spec again.")
+    return path
 
 
 Start = int | WeightsFile | None
@@ -44,7 +51,7 @@ Start = int | WeightsFile | None
 
 
 def find_starts(study: Study) -> list[Start]:
-    """One for each of the study's points."""
+    """Return the start of each of the study's points."""
     files: dict[Path, WeightsFile] = {}
     starts: list[Start] = []
     for point in study.points:
@@ -82,18 +89,18 @@ def _start_of(study: Study, point: GridPoint, files: dict[Path, WeightsFile]) ->
 
 def _is_torch_file(path: Path) -> bool:
     with path.open("rb") as file:
-        return _OLD_FORMAT_MARK in file.read(32) or zipfile.is_zipfile(file)
+        return _UNZIPPED_MARK in file.read(32) or zipfile.is_zipfile(file)
 
 
 def _point_of_arm(study: Study, point: GridPoint, label: str) -> int:
-    """The one whose encoder fits, and whose data and model have the same grid values."""
+    """Return the point whose encoder fits, and whose data and model have the same grid values."""
 
     def encoder(of: GridPoint) -> object:
         model = of.config.model
         return canonical([model.encoder, model.gate]), of.config.dataset.input_spec
 
     def pretraining(of: GridPoint) -> str:
-        # By the grid's values, which a rehearsal's cuts can't make equal.
+        # The grid's values tell points apart even where `--smoke` cuts them to the same budget.
         return repr({k: v for k, v in of.axes.items() if not k.startswith(_AFTER_PRETRAINING)})
 
     shared = {k: v for k, v in point.axes.items() if k.startswith(("dataset.", "model."))}

@@ -24,13 +24,8 @@ class PretrainingRun(Settings):
     """The pretraining that its encoder starts from. Whichever worker needs it first makes it."""
     start_file: str | None = None
     """The digest of the file that its encoder starts from."""
-    unvalidated_id: str | None = None
-    """Its id without any validation that changes no weight, if that is another."""
-    copy_of: str | None = None
-    """A finished pretraining that has the same weights."""
-    inputs: dict[str, str] | None = None
-    """By path, the digest of each file and loose module that its own code reads. None means
-    that they weren't recorded, so they aren't checked."""
+    inputs: dict[str, str]
+    """By path, the digest of each file and loose module that its own code reads."""
 
     @property
     def generation(self) -> int:
@@ -44,9 +39,7 @@ class EvaluationRun(Settings):
     fingerprint: str | None = None
     """Of `evaluation.dataset`, if there is one."""
     decoded: Path | None = None
-    copy_of: str | None = None
-    """The same evaluation of its pretraining's `copy_of`. It may not exist."""
-    inputs: dict[str, str] | None = None
+    inputs: dict[str, str]
     """By path, the digest of each file and loose module that its own learner reads."""
 
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import tempfile
-import zlib
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -14,8 +13,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from oml_runner.core.errors import DamagedFileError
 from oml_runner.io.atomic import replacing
 from oml_runner.io.checksums import checksum_of, verify
-from oml_runner.study.storage import netcdf
-from oml_runner.study.storage.store import FORMAT_VERSION, Store, require_known_format
+from oml_runner.study.storage import netcdf, upgrades
+from oml_runner.study.storage.store import Store
+from oml_runner.study.storage.torch_files import values_in
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -88,7 +88,7 @@ def _write_netcdf(path: Path, result: Result) -> None:
     import netCDF4
 
     with netCDF4.Dataset(path, "w") as file:
-        file.setncatts({"format_version": FORMAT_VERSION, **result.attributes})
+        file.setncatts({"format_version": upgrades.FORMAT_VERSION, **result.attributes})
         for name, array in result.arrays.items():
             dimensions, long_name, units = describe(name)
             for dimension, size in zip(dimensions, array.shape, strict=True):
@@ -103,37 +103,39 @@ def _write_netcdf(path: Path, result: Result) -> None:
 
 
 def read_result(path: Path) -> Result:
-    """Load a whole run file. Raises `DamagedFileError` or `NewerFormatError`."""
+    """Load a whole run file, or raise `DamagedFileError` or `NewerFormatError`."""
+    attributes, arrays = _parse(path)
+    weights = Store(path.parent.parent).weights(str(attributes.get("pretraining_id")))
+    upgraded = upgrades.result(attributes, path, lambda: weights.exists() and _shapes(weights))
+    return Result(arrays, upgraded)
+
+
+@functools.lru_cache(maxsize=1)
+def _shapes(weights: Path) -> object:
+    return values_in(weights).get("network")
+
+
+def _parse(path: Path) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
     content = path.read_bytes()
     try:
-        if not (_is_verified(content, path) or netcdf.is_safe_to_parse(content)):
+        if not (verify(io.BytesIO(content), path) or netcdf.is_safe_to_parse(content)):
             raise ValueError("it can't be read as netCDF")
         attributes, arrays = netcdf.parse(content)
     except ValueError as error:
         raise DamagedFileError(f"{path} is damaged: {error}.") from error
-    require_known_format(attributes.get("format_version"), path)
+    upgrades.is_current(attributes.get("format_version"), path)
     if "config" not in attributes or attributes.get("metric") not in arrays:
         raise DamagedFileError(f"{path} is damaged: its scores or its config are missing.")
-    return Result(arrays, attributes)
+    return attributes, arrays
 
 
 def has_result(store: Store, evaluation_id: str) -> bool:
-    """Whether the result exists. Raises as `read_result` does if it exists but is unreadable."""
+    """Return whether the result exists. Raise as `read_result` does if it is unreadable."""
     path = store.result(evaluation_id)
     try:
         # A matching checksum spares parsing the file, which would dominate planning.
-        if not _is_verified(path.read_bytes(), path):
-            read_result(path)
+        if not verify(io.BytesIO(path.read_bytes()), path):
+            _parse(path)
     except FileNotFoundError:
         return False
     return True
-
-
-def _is_verified(content: bytes, path: Path) -> bool:
-    if verify(io.BytesIO(content), path):
-        return True
-    # The first release kept the checksum in a file of its own, which may be lost or out of date.
-    with suppress(OSError):
-        beside = Store(path.parent.parent).checksum(path.stem).read_text(errors="replace")
-        return beside == f"1 {zlib.crc32(content):08x}\n"
-    return False

@@ -12,11 +12,11 @@ from typing import Any, NotRequired, cast
 from pydantic import TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
-from oml_runner.core.errors import NO_ROOM, DamagedFileError, InputError, NewerFormatError
+from oml_runner.core.errors import NO_ROOM, DamagedFileError, InputError
 from oml_runner.io.atomic import replacing
 from oml_runner.io.checksums import read_checked_json, write_checked_json
+from oml_runner.study.storage import upgrades
 
-FORMAT_VERSION = 1
 _FOLDERS = ("pretrain", "runs", "state", "logs", "studies")
 SHARED_MARK = "SHARED.txt"
 _SHARED_TEXT = (
@@ -33,7 +33,7 @@ class ManifestRun(TypedDict):
     seed: int
     axes: dict[str, Any]
     roles: NotRequired[dict[str, str]]
-    """Of the axes for which the spec states one."""
+    """The role of each axis for which the spec states one."""
     drawn: NotRequired[dict[str, str]]
     """The form of each axis that is drawn, such as `log_uniform`."""
 
@@ -46,7 +46,7 @@ class Manifest(TypedDict):
     description: str
     runs: list[ManifestRun]
     spec: NotRequired[dict[str, Any]]
-    """With its parents and overrides merged in. The first release didn't store it."""
+    """The spec, with its parents and overrides merged in."""
     sources: NotRequired[list[str]]
     """The ids of the own code and the starting weights that the spec names."""
 
@@ -58,16 +58,6 @@ class History(TypedDict):
     loss: list[float]
     validation_step: list[int]
     validation_score: list[float]
-
-
-def require_known_format(version: object, path: Path) -> None:
-    if not isinstance(version, int):
-        raise DamagedFileError(f"{path} is damaged: it has no format version.")
-    if version > FORMAT_VERSION:
-        raise NewerFormatError(
-            f"{path} has format {version}, and this release reads up to {FORMAT_VERSION}. "
-            "Upgrade oml-runner."
-        )
 
 
 @dataclass(frozen=True)
@@ -94,14 +84,6 @@ class Store:
 
     def evaluation_checkpoint(self, evaluation_id: str) -> Path:
         return self.root / "state" / f"{evaluation_id}.pt"
-
-    def checksum(self, evaluation_id: str) -> Path:
-        """Only the first release wrote these."""
-        return self.root / "state" / f"{evaluation_id}.crc"
-
-    def same_weights(self, unvalidated_id: str) -> Path:
-        """Names a pretraining that differs from this one only in having been validated."""
-        return self.root / "state" / f"{unvalidated_id}.same"
 
     def events(self, study: str) -> Path:
         return self.root / "tensorboard" / study
@@ -147,7 +129,7 @@ class Store:
             self._mark_linked_folders()
 
     def _mark_linked_folders(self) -> None:
-        """The folder that a link leads to can't otherwise know that these studies need it."""
+        """Mark each folder that a link leads to, so that no `clean` there deletes these runs."""
         for folder in (self.root / name for name in (*_FOLDERS, "sources", "jobs", "code")):
             if folder.is_symlink() and folder.is_dir() and not (folder / SHARED_MARK).exists():
                 with replacing(folder / SHARED_MARK) as temporary:
@@ -181,7 +163,7 @@ class Store:
         return read_manifest(self.manifest(study))
 
     def read_history(self, pretraining_id: str) -> History | None:
-        """None if there is none. Raises `DamagedFileError`."""
+        """Return the curves, or None if there is no file. Raise `DamagedFileError` for damage."""
         try:
             return read_history(self.history(pretraining_id))
         except OSError:
@@ -190,8 +172,7 @@ class Store:
 
 def read_manifest(path: Path) -> Manifest:
     try:
-        stored = read_checked_json(path)
-        require_known_format(stored.get("format_version"), path)
+        stored = upgrades.manifest(read_checked_json(path), path)
         _adapter(Manifest).validate_python(stored, strict=True)
     except (DamagedFileError, ValidationError) as error:
         raise DamagedFileError(f"{path} is damaged. Run its spec again.") from error

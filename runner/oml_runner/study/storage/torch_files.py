@@ -1,7 +1,6 @@
-"""Verify weights and checkpoints, and read their plain values, without torch."""
+"""Verify weights and checkpoints, and read what they hold beside tensors, without torch."""
 
 import io
-import math
 import pickle
 import pickletools
 import zipfile
@@ -11,19 +10,17 @@ from typing import IO, Any
 
 from oml_runner.core.errors import DamagedFileError, OmlError
 from oml_runner.io.checksums import verify
-from oml_runner.study.storage.store import require_known_format
-
-_BUFFERS = ("running_mean", "running_var", "num_batches_tracked")
+from oml_runner.study.storage import upgrades
 
 
 def check_archive(path: Path) -> None:
-    """Raises `DamagedFileError` or `NewerFormatError`. torch itself checks no checksum."""
+    """Raise `DamagedFileError` or `NewerFormatError`. torch itself checks no checksum."""
     with path.open("rb") as file:
         checked_index(file, path)
 
 
 def checked_index(file: IO[bytes], path: Path) -> bytes:
-    """The pickle that says what a sound archive holds."""
+    """Verify an archive, and return the pickle that says what it holds."""
     has_checksum = verify(file, path)
     try:
         with zipfile.ZipFile(file) as archive:
@@ -35,12 +32,12 @@ def checked_index(file: IO[bytes], path: Path) -> bytes:
         raise
     except Exception as error:  # zipfile has a different error for each damaged field.
         raise DamagedFileError(f"{path} is damaged.") from error
-    require_known_format(version, path)
+    upgrades.is_current(version, path)
     return index
 
 
 def _pickled_version(pickled: bytes) -> object:
-    """The value after the key `format_version`, found by reading the pickle, not by running it."""
+    """Return the value after the key `format_version`, without running the pickle."""
     values = (value for code, value, _ in pickletools.genops(pickled) if "PUT" not in code.name)
     return next(values) if "format_version" in values else None
 
@@ -49,7 +46,7 @@ def texts_in(path: Path) -> list[str]:
     """Return every name and string in a file of torch's, also in one that a user saved."""
     try:
         if not zipfile.is_zipfile(path):
-            # The older format starts with three pickles about itself, and then the content's.
+            # Without a zip archive, torch writes three pickles about itself before the content.
             with path.open("rb") as file:
                 values = [value for _ in range(4) for _, value, _ in pickletools.genops(file)]
             return [value for value in values if isinstance(value, str)]
@@ -66,7 +63,7 @@ def _shape(storage: object, offset: int, shape: tuple[int, ...], *rest: object) 
 
 
 class _ShapeReader(pickle.Unpickler):
-    """It imports nothing, so no stored code can run."""
+    """An unpickler that imports nothing, so that no stored code can run."""
 
     def find_class(self, module: str, name: str) -> Any:
         return OrderedDict if name == "OrderedDict" else _shape
@@ -75,20 +72,11 @@ class _ShapeReader(pickle.Unpickler):
         return None
 
 
-def plain_values(path: Path) -> dict[str, Any]:
-    """What the file holds, with each tensor as its shape. Empty if it is absent or unreadable."""
+def values_in(path: Path) -> dict[str, Any]:
+    """Return what the file holds, with each tensor as its shape, or nothing if it is unreadable."""
     try:
         with path.open("rb") as file:
-            return dict(_ShapeReader(io.BytesIO(checked_index(file, path))).load())
+            stored = _ShapeReader(io.BytesIO(checked_index(file, path))).load()
+        return upgrades.torch_file(dict(stored), path)
     except (OSError, OmlError, pickle.UnpicklingError, TypeError):
         return {}
-
-
-def encoder_parameters(weights: Path) -> int | None:
-    if not (shapes := plain_values(weights).get("network")):
-        return None
-    return sum(
-        math.prod(shape)
-        for name, shape in shapes.items()
-        if name.startswith("encoder.") and not name.endswith(_BUFFERS)
-    )
