@@ -10,7 +10,6 @@ from torch.testing import assert_close
 
 from oml_runner.nn.criteria import CrossEntropy, SquaredError
 from oml_runner.nn.fast import conv_sgd
-from oml_runner.nn.fast.instance_norm import FastInstanceNorms
 
 pytestmark = pytest.mark.usefixtures("float64")
 
@@ -40,21 +39,3 @@ def test_sgd_on_patches_is_sgd_on_convolutions(kernel, stride, padding, batch, c
             optimizer.step()
         assert not torch.equal(own[0][0].weight, convolutions[0].weight)
         assert_close([w[index] for w in found], list(own.parameters()), rtol=1e-10, atol=1e-12)
-
-
-@pytest.mark.parametrize("images", [1, 3])
-def test_instance_norm_has_torchs_first_and_second_derivatives(images):
-    torch.manual_seed(0)
-    norm, inputs = nn.GroupNorm(4, 4), torch.randn(images, 4, 5, 3, requires_grad=True)
-    for weight in norm.parameters():
-        nn.init.normal_(weight)
-    leaves = [inputs, *norm.parameters()]
-
-    def derivatives(outputs):
-        first = torch.autograd.grad(outputs.sin().sum(), leaves, create_graph=True)
-        return outputs, first, torch.autograd.grad(sum(g.cos().sum() for g in first), leaves)
-
-    with FastInstanceNorms():
-        fast = norm(inputs)
-    assert type(fast.grad_fn) is not type(norm(inputs).grad_fn)
-    assert_close(derivatives(fast), derivatives(norm(inputs)), rtol=1e-9, atol=1e-11)

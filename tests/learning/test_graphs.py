@@ -180,7 +180,7 @@ def replays_twice(work, generators):
     [
         (record, None),
         (fails_midway, "its capture failed: operation not permitted"),
-        (replays_twice, "its replay doesn't give the plain step's numbers"),
+        (replays_twice, "its replay doesn't give the eager step's numbers"),
     ],
 )
 def test_a_bad_capture_costs_no_step_and_adds_none(capture, reason, monkeypatch):

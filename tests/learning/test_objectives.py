@@ -10,7 +10,6 @@ from torch.testing import assert_close
 
 from oml_runner.engine.starting_network import starting_network
 from oml_runner.methods.supervised import set_kl
-from oml_runner.nn import textbook
 from support.problems import GATE, make_config, make_problem, make_step, seeded
 
 pytestmark = pytest.mark.usefixtures("float64")
@@ -55,8 +54,8 @@ class Case:
         """The whole network runs anew at every step."""
         for rows in batches:
             loss = self.loss_at(fast, rows)
-            slopes = torch.autograd.grad(loss, list(fast.values()), create_graph=second_order)
-            fast = {n: w - RATE * g for (n, w), g in zip(fast.items(), slopes, strict=True)}
+            gradients = torch.autograd.grad(loss, list(fast.values()), create_graph=second_order)
+            fast = {n: w - RATE * g for (n, w), g in zip(fast.items(), gradients, strict=True)}
         return fast
 
     def assert_matches(self, reference):
@@ -89,12 +88,19 @@ def test_oml(base, hidden, first_order, batch):
 
 @both
 @pytest.mark.parametrize("hidden", [[], [5, 4]], ids=str)
-def test_the_fast_path_is_the_textbook_loop_of_the_source(base, hidden):
-    case = Case(base, model={"head_widths": hidden}, inner_batch_size=2)
-    features, targets = case.network.encoder(case.episode.inputs), case.episode.targets
-    trajectory = zip(features[:LENGTH].split(2), targets[:LENGTH].split(2), strict=True)
-    query, criterion = (features[QUERY], targets[QUERY]), case.problem.criterion
-    case.assert_matches(textbook.oml_loss(case.network.head, trajectory, query, RATE, criterion))
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"first_order": True}, {"truncate": 4}, {"truncate": 4, "first_order": True}],
+    ids=str,
+)
+def test_the_shortcuts_give_what_the_loop_in_omls_file_gives(base, hidden, settings):
+    case = Case(base, model={"head_widths": hidden}, inner_batch_size=2, **settings)
+    calls = []
+    # A hook could change anything, so a head that has one takes the loop.
+    with case.network.head.register_forward_hook(lambda *_: calls.append(None)):
+        by_the_loop = case.product()
+    assert len(calls) > LENGTH // 2
+    case.assert_matches(by_the_loop)
 
 
 @both
@@ -136,8 +142,11 @@ def test_a_learned_scale_multiplies_the_logits():
 
 
 @both
-def test_through_sgd_is_oml(base):
+@pytest.mark.parametrize("dense", [True, False])
+def test_through_sgd_is_oml(base, dense):
     case = through(base, {"kind": "sgd", "lr_candidates": [RATE]})
+    if not dense:
+        case.network.head.insert(0, torch.nn.Tanh())
     case.assert_matches(case.loss_at(case.adapt(case.start(), ONE_BY_ONE), QUERY))
 
 

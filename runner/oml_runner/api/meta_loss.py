@@ -7,11 +7,12 @@ from torch import Tensor, nn
 
 from oml_runner.api.given import as_tensor, blaming, require_module
 from oml_runner.core.errors import InputError
-from oml_runner.nn import textbook
+from oml_runner.datasets.problem import Batch
+from oml_runner.methods.oml import InnerLoop
 from oml_runner.nn.criteria import Criterion, CrossEntropy, SquaredError
-from oml_runner.nn.fast import head_sgd
 from oml_runner.nn.online_layers import is_dense
-from oml_runner.nn.textbook import Pair
+
+Pair = tuple[Tensor, Tensor]
 
 
 def oml_loss(
@@ -23,7 +24,7 @@ def oml_loss(
     inner_lr: float,
     batch_size: int = 1,
 ) -> Tensor:
-    """The query loss after SGD on `head` along `trajectory`. Its gradient is OML's, second order.
+    """Return the query loss after SGD on `head` along `trajectory`, with OML's exact gradient.
 
     Both pairs are inputs [sample, ...] and targets [sample]. Integer targets mean cross-entropy,
     and floats the squared error of a single output. `head` is any module, and isn't changed. An
@@ -49,9 +50,9 @@ def oml_loss(
         targets, wanted = (
             t.to(features.device, dtype, copy=True) for t in (targets, query_targets)
         )
-        steps = learned.unflatten(0, (-1, batch_size)), targets.view(-1, batch_size)
+        steps = Batch(learned.unflatten(0, (-1, batch_size)), targets.view(-1, batch_size))
         with blaming(f"the head fails on {features.shape[1]} features"):
-            return _adapted_loss(head, steps, (asked, wanted), float(inner_lr))
+            return _adapted_loss(head, steps, Batch(asked, wanted), float(inner_lr))
 
 
 def _as_pair(given: Pair, name: str) -> Pair:
@@ -65,25 +66,22 @@ def _as_pair(given: Pair, name: str) -> Pair:
     return inputs, targets.flatten()
 
 
-def _adapted_loss(head: nn.Module, steps: Pair, query: Pair, lr: float) -> Tensor:
-    regression = steps[1].is_floating_point()
-    if not is_dense(head):
-        checked: Criterion = SquaredError() if regression else _CheckedCrossEntropy()
-        return textbook.oml_loss(head, zip(*steps, strict=True), query, lr, checked)
-    weights = [weight[None] for weight in head.parameters()]
-    if regression:
-        SquaredError.require_one_output(weights[-1].numel())
-    else:
-        _require_labels(torch.cat([steps[1].flatten(), query[1]]), weights[-1].numel())
-    criterion: Criterion = SquaredError() if regression else CrossEntropy()
-    outputs = head_sgd.predict_after(
-        weights, steps[0][None], steps[1][None], query[0][None], lr, criterion
-    )
-    return criterion.mean(outputs, query[1][None])
+def _adapted_loss(head: nn.Module, steps: Batch, query: Batch, lr: float) -> Tensor:
+    regression = steps.targets.is_floating_point()
+    criterion: Criterion = SquaredError() if regression else _CheckedCrossEntropy()
+    if is_dense(head):  # The fast path takes no loss of the trajectory, which would check it.
+        *_, bias = head.parameters()
+        if regression:
+            SquaredError.require_one_output(len(bias))
+        else:
+            _require_labels(steps.targets, len(bias))
+    buffers = {name: buffer.clone() for name, buffer in head.named_buffers()}
+    outputs = InnerLoop(head, criterion, lr, buffers=buffers).predict_after(steps, query.inputs)
+    return criterion.mean(outputs, query.targets)
 
 
 class _CheckedCrossEntropy(CrossEntropy):
-    """For a head whose number of outputs shows only when it runs."""
+    """It checks the labels, since a head's number of outputs may show only when it runs."""
 
     def mean(self, outputs: Tensor, targets: Tensor) -> Tensor:
         _require_labels(targets, outputs.shape[-1])

@@ -25,7 +25,7 @@ from oml_runner.core.wrapping import WrappedKind
 class Registry:
     """The kinds that may stand in one table. A field takes them as `Annotated[Base, registry]`.
 
-    The built-in ones are the subclasses of `base` in its package that have `kind: Literal["name"]`.
+    The built-in ones are the classes in the package of `base` that have `kind: Literal["name"]`.
     """
 
     base: type[Kind]
@@ -47,7 +47,8 @@ class Registry:
         package = importlib.import_module(self.base.__module__.rpartition(".")[0])
         for entry in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
             for member in vars(importlib.import_module(entry.name)).values():
-                if self.base in getattr(member, "__mro__", ()):
+                is_table = inspect.isclass(member) and Kind in member.__mro__
+                if is_table and member.__module__ == entry.name and "kind" in member.model_fields:
                     yield member
 
     def class_of(self, kind: object) -> type[Kind] | None:
@@ -76,8 +77,8 @@ class Registry:
         )
 
     def _validate(self, table: object, info: core_schema.ValidationInfo) -> Kind:
-        if isinstance(table, self.base):
-            return table
+        if isinstance(table, self.base) or type(table) in self.built_in.values():
+            return typing.cast(Kind, table)
         if not isinstance(table, dict):
             raise PydanticKnownError("dict_type")
         kind = table.get("kind")

@@ -12,11 +12,12 @@ from torch import Tensor, nn
 from oml_runner.core.seeds import SeedKey, derive, seed_globals
 from oml_runner.datasets.problem import Encode, Features, Problem
 from oml_runner.nn import devices
-from oml_runner.nn.blocks import Block, ForeignBlock, draw
+from oml_runner.nn.blocks import Block, ForeignBlock
 from oml_runner.nn.calling import copy_of
 from oml_runner.nn.criteria import Criterion
 from oml_runner.nn.fast.conv_sgd import Window
 from oml_runner.nn.independence import PROBE_SAMPLES, require_independent
+from oml_runner.nn.init import draw
 from oml_runner.nn.network import Encoder, Network, build_head
 from oml_runner.nn.online_layers import (
     ConvolutionalLayers,

@@ -29,14 +29,14 @@ _LONGEST_WINDOW = 100
 
 
 def learning_rate(method: TrainedMethod, step: int) -> float:
-    """The rate of a step, counted from 0."""
+    """Return the rate of a step, counted from 0."""
     warmup = min(1.0, (step + 1) / max(method.warmup_steps, 1))
     decay = (1 + math.cos(math.pi * step / method.steps)) / 2 if method.schedule == "cosine" else 1
     return method.lr * warmup * decay
 
 
 class Training:
-    """Trains `network` in place. A step's randomness depends on the seed and its number alone."""
+    """It trains `network` in place. A step's randomness depends only on the seed and its number."""
 
     def __init__(
         self, network: Network, problem: Problem, method: TrainedMethod, seed: int
@@ -125,7 +125,7 @@ class Training:
         seed_globals(self.seed, "own code", self.completed)
 
     def _work(self) -> None:
-        """A step's arithmetic, which is all on the device."""
+        """Do a step's arithmetic, which is all on the device."""
         try:
             with devices.tensor_float_32() if self.method.precision == "tf32" else nullcontext():
                 loss = self.objective()
@@ -173,7 +173,7 @@ class Training:
     def _update(self) -> None:
         method = self.method
         for weight in self._weights:
-            if weight.grad is not None and weight.grad.is_sparse:  # Such as an embedding's.
+            if weight.grad is not None and weight.grad.is_sparse:  # An embedding's may be.
                 weight.grad = weight.grad.to_dense()
         if method.clip_value:
             torch.nn.utils.clip_grad_value_(self._weights, method.clip_value)
@@ -226,7 +226,7 @@ class Training:
         return tune()
 
     def _loose_attributes(self) -> dict[str, dict[str, Any]]:
-        """Such as a counter in a user's layer, which the network's `state_dict` leaves out."""
+        """Return the attributes that `state_dict` leaves out, such as a user's layer's counter."""
         modules = self.network.named_modules(prefix="network")
         found = {n: loose_attributes(m) for n, m in modules if type(m).__module__[:6] != "torch."}
         return found | {"method": self.method.__pydantic_private__ or {}}

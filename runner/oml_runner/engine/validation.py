@@ -16,7 +16,7 @@ from oml_runner.scenarios.protocol import Evaluation
 def validation(
     network: Network, problem: Problem, settings: Validation, seed: int
 ) -> Iterator[OnlineEvaluation]:
-    """Its `tune` gives the best rate's mean score. The streams are the same every time."""
+    """Yield an evaluation whose `tune` scores the best rate, on the same streams every time."""
     protocol = Evaluation(
         learned=[settings.learned],
         tuning_streams=settings.streams,

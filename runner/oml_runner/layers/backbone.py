@@ -13,8 +13,9 @@ from oml_runner.core.lazy import torch
 from oml_runner.core.seeds import SeedKey
 from oml_runner.core.settings import Added
 from oml_runner.io import backbones
-from oml_runner.layers.base import Init, Layer, LayerSummary, TensorSpec
+from oml_runner.layers.base import Layer, LayerSummary, TensorSpec
 from oml_runner.layers.conv import image_sides
+from oml_runner.nn.init import Init
 
 
 def _whole_commit(text: str) -> str:
@@ -54,15 +55,14 @@ class Backbone(Layer):
         """Return the layer with `normalize` settled, for inputs with these `input_settings`."""
         if self.normalize != "auto":
             return self
-        plain = given.get("pixel_scale") == 1 and not (given["mean"] or given["std"])
-        return self.model_copy(update={"normalize": plain})
+        unscaled = given.get("pixel_scale") == 1 and not (given["mean"] or given["std"])
+        return self.model_copy(update={"normalize": unscaled})
 
     def fetch(self) -> None:
         backbones.download_weights(self.name, self.commit)
         self._preprocessing()
 
     def _preprocessing(self) -> nn.Preprocessing:
-
         own = nn.Preprocessing()
         needed = self.normalize is True or self.resize == "model"
         if needed and (folder := backbones.download_preprocessor(self.name, self.commit)):
@@ -75,15 +75,11 @@ class Backbone(Layer):
         if inputs.shape[0] not in (1, 3):
             raise InputError(f"a backbone takes 1 or 3 channels, not {inputs.shape[0]}")
         folder = backbones.download(self.name, self.commit, backbones.CONFIG)
-
-        features, weights, norm = nn.measure(
-            folder, self._preprocessing().size or sides, self.tokens
-        )
+        sides = self._preprocessing().size or sides
+        features, weights, norm = nn.measure(folder, sides, self.tokens)
         return LayerSummary(TensorSpec((features,)), weights, None, norm and not self.frozen)
 
     def build(self, inputs: TensorSpec, init: Init, seed_key: SeedKey) -> torch.nn.Module:
-
         folder = backbones.downloaded(self.name, self.commit)
-        return (nn.FrozenBackbone if self.frozen else nn.TrainedBackbone)(
-            folder, self._preprocessing(), self.tokens
-        )
+        backbone = nn.FrozenBackbone if self.frozen else nn.TrainedBackbone
+        return backbone(folder, self._preprocessing(), self.tokens)

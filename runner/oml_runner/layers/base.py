@@ -5,15 +5,15 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from oml_runner.core.kind import Facts, Kind
 from oml_runner.core.lazy import torch
 from oml_runner.core.mistakes import Mistake
 from oml_runner.core.seeds import SeedKey
+from oml_runner.nn.init import Init
 
 Shape = tuple[int, ...]
-Init = Literal["kaiming", "torch", "xavier"]
 
 
 class TensorSpec(NamedTuple):
@@ -21,7 +21,7 @@ class TensorSpec(NamedTuple):
 
     shape: Shape
     integer: bool = False
-    """Such as tokens, for an embedding."""
+    """True for integers, such as the tokens for an embedding."""
 
     @property
     def size(self) -> int:
@@ -45,7 +45,7 @@ class Layer(Kind):
 
     @property
     def is_fixed(self) -> bool:
-        """Whether it is the same function in every run, and passes its own outputs through."""
+        """True for a frozen pretrained layer, whose outputs can be cached."""
         return False
 
     def fetch(self) -> None:
@@ -53,11 +53,11 @@ class Layer(Kind):
 
     @abstractmethod
     def summary(self, inputs: TensorSpec) -> LayerSummary:
-        """Raises `InputError` if the layer can't take these inputs."""
+        """Return the layer's output and size. Raise `InputError` if it can't take these inputs."""
 
     @abstractmethod
     def build(self, inputs: TensorSpec, init: Init, seed_key: SeedKey) -> torch.nn.Module:
-        """The module, whose starting weights depend on `seed_key` alone."""
+        """Build the module, whose starting weights depend on `seed_key` alone."""
 
 
 def summaries(layers: Sequence[Layer], inputs: TensorSpec) -> Iterator[LayerSummary]:
@@ -72,7 +72,7 @@ def build_layers(
     """Build the layers. The last part of the `owner`'s seed key is its name in the network."""
     built = []
     for position, layer in enumerate(layers):
-        # A stream per layer, so that arms with different heads start from one encoder.
+        # Each layer has its own seed, so that arms with different heads start from one encoder.
         built.append(layer.build(inputs, init, (*owner[:-1], f"{owner[-1]}.{name}.{position}")))
         inputs = layer.summary(inputs).output
     return built

@@ -9,13 +9,14 @@ from oml_runner.core.errors import InputError
 from oml_runner.core.lazy import torch
 from oml_runner.core.seeds import SeedKey
 from oml_runner.core.settings import Count, Natural
-from oml_runner.layers.base import Init, Layer, LayerSummary, TensorSpec
+from oml_runner.layers.base import Layer, LayerSummary, TensorSpec
+from oml_runner.nn.init import Init
 
 
 def image_sides(
     inputs: TensorSpec, kernel: int = 1, stride: int = 1, padding: int = 0, pool: int = 1
 ) -> tuple[int, int]:
-    """The rows and columns of a window's positions, which must leave something to `pool`."""
+    """Return the rows and columns of a window's positions. Raise if `pool` would leave none."""
     if len(inputs.shape) != 3:
         found = f"its input has the shape {list(inputs.shape)}"
         raise InputError(f"this layer needs an image [channel, row, column], but {found}")
@@ -60,7 +61,6 @@ class Conv(Layer):
         return LayerSummary(output, weights, weights * rows * columns, self.norm == "batch")
 
     def build(self, inputs: TensorSpec, init: Init, seed_key: SeedKey) -> torch.nn.Module:
-
         # A bias before a normalisation would only be subtracted again.
         sizes = (inputs.shape[0], self.channels, self.kernel, self.stride, self.padding)
         convolution = torch.nn.Conv2d(*sizes, bias=self.norm == "none")

@@ -8,7 +8,8 @@ from oml_runner import nn
 from oml_runner.core.lazy import torch
 from oml_runner.core.seeds import SeedKey
 from oml_runner.core.settings import Count
-from oml_runner.layers.base import Init, Layer, LayerSummary, TensorSpec
+from oml_runner.layers.base import Layer, LayerSummary, TensorSpec
+from oml_runner.nn.init import Init
 
 
 class Linear(Layer):
@@ -27,10 +28,7 @@ class Linear(Layer):
         return LayerSummary(TensorSpec((self.width,)), weights, weights, self.norm != "none")
 
     def build(self, inputs: TensorSpec, init: Init, seed_key: SeedKey) -> torch.nn.Module:
-
-        plain = self.norm == "none"
-        norm = None if plain else torch.nn.BatchNorm1d(self.width, affine=self.norm == "batch")
-        block = nn.Block(
-            torch.nn.Linear(inputs.size, self.width, plain), norm, self.activation == "relu"
-        )
-        return block.drawn(init, seed_key)
+        has_norm = self.norm != "none"
+        linear = torch.nn.Linear(inputs.size, self.width, bias=not has_norm)
+        norm = torch.nn.BatchNorm1d(self.width, affine=self.norm == "batch") if has_norm else None
+        return nn.Block(linear, norm, self.activation == "relu").drawn(init, seed_key)

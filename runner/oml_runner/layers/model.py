@@ -13,9 +13,10 @@ from oml_runner.core.lazy import torch
 from oml_runner.core.mistakes import Mistake
 from oml_runner.core.registry import Registry
 from oml_runner.core.settings import ClassesOnly, Count, Settings
-from oml_runner.layers.base import Init, Layer, TensorSpec, build_layers, summaries
+from oml_runner.layers.base import Layer, TensorSpec, build_layers, summaries
 from oml_runner.layers.linear import Linear
 from oml_runner.layers.user_module import ModuleLayer
+from oml_runner.nn.init import Init
 
 LAYERS = Registry(Layer, "an nn.Module class, or a function that returns a module", ModuleLayer)
 AnyLayer = Annotated[Layer, LAYERS]
@@ -38,7 +39,7 @@ class Model(Settings):
     """Kaiming normal or Xavier uniform weights with zero biases, or PyTorch's own smaller start."""
 
     def check(self, inputs: TensorSpec) -> Iterator[Mistake]:
-        """Whether each layer can take the output of the one before."""
+        """Yield the first layer that can't take the output of the one before."""
         for name, layers in (("encoder", self.encoder), ("gate", self.gate)):
             fitting = 0
             try:

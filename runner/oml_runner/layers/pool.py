@@ -8,8 +8,9 @@ from oml_runner.core.errors import InputError
 from oml_runner.core.lazy import torch
 from oml_runner.core.seeds import SeedKey
 from oml_runner.core.settings import Count, Natural
-from oml_runner.layers.base import Init, Layer, LayerSummary, TensorSpec
+from oml_runner.layers.base import Layer, LayerSummary, TensorSpec
 from oml_runner.layers.conv import image_sides
+from oml_runner.nn.init import Init
 
 
 class MaxPool(Layer):
@@ -21,7 +22,7 @@ class MaxPool(Layer):
     stride: Count = 2
     """Step between its positions."""
     padding: Natural = 1
-    """Added on each side, at most half the window."""
+    """Padding on each side, at most half the window."""
 
     def summary(self, inputs: TensorSpec) -> LayerSummary:
         if 2 * self.padding > self.kernel:
@@ -30,7 +31,6 @@ class MaxPool(Layer):
         return LayerSummary(TensorSpec((inputs.shape[0], *sides)), 0, 0, batch_norm=False)
 
     def build(self, inputs: TensorSpec, init: Init, seed_key: SeedKey) -> torch.nn.Module:
-
         return torch.nn.MaxPool2d(self.kernel, self.stride, self.padding)
 
 
@@ -44,5 +44,4 @@ class GlobalPool(Layer):
         return LayerSummary(TensorSpec((inputs.shape[0], 1, 1)), 0, 0, batch_norm=False)
 
     def build(self, inputs: TensorSpec, init: Init, seed_key: SeedKey) -> torch.nn.Module:
-
         return torch.nn.AdaptiveAvgPool2d(1)

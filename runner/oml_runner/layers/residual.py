@@ -8,8 +8,9 @@ from oml_runner import nn
 from oml_runner.core.lazy import torch
 from oml_runner.core.seeds import SeedKey
 from oml_runner.core.settings import Count
-from oml_runner.layers.base import Init, Layer, LayerSummary, TensorSpec, build_layers, summaries
+from oml_runner.layers.base import Layer, LayerSummary, TensorSpec, build_layers, summaries
 from oml_runner.layers.conv import Conv
+from oml_runner.nn.init import Init
 
 
 class Residual(Layer):
@@ -21,11 +22,11 @@ class Residual(Layer):
     convolutions: Literal[2, 3] = 2
     """2 as in ResNet-18, or 3 as in ResNet-12."""
     stride: Count = 1
-    """Of the first convolution and the shortcut."""
+    """The stride of the first convolution and of the shortcut."""
     norm: Literal["none", "batch", "instance"] = "batch"
-    """After each convolution."""
+    """The normalisation after each convolution."""
     activation: Literal["relu", "leaky_relu"] = "relu"
-    """After each convolution but the last, and after the sum. The leaky one's slope is 0.1."""
+    """It follows each convolution but the last, and the sum. The leaky one's slope is 0.1."""
     pool: Count = 1
     """Side of the max-pooling window. 1 means no pooling."""
 
@@ -49,9 +50,7 @@ class Residual(Layer):
         return LayerSummary(body[-1].output, weights, products, self.norm == "batch")
 
     def build(self, inputs: TensorSpec, init: Init, seed_key: SeedKey) -> torch.nn.Module:
-
         body = build_layers(self._body(), inputs, init, seed_key, "body")
         shortcut = build_layers(self._shortcut(inputs), inputs, init, seed_key, "shortcut")
-        return nn.ResidualBlock(
-            body, shortcut, 0.1 if self.activation == "leaky_relu" else 0, self.pool
-        )
+        slope = 0.1 if self.activation == "leaky_relu" else 0
+        return nn.ResidualBlock(body, shortcut, slope, self.pool)

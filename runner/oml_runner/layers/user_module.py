@@ -8,7 +8,8 @@ from oml_runner.core.lazy import torch
 from oml_runner.core.own.frames import calling_own_code
 from oml_runner.core.seeds import SeedKey, seeded_globals
 from oml_runner.core.wrapping import WrappedKind
-from oml_runner.layers.base import Init, Layer, LayerSummary, TensorSpec
+from oml_runner.layers.base import Layer, LayerSummary, TensorSpec
+from oml_runner.nn.init import Init
 
 # Unlike 2 or 3, this is seldom the size of another dimension.
 _TRIAL_SAMPLES = 7
@@ -25,12 +26,11 @@ class ModuleLayer(WrappedKind, Layer, extra="allow"):
         return self.once(inputs, summarised)
 
     def build(self, inputs: TensorSpec, init: Init, seed_key: SeedKey) -> torch.nn.Module:
-        """It keeps the starting weights that it gives itself, whatever `init` says."""
+        """Build the module with the starting weights that it gives itself, whatever `init` says."""
         return self._tried(inputs, seed_key)[0]
 
     def _tried(self, inputs: TensorSpec, seed_key: SeedKey) -> tuple[torch.nn.Module, TensorSpec]:
-        """The module after one run, which also gives lazy modules their weights."""
-
+        """Return the module after one run, which also gives lazy modules their weights."""
         shape = [_TRIAL_SAMPLES, *inputs.shape]
         with seeded_globals(*seed_key):
             with calling_own_code(f"{self.title} can't be built"):

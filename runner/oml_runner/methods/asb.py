@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from oml_runner.core.kind import Facts
 from oml_runner.core.lazy import torch
 from oml_runner.core.mistakes import Mistake
-from oml_runner.core.settings import Count, Natural, Positive
-from oml_runner.methods.inner_loop import SgdMethod
+from oml_runner.core.settings import Added, Count, Natural, NonNegative, Positive
+from oml_runner.datasets.base import Dataset
+from oml_runner.layers.model import Model
+from oml_runner.methods.episodic import EpisodicMethod, InnerSgd
 from oml_runner.methods.step import Step
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 
-class Asb(SgdMethod):
+class Asb(EpisodicMethod):
     """ASB: zap a class, relearn it by SGD on all weights, keep those, and take one batch step."""
 
     kind: Literal["asb"]
@@ -36,24 +38,13 @@ class Asb(SgdMethod):
     """Further images in the batch, one each of other classes."""
     inner_lr: Positive = 0.1
     """SGD's rate."""
-
-    @property
-    def relabels(self) -> bool:
-        return False
-
-    def usual_limit(self, *, classes: bool) -> float:
-        # Its inner steps are kept, so larger ones add up and kill the units.
-        return 0.03
-
-    def adapts(self, parameter: str) -> bool:
-        return True
+    inner_lr_limit: Annotated[NonNegative, Added(0.0)] = 0.0
+    """Before training, lower `inner_lr` until a step on one sample moves its output by at most so
+    many times the loss's gradient. 0 means no limit."""
 
     def before_loss(self, step: Step) -> None:
-
-        network, (inputs, targets, _) = (
-            step.network,
-            step.sample.map(lambda rows: self.split(rows)[0]),
-        )
+        network = step.network
+        inputs, targets, _ = step.sample.map(lambda rows: self.split(rows)[0])
         network.zap(targets[:: self.shots], step.generator)
         weights = [weight for weight in network.parameters() if weight.requires_grad]
         for image, label in zip(inputs[:, None], targets[:, None], strict=True):
@@ -67,6 +58,15 @@ class Asb(SgdMethod):
         batch = step.sample.map(lambda rows: self.split(rows)[1])
         outputs = step.network.head(step.encode(batch.inputs))
         return step.criterion.mean(outputs * self.logit_scale, batch.targets)
+
+    @property
+    def _inner_sgd(self) -> InnerSgd:
+        return InnerSgd(self.inner_lr, self.inner_lr_limit, adapts=lambda name: True)
+
+    def suited_to(self, dataset: Dataset, model: Model) -> Self:
+        method = super().suited_to(dataset, model)
+        # Its inner steps are kept, so larger ones add up and kill the units.
+        return method if self.is_chosen("inner_lr") else method.with_defaults(inner_lr_limit=0.03)
 
     def check(self, run: Facts) -> Iterator[Mistake]:
         yield from super().check(run)

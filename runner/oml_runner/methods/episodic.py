@@ -3,24 +3,39 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, NamedTuple, Self
 
+from oml_runner import nn
+from oml_runner.core.errors import InputError
 from oml_runner.core.kind import Facts
 from oml_runner.core.lazy import torch
 from oml_runner.core.mistakes import Mistake
 from oml_runner.core.settings import Added, ClassesOnly, Count, Natural
 from oml_runner.datasets.base import Dataset, TrainingPool
+from oml_runner.datasets.problem import Batch, Episode, Problem
 from oml_runner.layers.model import Model
+from oml_runner.methods import inner_rate
 from oml_runner.methods.step import Step
-from oml_runner.methods.trained import TrainedMethod
+from oml_runner.methods.trained import UNIT_LOGITS, TrainedMethod
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from oml_runner.datasets.problem import Batch, Episode, Problem
+Reset = Literal["none", "rows", "output_layer", "zero"]
 
 _FEWEST_SAMPLES = 10
+
+
+class InnerSgd(NamedTuple):
+    """The keys of an inner loop of SGD that also act outside of the method's `loss`."""
+
+    lr: float
+    lr_limit: float
+    reset: Reset | None = None
+    """None if the method has no such key."""
+    adapts: Callable[[str], bool] = lambda name: name.startswith("head.")
+    """It tells by a parameter's name whether the inner loop changes it."""
 
 
 class EpisodicMethod(TrainedMethod):
@@ -28,6 +43,7 @@ class EpisodicMethod(TrainedMethod):
 
     smoke_limits: ClassVar = {"tasks": 10, "remember": 8}
     size_key: ClassVar = "shots"
+    output_per_function: ClassVar = False
 
     tasks: Count = 3
     """Classes or functions in a trajectory."""
@@ -46,9 +62,27 @@ class EpisodicMethod(TrainedMethod):
     share an alphabet, and so are hard to tell apart."""
 
     @property
+    def _inner_sgd(self) -> InnerSgd | None:
+        """A method with an inner loop of SGD gives it here, for its resets and its rate's limit."""
+        return None
+
+    @property
+    def _reset(self) -> Reset | None:
+        return self._inner_sgd.reset if self._inner_sgd else None
+
+    @property
+    def shots_at_once(self) -> int:
+        """The number of support samples in each inner step, where they come in order."""
+        return 1
+
+    @property
     def relabels(self) -> bool:
         """Whether an episode's classes are numbered from 0, instead of as in the training split."""
-        return True
+        return self._inner_sgd is None or self._reset == "zero"
+
+    @property
+    def trains_one_head(self) -> bool:
+        return self._reset is not None or self.has_own_prepare
 
     @property
     def unseen_queries(self) -> int:
@@ -63,10 +97,64 @@ class EpisodicMethod(TrainedMethod):
     def distinct_tasks(self) -> int:
         return self.tasks
 
+    def head_outputs(self, outputs: int) -> int:
+        return min(outputs, self.tasks) if self.relabels else outputs
+
+    def prepare(self, network: nn.Network) -> None:
+        if self._reset == "zero":
+            for weight in network.output_layer.parameters():
+                weight.requires_grad_(False).zero_()
+
+    def sample(self, problem: Problem, generator: torch.Generator) -> Batch:
+        return problem.episode(self, generator)
+
+    def before_loss(self, step: Step) -> None:
+        """Forget the trajectory's classes, in the meta-parameters themselves as the authors do."""
+        network = step.network
+        if self._reset == "output_layer":
+            layer = network.output_layer
+            nn.draw(layer.weight, layer.bias, network.init, step.generator)
+        elif self._reset == "rows":
+            network.zap(step.sample.targets[: self.tasks * self.shots : self.shots], step.generator)
+
+    def episode(self, step: Step) -> Episode:
+        """Return the step's features and targets, as a support set and a query set."""
+        features, targets = self.split(step.features), self.split(step.sample.targets)
+        return Episode(*map(Batch, features, targets))
+
+    def split(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the support part and the query part of a tensor with a row for each sample."""
+        length = self.tasks * self.shots
+        support, query = rows.split_with_sizes([length, len(rows) - length])
+        if self.query_from == "trajectory":
+            by_task = support.reshape(self.tasks, self.shots, *rows.shape[1:])
+            query = torch.cat([query, by_task[:, : self.queries].flatten(0, 1)])
+        elif self.query_from == "both":
+            query = torch.cat([query, support])
+        return support, query
+
+    def in_steps(self, rows: Tensor) -> Tensor:
+        """Return the support set's rows as [inner step, sample, ...]."""
+        return rows.reshape(-1, self.shots_at_once, *rows.shape[1:])
+
     def suited_to(self, dataset: Dataset, model: Model) -> Self:
         method = super().suited_to(dataset, model)
-        # One label tells a class, but it takes many points to tell a function.
-        return method if dataset.has_classes else method.with_episode(tasks=10, shots=16, queries=8)
+        if not dataset.has_classes:
+            # One label tells a class, but it takes many points to tell a function.
+            method = method.with_episode(tasks=10, shots=16, queries=8)
+        inner = self._inner_sgd
+        if inner and not self.is_chosen("inner_lr"):
+            # Above 1, SGD on a squared error diverges. A logit has much further to go.
+            method = method.with_defaults(inner_lr_limit=5.0 if dataset.has_classes else 0.25)
+        if not (inner and inner.reset and dataset.has_classes):
+            return method
+        # Without a reset the head memorises the training classes, and the inner loop does nothing.
+        needs_every_class = self.remember or self.tasks == 1 or model.outputs != "classes"
+        method = method.with_defaults(reset="rows" if needs_every_class else "zero")
+        if model.unit_length and method.relabels:
+            # Such features can't grow until the logits are sharp enough.
+            return method.with_defaults(logit_scale=float(f"{UNIT_LOGITS / inner.lr:.1g}"))
+        return method
 
     def fitted_to(self, pool: TrainingPool) -> Self:
         classes = pool.real_classes // (2 if self.halves else 1) * pool.symmetries
@@ -80,7 +168,7 @@ class EpisodicMethod(TrainedMethod):
         return self.with_episode(tasks=tasks, shots=shots, queries=queries)
 
     def with_episode(self, *, tasks: int, shots: int, queries: int) -> Self:
-        """Return it with about these sizes as defaults, changed to fit the keys that are set."""
+        """Return the method with about these sizes as defaults, to fit the keys that are set."""
         tasks, shots = _multiple(tasks, self.neighbours), _multiple(shots, self.shots_at_once)
         method = self.with_defaults(tasks=tasks, shots=shots, queries=max(queries, 1))
         if self.query_from != "trajectory" or method.queries <= method.shots:
@@ -89,35 +177,20 @@ class EpisodicMethod(TrainedMethod):
         batches = math.ceil(method.queries / self.shots_at_once)
         return method.with_defaults(shots=batches * self.shots_at_once)
 
-    @property
-    def shots_at_once(self) -> int:
-        """The number that `shots` must be a multiple of."""
-        return 1
+    def ready_for(self, network: nn.Network, problem: Problem) -> Self:
+        if self._reset == "zero" and not any(w.requires_grad for w in network.parameters()):
+            why = 'reset = "zero" keeps the output layer at zero, and all else is frozen'
+            raise InputError(f'{self.title} would train nothing: {why}. Set reset = "none"')
+        if not ((inner := self._inner_sgd) and inner.lr_limit):
+            return self
+        rate = inner_rate.limited_rate(inner.lr, inner.lr_limit, network, problem, inner.adapts)
+        return self._changed({"inner_lr": rate, "inner_lr_limit": 0.0})
 
-    def head_outputs(self, outputs: int) -> int:
-        return min(outputs, self.tasks) if self.relabels else outputs
-
-    def sample(self, problem: Problem, generator: torch.Generator) -> Batch:
-        return problem.episode(self, generator)
-
-    def episode(self, step: Step) -> Episode:
-        """The step's features and targets, as a support set and a query set."""
-        from oml_runner.datasets.problem import Batch, Episode
-
-        features, targets = self.split(step.features), self.split(step.sample.targets)
-        return Episode(*map(Batch, features, targets))
-
-    def split(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """The support part and the query part of anything that has a row for each sample."""
-
-        length = self.tasks * self.shots
-        support, query = rows.split_with_sizes([length, len(rows) - length])
-        if self.query_from == "trajectory":
-            by_task = support.reshape(self.tasks, self.shots, *rows.shape[1:])
-            query = torch.cat([query, by_task[:, : self.queries].flatten(0, 1)])
-        elif self.query_from == "both":
-            query = torch.cat([query, support])
-        return support, query
+    def advice_on_divergence(self, *, at_once: bool) -> str:
+        if not self._inner_sgd:
+            return super().advice_on_divergence(at_once=at_once)
+        inner = f"Lower the arm's inner_lr, which is {self._inner_sgd.lr:g}"
+        return f"{inner}." if at_once else f"{inner}, or its lr, which is {self.lr:g}."
 
     def check(self, run: Facts) -> Iterator[Mistake]:
         yield from super().check(run)
@@ -133,6 +206,12 @@ class EpisodicMethod(TrainedMethod):
         if self.relabels and self.remember:
             why = 'only the trajectory\'s classes have outputs, as with reset = "zero"'
             yield Mistake.at("pretrain.remember", f"must be 0 where {why}")
+        if self.shots % self.shots_at_once:
+            message = f"must divide shots, which is {self.shots}"
+            yield Mistake.at("pretrain.inner_batch_size", message)
+        if self._reset == "rows" and not run.has_classes:
+            message = 'regression has one output: use "output_layer" or "none"'
+            yield Mistake.at("pretrain.reset", message)
 
     def check_pool(self, pool: TrainingPool, samples_noun: str) -> Iterator[Mistake]:
         if (samples := self.shots + self.unseen_queries) > pool.smallest_class:
@@ -151,26 +230,6 @@ class EpisodicMethod(TrainedMethod):
     def for_smoke_test(self) -> Self:
         cut = super().for_smoke_test()
         return cut._changed({"neighbours": math.gcd(cut.neighbours, cut.tasks)})
-
-
-class TrajectoryMethod(EpisodicMethod):
-    """The support set is learned in order, a few samples at a time."""
-
-    inner_batch_size: Count = 1
-    """Samples in each inner step."""
-
-    @property
-    def shots_at_once(self) -> int:
-        return self.inner_batch_size
-
-    def in_steps(self, rows: Tensor) -> Tensor:
-        return rows.reshape(-1, self.inner_batch_size, *rows.shape[1:])
-
-    def check(self, run: Facts) -> Iterator[Mistake]:
-        yield from super().check(run)
-        if self.shots % self.inner_batch_size:
-            message = f"must divide shots, which is {self.shots}"
-            yield Mistake.at("pretrain.inner_batch_size", message)
 
 
 def _multiple(most: int, step: int) -> int:

@@ -24,7 +24,7 @@ def limited_rate(
     """
     weights = {name: weight.detach() for name, weight in network.named_parameters()}
     adapted = [weight.requires_grad_() for name, weight in weights.items() if adapts(name)]
-    # Copies, so that batch normalisation's statistics stay as they are.
+    # The buffers are copied, so that batch normalisation's statistics stay as they are.
     buffers = {name: buffer.clone() for name, buffer in network.named_buffers()}
     modes = {module: module.training for module in network.modules()}
     try:
@@ -42,7 +42,7 @@ def limited_rate(
         total += sum(float(gradient.double().square().sum()) for gradient in gradients)
     if not rate * total > limit * len(outputs):
         return rate
-    # Rounded, so that a run that resumes on another machine finds the same rate.
+    # The rate is rounded, so that a run that resumes on another machine finds the same one.
     rate = float(f"{limit * len(outputs) / total:.2g}")
     log.info("inner_lr_limit lowers the inner rate to %g", rate)
     return rate

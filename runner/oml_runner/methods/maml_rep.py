@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
-from oml_runner.core.settings import Count
-from oml_runner.methods.inner_loop import InnerLoopMethod
+from oml_runner.core.settings import Added, Count, NonNegative, Positive
+from oml_runner.methods.episodic import EpisodicMethod, InnerSgd, Reset
+from oml_runner.methods.oml import InnerLoop
 from oml_runner.methods.step import Step
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 
-class MamlRep(InnerLoopMethod):
+class MamlRep(EpisodicMethod):
     """MAML-Rep: every inner step of the head sees the whole support set."""
 
     kind: Literal["maml_rep"]
@@ -20,8 +21,24 @@ class MamlRep(InnerLoopMethod):
     """Classes or functions in the support set."""
     inner_steps: Count = 5
     """Inner steps."""
+    inner_lr: Positive = 0.03
+    """SGD's rate in the inner loop."""
+    inner_lr_limit: Annotated[NonNegative, Added(0.0)] = 0.0
+    """Before training, lower `inner_lr` until a step on one sample moves its output by at most so
+    many times the loss's gradient. 0 means no limit."""
+    first_order: bool = False
+    """Treat the inner gradients as constants."""
+    reset: Reset = "none"
+    """Before each trajectory, redraw its classes' output rows or the whole output layer.
+    With `zero` the output layer starts at zero, and has one output per task."""
 
     def loss(self, step: Step) -> Tensor:
         support, query = self.episode(step)
         repeated = support.map(lambda rows: rows.expand(self.inner_steps, *rows.shape))
-        return self.adapted_loss(step, repeated, query)
+        loop = InnerLoop(step.network.head, step.criterion, self.inner_lr, self.first_order)
+        outputs = loop.predict_after(repeated, query.inputs)
+        return step.criterion.mean(outputs * self.logit_scale, query.targets)
+
+    @property
+    def _inner_sgd(self) -> InnerSgd:
+        return InnerSgd(self.inner_lr, self.inner_lr_limit, self.reset)

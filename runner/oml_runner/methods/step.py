@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class _NotedNumber:
-    """Notes on its step that it was read. A loss that depends on it can't be replayed."""
+    """A step's number, whose reading is noted: a loss that depends on it can't be replayed."""
 
     def __get__(self, step: Step | None, owner: type | None = None) -> int:
         if step is None:
@@ -40,19 +40,19 @@ class Step:
     encode: Encode
     """The encoder, in the method's precision."""
     generator: torch.Generator
-    """On the device, and seeded for this step."""
+    """A generator on the device, seeded for this step."""
     number: _NotedNumber = _NotedNumber()
-    """Counted from 0."""
+    """The step's number, counted from 0."""
     _number: int = field(init=False)
     used_number: bool = field(default=False, init=False)
 
     @cached_property
     def features(self) -> Tensor:
-        """[sample, feature]. The encoder runs once, however often this is asked for."""
+        """The encoder's outputs [sample, feature] on the inputs, which are computed only once."""
         return self.encode(self.sample.inputs)
 
     def copies(self, candidates: Sequence[Mapping[str, float]], batch_size: int = 1) -> nn.Copies:
-        """For a learner within the loss, which starts from the network's head and prior."""
+        """Return one copy for a learner within the loss, with the network's head and prior."""
         network = self.network
         return nn.Copies(
             candidates=candidates,

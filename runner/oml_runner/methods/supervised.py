@@ -15,15 +15,11 @@ from oml_runner.methods.trained import UNIT_LOGITS, TrainedMethod
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from oml_runner.datasets.problem import Batch, Problem
-
 
 class BatchMethod(TrainedMethod):
     """Each step draws a batch from all of the training split."""
 
     smoke_limits: ClassVar = {"batch_size": 16}
-    size_key: ClassVar = "batch_size"
-    output_per_function: ClassVar = True
 
     batch_size: Count = 256
     """Samples in each step."""
@@ -32,29 +28,19 @@ class BatchMethod(TrainedMethod):
     def samples_per_step(self) -> int:
         return self.batch_size
 
-    def sample(self, problem: Problem, generator: torch.Generator) -> Batch:
-        return problem.batch(self.batch_size, generator)
-
     def predict(self, step: Step) -> Tensor:
-        """The head's outputs. In regression, only that of each sample's own function."""
-
-        network, functions = step.network, step.sample.functions
-        if functions is None:
-            outputs: Tensor = network.head(step.features)
-            return outputs
-        last = network.output_layer
-        # Unlike indexing, an embedding sums its gradient in a fixed order.
-        rows, bias = (F.embedding(functions, w) for w in (last.weight, last.bias[:, None]))
-        hidden: Tensor = network.hidden_layers(step.features)
-        return (hidden * rows).sum(1, keepdim=True) + bias
+        """Return the head's outputs on the step's batch."""
+        return _own_outputs(step)
 
 
-class Pretraining(BatchMethod):
+class Pretraining(TrainedMethod):
     """The paper's Pretraining baseline. `evaluation.frozen_layers` says where it is cut."""
 
-    smoke_limits: ClassVar = {"zap_every": 1}
+    smoke_limits: ClassVar = {"batch_size": 16, "zap_every": 1}
 
     kind: Literal["pretraining"]
+    batch_size: Count = 256
+    """Samples in each step."""
     cosine_head: Annotated[bool, ClassesOnly] = False
     """Scale the output layer's rows to length 1 and drop its bias."""
     zap_every: Annotated[Natural, Added(0), ClassesOnly] = 0
@@ -62,13 +48,16 @@ class Pretraining(BatchMethod):
     zap_fraction: Annotated[Fraction, Added(1.0), ClassesOnly] = 1.0
     """The share of the rows that a zapping redraws, picked at random."""
 
+    @property
+    def samples_per_step(self) -> int:
+        return self.batch_size
+
     def suited_to(self, dataset: Dataset, model: Model) -> Self:
         method = super().suited_to(dataset, model)
         is_unit = model.unit_length and dataset.has_classes
         return method.with_defaults(logit_scale=UNIT_LOGITS) if is_unit else method
 
     def before_loss(self, step: Step) -> None:
-
         if self.zap_every and step.number and step.number % self.zap_every == 0:
             rows, device = step.network.widths[-1], step.sample.targets.device
             shuffled = torch.randperm(rows, generator=step.generator, device=device)
@@ -79,9 +68,8 @@ class Pretraining(BatchMethod):
             network.output_layer.bias.requires_grad_(False).zero_()
 
     def predict(self, step: Step) -> Tensor:
-
         if not self.cosine_head:
-            return super().predict(step)
+            return _own_outputs(step)
         directions = F.normalize(step.network.output_layer.weight)
         return F.linear(step.network.hidden_layers(step.features), directions)
 
@@ -102,8 +90,21 @@ class Srnn(Pretraining):
         return super().loss(step) + self.penalty * set_kl(step.features, self.beta)
 
 
+def _own_outputs(step: Step) -> Tensor:
+    """Return the head's outputs. In regression, a sample has only that of its own function."""
+    network, functions = step.network, step.sample.functions
+    if functions is None:
+        outputs: Tensor = network.head(step.features)
+        return outputs
+    last = network.output_layer
+    # Unlike indexing, an embedding sums its gradient in a fixed order.
+    rows, bias = (F.embedding(functions, w) for w in (last.weight, last.bias[:, None]))
+    hidden: Tensor = network.hidden_layers(step.features)
+    return (hidden * rows).sum(1, keepdim=True) + bias
+
+
 def set_kl(features: Tensor, beta: float) -> Tensor:
-    """The mean over units of the KL divergence to the exponentials whose mean is at most `beta`."""
+    """Return the units' mean KL divergence to the exponentials whose mean is at most `beta`."""
     mean = features.mean(0)
     # Clamped so that the units which cost nothing can't put a NaN into the gradient.
     ratio = beta / (mean.clamp(min=beta) + 1e-4)

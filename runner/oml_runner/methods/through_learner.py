@@ -10,17 +10,17 @@ from oml_runner.core.kind import Facts
 from oml_runner.core.lazy import torch
 from oml_runner.core.mistakes import Mistake
 from oml_runner.core.own.signature import CANDIDATES
-from oml_runner.core.settings import ClassesOnly
+from oml_runner.core.settings import ClassesOnly, Count
 from oml_runner.learners import AnyLearner
 from oml_runner.learners.base import Learner
-from oml_runner.methods.episodic import TrajectoryMethod
+from oml_runner.methods.episodic import EpisodicMethod
 from oml_runner.methods.step import Step
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 
-class ThroughLearner(TrajectoryMethod):
+class ThroughLearner(EpisodicMethod):
     """The query loss after `learner` has learned the support set. With `prototypes`, ProtoNet."""
 
     kind: Literal["through_learner"]
@@ -29,13 +29,18 @@ class ThroughLearner(TrajectoryMethod):
     arm of the same kind starts from them."""
     learn_scale: Annotated[bool, ClassesOnly] = False
     """Train the factor on the logits too, starting from `logit_scale`."""
+    inner_batch_size: Count = 1
+    """Samples in each inner step."""
+
+    @property
+    def shots_at_once(self) -> int:
+        return self.inner_batch_size
 
     @property
     def trains_one_head(self) -> bool:
         return self.learner.adapts_encoder
 
     def prepare(self, network: nn.Network) -> None:
-
         network.add_prior(self.learner.build_prior, self.learner.code_identity)
         if self.learn_scale:
             network.log_scale = torch.nn.Parameter(torch.zeros(()))

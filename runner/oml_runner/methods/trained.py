@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
 from pydantic import Field
 
 from oml_runner import nn
-from oml_runner.core.kind import Facts
+from oml_runner.core.kind import Facts, Kind
 from oml_runner.core.lazy import torch
 from oml_runner.core.mistakes import Mistake
 from oml_runner.core.settings import (
@@ -21,11 +21,12 @@ from oml_runner.core.settings import (
     NonNegative,
     Positive,
     Settings,
+    Unhashed,
 )
-from oml_runner.datasets.base import Dataset
+from oml_runner.datasets.base import Dataset, TrainingPool
 from oml_runner.layers.base import summaries
 from oml_runner.layers.model import Model
-from oml_runner.methods.base import Method
+from oml_runner.learners.base import Learner
 from oml_runner.methods.step import Step
 from oml_runner.scenarios.protocol import StreamCount, StreamDemand
 
@@ -79,11 +80,19 @@ class Validation(Settings):
         return super().for_smoke_test().model_copy(update=cuts)
 
 
-class TrainedMethod(Method):
-    smoke_limits: ClassVar = {"steps": 2, "warmup_steps": 1}
-    size_key: ClassVar[str]
-    """The key to raise if a step has too few samples."""
+class TrainedMethod(Kind):
+    """The outer loop's keys, and the hooks through which `engine/training.py` runs a method."""
 
+    smoke_limits: ClassVar = {"steps": 2, "warmup_steps": 1}
+    needs_data: ClassVar = True
+    size_key: ClassVar[str] = "batch_size"
+    """The key to raise if a step has too few samples."""
+    output_per_function: ClassVar[bool] = True
+    """Whether, in regression, each training function has an output of its own."""
+
+    kind: str
+    start_from: Annotated[str, Unhashed] = ""
+    """Another arm's label, or a file of weights. The encoder starts as that one."""
     steps: Count = 20_000
     """Optimiser steps."""
     lr: Positive = 3e-3
@@ -109,28 +118,54 @@ class TrainedMethod(Method):
     validation: Validation = Validation()
     """Validation during training."""
 
-    @abstractmethod
+    def prepare(self, network: nn.Network) -> None:
+        """Change a new network: freeze weights, or add modules that train with it."""
+
     def sample(self, problem: Problem, generator: torch.Generator) -> Batch:
-        """One step's data."""
+        """Draw one step's data."""
+        return problem.batch(self.samples_per_step, generator)
+
+    def before_loss(self, step: Step) -> None:
+        """Change the weights themselves, such as by redrawing some. It runs without gradients."""
 
     @abstractmethod
     def loss(self, step: Step) -> Tensor:
-        """The single number that this step lowers."""
+        """Return the single number that this step lowers."""
 
     @property
     @abstractmethod
     def samples_per_step(self) -> int: ...
 
-    def before_loss(self, step: Step) -> None:
-        """Change the weights themselves, such as by redrawing some. It runs without gradients."""
+    @property
+    def distinct_tasks(self) -> int:
+        """The number of different classes or functions that one step needs."""
+        return 0
+
+    @property
+    def has_own_prepare(self) -> bool:
+        return not type(self).prepare.__module__.startswith("oml_runner.")
+
+    @property
+    def trains_one_head(self) -> bool:
+        """Whether its head may be a start for any function, which regression then keeps."""
+        return self.has_own_prepare
+
+    def head_outputs(self, outputs: int) -> int:
+        """Return the head's outputs in pretraining, where the data alone would need `outputs`."""
+        return outputs
 
     def suited_to(self, dataset: Dataset, model: Model) -> Self:
+        """Return the method with the defaults that depend on its other keys and on the data."""
         method = self._changed({"validation": self.validation.resolved()})
         # Adam moves each weight by about the rate, so a unit moves further the more inputs it has.
         layers = zip(model.encoder, summaries(model.encoder, dataset.input_spec), strict=True)
         inputs = [s.weights / s.output.shape[0] for layer, s in layers if not layer.is_fixed]
         bearable = float(f"{max(_RATE_TIMES_INPUTS / max([1, *inputs]), _LEAST_RATE):.1g}")
         return method.with_defaults(lr=min(self.lr, bearable), warmup_steps=self.steps // 20)
+
+    def fitted_to(self, pool: TrainingPool) -> Self:
+        """Return the method with its defaults cut down to what the training split has."""
+        return self
 
     def ready_for(self, network: nn.Network, problem: Problem) -> Self:
         """Return the method with any setting that depends on the starting weights settled."""
@@ -155,3 +190,11 @@ class TrainedMethod(Method):
         if self.samples_per_step == 1 and run.has_batch_norm:
             message = "batch normalisation needs more than one sample a step"
             yield Mistake(("pretrain", self.size_key), message)
+
+    def check_online(self, online: Learner, run: Facts) -> Iterable[Mistake]:
+        """Yield why this learner can't be scored on what the method trains."""
+        return online.check_untrained(run)
+
+    def check_pool(self, pool: TrainingPool, samples_noun: str) -> Iterable[Mistake]:
+        """Yield what the method asks for that the training split doesn't have."""
+        return ()

@@ -6,7 +6,6 @@ from .backbone import measure as measure
 from .blocks import Block as Block
 from .blocks import ForeignBlock as ForeignBlock
 from .blocks import ResidualBlock as ResidualBlock
-from .blocks import draw as draw
 from .budget import MemoryBudget as MemoryBudget
 from .calling import Module as Module
 from .calling import with_weights as with_weights
@@ -16,12 +15,13 @@ from .criteria import Criterion as Criterion
 from .criteria import CrossEntropy as CrossEntropy
 from .criteria import SquaredError as SquaredError
 from .criteria import WithinTask as WithinTask
-from .fast.factored_layer import FactoredLayer as FactoredLayer
-from .fast.instance_norm import FastInstanceNorms as FastInstanceNorms
+from .devices import differentiable_kernels as differentiable_kernels
+from .fast import head_sgd as head_sgd
 from .independence import require_independent as require_independent
-from .network import Body as Body
+from .init import draw as draw
 from .network import Encoder as Encoder
 from .network import Network as Network
+from .online_layers import is_dense as is_dense
 from .online_layers import online_layers_of as online_layers_of
 from .online_layers import per_copy as per_copy
 from .optimizers import SgdOptimizer as SgdOptimizer
@@ -31,7 +31,6 @@ from .preprocessing import published as published
 from .reservoir import Reservoir as Reservoir
 from .states import is_storable as is_storable
 from .states import on_device as on_device
-from .textbook import differentiable_kernels as differentiable_kernels
 from .user_module import UserModule as UserModule
 from .user_module import made_up_batches as made_up_batches
 from .user_module import require_same_parameters as require_same_parameters

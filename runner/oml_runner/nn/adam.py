@@ -1,7 +1,7 @@
-"""Adam on plain tensors, through torch's fused kernel.
+"""Adam on bare tensors, through torch's fused kernel.
 
-An optimiser of `torch.optim` would add its per-call overhead to every online step, and can't update
-slices of a tensor at different rates.
+An optimiser of `torch.optim` imports torch's compiler, which delays each worker by seconds. It also
+adds its overhead to every step, and can't update slices of a tensor at different rates.
 """
 
 import torch

@@ -26,7 +26,7 @@ class TrainedBackbone(ForeignBlock):
 
 
 class FrozenBackbone(nn.Module):
-    """The model is no child of it, so it stays in evaluation mode and out of the checkpoints."""
+    """A layer whose model is no submodule, and so stays in evaluation mode and isn't saved."""
 
     def __init__(self, folder: Path, prepare: Preprocessing, tokens: str) -> None:
         super().__init__()
@@ -42,7 +42,7 @@ class FrozenBackbone(nn.Module):
 
 @functools.cache
 def measure(folder: Path, sides: tuple[int, int], tokens: str) -> tuple[int, int, bool]:
-    """Its features, its weights, and whether it has batch normalisation. No weights are read."""
+    """Count the features and the weights, and look for batch normalisation. No weights are read."""
     # It imports parts of torch that fail if they are first imported on the meta device.
     import transformers.modeling_utils  # noqa: F401
     from transformers import AutoConfig, AutoModel
@@ -130,7 +130,7 @@ def _run(model: Any, images: Tensor) -> tuple[Any, list[nn.Module]]:
 
 
 def _options(model: Any, images: Tensor) -> dict[str, Any]:
-    """What makes the model take images of any size, and look at all of each."""
+    """Return the arguments that make the model take images of any size, and see all of each."""
     options: dict[str, Any] = {"interpolate_pos_encoding": True}
     if model.config.model_type == "vit_mae":
         # It hides the patches with the highest noise, even in evaluation mode.

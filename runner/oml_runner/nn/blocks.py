@@ -1,16 +1,14 @@
 """The modules of single layers. Their attributes' names key checkpoints and seed weights."""
 
-import math
 from collections.abc import Sequence
-from typing import Literal, Self
+from typing import Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from oml_runner.core.seeds import SeedKey, torch_generator
-
-Init = Literal["kaiming", "torch", "xavier"]
+from oml_runner.nn.init import Init, draw
 
 
 class Block(nn.Module):
@@ -86,24 +84,8 @@ class ForeignBlock(nn.Module):
         self.module = module
 
     def forward(self, inputs: Tensor) -> Tensor:
-        # A copy in the usual layout, so that the module may call `view` on it or work in place.
+        # The module gets a copy in the usual layout, so it may call `view` or work in place.
         if isinstance(inputs, Tensor):  # Within a user's sequence it may be a tuple.
             inputs = inputs.clone(memory_format=torch.contiguous_format)
         outputs: Tensor = self.module(inputs)
         return outputs
-
-
-@torch.no_grad()
-def draw(matrix: Tensor, bias: Tensor | None, init: Init, generator: torch.Generator) -> None:
-    """Give a layer fresh random values, in place."""
-    fan_in = matrix[0].numel()
-    if init == "torch":
-        for tensor in (matrix,) if bias is None else (matrix, bias):
-            tensor.uniform_(-(fan_in**-0.5), fan_in**-0.5, generator=generator)
-        return
-    if init == "kaiming":
-        matrix.normal_(std=math.sqrt(2 / fan_in), generator=generator)
-    else:
-        nn.init.xavier_uniform_(matrix, generator=generator)
-    if bias is not None:
-        bias.zero_()

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from oml_runner.core import torch_settings
 from oml_runner.nn import gpus
@@ -95,7 +96,7 @@ def uses_graphs(device: torch.device) -> bool:
 
 
 def capacity(device: torch.device) -> int | None:
-    """The bytes of a GPU that belong to this process. None on any other device.
+    """Return the bytes of a GPU that belong to this process, or None on any other device.
 
     A batch's size decides how it is rounded, so sizes follow this, and not what happens to be free.
     """
@@ -105,13 +106,13 @@ def capacity(device: torch.device) -> int | None:
 
 
 def batch_scale(device: torch.device) -> int:
-    """How many of a CPU's batches this device takes at once: a power of two."""
+    """Return how many of a CPU's batches this device takes at once, as a power of two."""
     fitting = max(1, (capacity(device) or 0) // _BYTES_PER_CPU_BATCH)
     return min(1 << (fitting.bit_length() - 1), _LARGEST_BATCH_SCALE)
 
 
 def free_memory(device: torch.device) -> int | None:
-    """The bytes of a GPU that this process may still take. None on any other device."""
+    """Return the bytes of a GPU that this process may still take, or None on any other device."""
     if device.type != "cuda":
         return None
     # What torch still holds after this isn't free, such as the unused part of a graph's memory.
@@ -127,7 +128,7 @@ def out_of_memory(error: BaseException) -> bool:
 
 
 def _keep_freed_memory() -> None:
-    """glibc returns each large tensor to the system, and the next step faults it in again."""
+    """Keep glibc from returning large tensors to the system, only to fault them in again."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_MAX, 0)
@@ -142,6 +143,18 @@ def name(device: torch.device) -> str:
             if line.startswith("model name"):
                 return f"cpu ({line.partition(':')[2].strip()})"
     return f"cpu ({platform.machine()})"
+
+
+@contextmanager
+def differentiable_kernels(module: torch.nn.Module, *, twice: bool = False) -> Iterator[None]:
+    """Run the module on kernels that have a gradient in any mode, or even a second one."""
+    with ExitStack() as stack:
+        # cuDNN's recurrent layers have no gradient in evaluation mode, and no second one at all.
+        if any(isinstance(part, torch.nn.RNNBase) for part in module.modules()):
+            stack.enter_context(torch.backends.cudnn.flags(enabled=False))
+        if twice:  # The fused kernels of attention have no second gradient.
+            stack.enter_context(sdpa_kernel(SDPBackend.MATH))
+        yield
 
 
 @contextmanager

@@ -18,10 +18,10 @@ _TOLERANCE = 1e-3
 
 @torch.no_grad()
 def require_independent(name: str, run: Callable[[Tensor], Tensor], inputs: Tensor) -> None:
-    """`run` maps [sample, ...] to [sample, ...]."""
+    """Raise if `run`, which maps [sample, ...] to [sample, ...], mixes the samples."""
 
     def outputs_of(samples: Tensor) -> Tensor:
-        with seeded_globals("independence"):  # So that any noise is the same each time.
+        with seeded_globals("independence"):  # Any noise is then the same each time.
             return run(samples.clone()).double().nan_to_num(0, 0, 0)
 
     usual = outputs_of(inputs)

@@ -10,16 +10,16 @@ from torch import Tensor, nn
 
 from oml_runner.core.errors import InputError
 from oml_runner.core.seeds import SeedKey, seeded_globals, torch_generator
-from oml_runner.nn.blocks import Init, draw
+from oml_runner.nn.init import Init, draw
 
 
 class Encoder(nn.Module):
-    """The paper's RLN: inputs to flat features."""
+    """The paper's RLN, which maps inputs to flat features."""
 
     inputs: Any = None
-    """If it was loaded, how its inputs are prepared."""
+    """How the inputs of a loaded encoder are prepared."""
     seen: Sequence[str] = ()
-    """If it was loaded, the digests of the samples that trained it."""
+    """The digests of the samples that trained a loaded encoder."""
 
     def __init__(
         self, layers: Sequence[nn.Module], gate: nn.Module | None = None, unit_length: bool = False
@@ -30,7 +30,7 @@ class Encoder(nn.Module):
         self.unit_length = unit_length
 
     def forward(self, inputs: Tensor, gate: Tensor | None = None) -> Tensor:
-        """`gate` is the gating network's output on `inputs`, if that is already known."""
+        """Return the features. `gate` is the gating network's output, if it is already known."""
         features: Tensor = self.layers(inputs).flatten(1)
         if self.gate is not None:
             features = features * (self.gate(inputs) if gate is None else gate)
@@ -41,7 +41,7 @@ class Network(nn.Module):
     def __init__(
         self, encoder: Encoder, widths: Sequence[int], init: Init = "kaiming", seed: int = 0
     ) -> None:
-        """`widths` are those of the features, the head's hidden layers and the outputs."""
+        """Draw a head. `widths` are those of the features, its hidden layers and its outputs."""
         super().__init__()
         self.encoder, self.widths, self.init, self.seed = encoder, list(widths), init, seed
         self.head: nn.Module = build_head(widths)
@@ -94,19 +94,7 @@ class Network(nn.Module):
         return outputs
 
 
-class Body(nn.Module):
-    """A network without its output layer."""
-
-    def __init__(self, network: Network) -> None:
-        super().__init__()
-        self.encoder, self.hidden = network.encoder, network.hidden_layers
-
-    def forward(self, inputs: Tensor, gate: Tensor) -> Tensor:
-        features: Tensor = self.hidden(self.encoder(inputs, gate))
-        return features
-
-
 def build_head(widths: Sequence[int]) -> nn.Sequential:
-    """The paper's TLN: linear layers with ReLU between them."""
+    """Build the paper's TLN: linear layers with ReLU between them."""
     modules = [m for sizes in pairwise(widths) for m in (nn.Linear(*sizes), nn.ReLU())]
     return nn.Sequential(*modules[:-1])

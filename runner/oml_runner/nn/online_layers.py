@@ -11,10 +11,10 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from oml_runner.nn import textbook
 from oml_runner.nn.blocks import ForeignBlock
 from oml_runner.nn.calling import with_weights
 from oml_runner.nn.criteria import Criterion, CrossEntropy
+from oml_runner.nn.devices import differentiable_kernels
 from oml_runner.nn.fast import conv_sgd, head_sgd
 
 _CORE_CACHE_BYTES = 1024**2
@@ -196,7 +196,7 @@ class ModuleLayers(OnlineLayers):
 
     def gradients(self, weights: list[Tensor], inputs: Tensor, targets: Tensor) -> list[Tensor]:
         leaves = [weight.detach().requires_grad_() for weight in weights]
-        with torch.enable_grad(), textbook.differentiable_kernels(self.module):
+        with torch.enable_grad(), differentiable_kernels(self.module):
             outputs = self.predict(leaves, inputs)
         at_outputs = self.criterion.gradient(outputs.detach(), targets) / targets.shape[1]
         gradients = torch.autograd.grad(outputs, leaves, at_outputs, materialize_grads=True)
@@ -216,10 +216,15 @@ class ModuleLayers(OnlineLayers):
         self, weights: list[Tensor], inputs: Tensor, targets: Tensor, lr: Tensor
     ) -> list[Tensor]:
         if head_sgd.is_training(weights, inputs):
-            start = {name: w.squeeze(0) for name, w in zip(self.names, weights, strict=True)}
-            batches = zip(inputs.squeeze(0), targets.squeeze(0), strict=True)
-            end = textbook.inner_loop(self.module, start, {}, batches, lr[0], self.criterion)
-            return [weight[None] for weight in end.values()]
+            weights = [w if w.requires_grad else w.detach().requires_grad_() for w in weights]
+            with differentiable_kernels(self.module, twice=True):
+                for features, wanted in zip(inputs.unbind(1), targets.unbind(1), strict=True):
+                    loss = self.criterion.mean(self.predict(weights, features.clone()), wanted)
+                    found = torch.autograd.grad(
+                        loss, weights, create_graph=True, materialize_grads=True
+                    )
+                    weights = [w - lr[0] * g for w, g in zip(weights, found, strict=True)]
+            return weights
         weights = [weight.clone() for weight in weights]
         for batch in zip(inputs.unbind(1), targets.unbind(1), strict=True):
             for weight, gradient in zip(weights, self.gradients(weights, *batch), strict=True):

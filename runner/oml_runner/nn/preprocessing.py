@@ -15,7 +15,7 @@ class Preprocessing(nn.Module):
     colours: Tensor | None
 
     def __init__(self, size: tuple[int, int] | None = None, colours: Tensor | None = None) -> None:
-        """`colours` [4, channel] is what black becomes, and what red, green and blue add to it."""
+        """Take as `colours` [4, channel] what black becomes, and what red, green and blue add."""
         super().__init__()
         self.size = size
         self.register_buffer("colours", colours, persistent=False)
@@ -32,14 +32,14 @@ class Preprocessing(nn.Module):
 
 @functools.cache
 def published(folder: Path) -> Preprocessing:
-    """Read the size and the colours off what the model's own processor makes of plain images."""
+    """Read the size and the colours off what the model's own processor makes of solid images."""
     from transformers import AutoImageProcessor
 
-    plain = [Image.new("RGB", (64, 64), colour) for colour in ("#000", "#f00", "#0f0", "#00f")]
+    solid = [Image.new("RGB", (64, 64), colour) for colour in ("#000", "#f00", "#0f0", "#00f")]
     try:
         processor = AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
         with torch.device("cpu"):
-            pixels = processor(plain, return_tensors="pt")["pixel_values"]
+            pixels = processor(solid, return_tensors="pt")["pixel_values"]
         _, _, height, width = pixels.shape
     except Exception as error:  # The library's errors share no base class.
         cause = str(error).strip().partition("\n")[0]

@@ -8,7 +8,7 @@ from torch import Tensor
 
 
 def symmetry_table(side: int) -> Tensor:
-    """[symmetry, pixel]: where each pixel comes from. Four quarter turns, then their mirrors."""
+    """Return each pixel's source [symmetry, pixel] under four quarter turns and their mirrors."""
     pixels = torch.arange(side * side).view(side, side)
     turns = [pixels.rot90(quarter) for quarter in range(4)]
     return torch.stack([*turns, *(turn.flip(1) for turn in turns)]).flatten(1)
@@ -26,7 +26,7 @@ def flip(images: Tensor, generator: torch.Generator) -> Tensor:
 
 
 def crop(images: Tensor, padding: int, generator: torch.Generator) -> Tensor:
-    """Pad each image with zeros, and cut one of its own size from a random place."""
+    """Pad each image with zeros, and cut one of its own size from a random position."""
     (count, channels, side, _), device = images.shape, images.device
     corners = torch.randint(2 * padding + 1, (2, count, 1), generator=generator, device=device)
     rows, columns = corners + torch.arange(side, device=device)

@@ -18,12 +18,15 @@ from oml_runner.layers.base import Layer, LayerSummary, summaries
 from oml_runner.layers.model import Model
 from oml_runner.learners import AnyLearner
 from oml_runner.learners.base import Learner
-from oml_runner.methods.base import Method, Scratch
+from oml_runner.methods import Method
+from oml_runner.methods.scratch import Scratch
+from oml_runner.methods.trained import TrainedMethod
 from oml_runner.scenarios.base import Scenario
 from oml_runner.scenarios.protocol import Evaluation, StreamDemand
 
 METHODS = Registry(
-    Method, "a subclass of a method of oml_runner, such as Oml, BatchMethod or EpisodicMethod"
+    TrainedMethod,
+    "a subclass of a method of oml_runner, such as Oml, BatchMethod or EpisodicMethod",
 )
 Checked = Dataset | Layer | Method | Scenario | Learner
 

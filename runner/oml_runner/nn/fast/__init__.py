@@ -1,1 +1,1 @@
-"""Exact shortcuts for SGD and Adam on a head. Tests hold each to its textbook loop."""
+"""Exact shortcuts for SGD and Adam on a head. Tests hold each to a step-by-step loop."""

@@ -1,4 +1,4 @@
-"""Online SGD on plain convolutions and linear layers, as matrix products on image patches.
+"""Online SGD on bare convolutions and linear layers, as matrix products on image patches.
 
 A library's convolution spends most of a single image's step on setting itself up, and writes a
 gradient that SGD then reads again. Here each update goes straight into its matrix. Images are
@@ -29,7 +29,7 @@ def descend(
     lr: Tensor,
     criterion: Criterion,
 ) -> list[Tensor]:
-    """The weights after the steps on `inputs` [copy, step, sample, channel, row, column].
+    """Return the weights after steps on `inputs` [copy, step, sample, channel, row, column].
 
     The first layers are convolutions, one for each of the `windows`. All but the last have a ReLU.
     """
@@ -74,7 +74,7 @@ class _Layer:
         self._patches = matrix.new_ones(copies, self._output_rows.shape[1], self._matrix.shape[2])
         self._patch_pixels = self._patches[..., :-1].view(images, *sides, *self._kernel, channels)
         if not is_first:
-            # A row for each pixel of each patch, and one of zeros.
+            # There is a row for each pixel of each patch, and one of zeros.
             self._at_pixels = matrix.new_zeros(self._patch_pixels[..., 0].numel() + 1, channels)
             self._at_patches = self._at_pixels[:-1].view(*self._patches.shape[:2], -1)
             self._uses = None if matrix.ndim == 3 else self._uses_of_pixels(rows, columns)
@@ -90,7 +90,7 @@ class _Layer:
         return self.outputs
 
     def step(self, update: Tensor) -> None:
-        """`update` is minus the rate times the loss gradient at the outputs."""
+        """Take a step. `update` is minus the rate times the loss gradient at the outputs."""
         self._matrix.baddbmm_(update.view_as(self._output_rows).mT, self._patches)
 
     def backward(self, update: Tensor, inputs: Tensor) -> Tensor:
@@ -104,17 +104,17 @@ class _Layer:
         return where_active(below, inputs, below)
 
     def _uses_of_pixels(self, rows: int, columns: int) -> tuple[Tensor, Tensor]:
-        """The rows of `_at_pixels` that each input pixel must sum, and where each list starts."""
+        """Return the rows of `_at_pixels` that each input pixel must sum, and each list's start."""
         (stride, padding), zeros = self._window, len(self._at_pixels) - 1
         images, *sides, tall, wide, _ = self._patch_pixels.shape
         device = self._matrix.device
 
-        def along(side: int, places: int, kernel: int) -> tuple[Tensor, Tensor, Tensor]:
-            """[pixel, use]: the patch, the offset in it, and whether there is such a patch."""
+        def along(side: int, patches: int, kernel: int) -> tuple[Tensor, Tensor, Tensor]:
+            """Return the patch, the offset in it, and whether it exists, each as [pixel, use]."""
             pixel = torch.arange(padding, side + padding, device=device)[:, None]
             offset = pixel % stride + torch.arange(0, kernel, stride, device=device)
             patch = (pixel - offset) // stride
-            return patch, offset, (offset < kernel) & (patch >= 0) & (patch < places)
+            return patch, offset, (offset < kernel) & (patch >= 0) & (patch < patches)
 
         down, row, fits_down = (t[:, None, :, None] for t in along(rows, sides[0], tall))
         across, column, fits_across = (t[:, None] for t in along(columns, sides[1], wide))

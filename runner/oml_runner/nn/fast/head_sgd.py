@@ -27,7 +27,7 @@ _DENSE_SAMPLES = 8
 
 
 def activations(weights: Weights, inputs: Tensor) -> list[Tensor]:
-    """Each layer's input, then the outputs, for `inputs` [copy, row, feature]."""
+    """Return each layer's input, then the outputs, for `inputs` [copy, row, feature]."""
     found = [inputs]
     for at in range(0, len(weights), 2):
         outputs = _affine(weights[at], weights[at + 1], found[-1])
@@ -42,7 +42,7 @@ def predict(weights: Weights, inputs: Tensor) -> Tensor:
 def descend(
     weights: Weights, inputs: Tensor, targets: Tensor, lr: float | Tensor, criterion: Criterion
 ) -> list[Tensor]:
-    """The weights after one SGD step on the mean loss of each batch."""
+    """Return the weights after one SGD step on the mean loss of each batch."""
     rate = _per_sample(lr, inputs)
     if len(weights) == 2 and isinstance(criterion, SquaredError):
         # With one output the weights are a single row, and cheaper to update than any factors.
@@ -62,8 +62,8 @@ def is_training(weights: Weights, inputs: Tensor) -> bool:
 
 
 def _prefers_dense_steps(weights: Weights, inputs: Tensor) -> bool:
-    """Dense steps take a third of the operations, but rewrite every weight. That is too dear for
-    many copies, and on a CPU for a few samples."""
+    # Dense steps take a third of the operations, but rewrite every weight. That is too dear for
+    # many copies, and on a CPU for a few samples.
     few_samples = inputs.is_cpu and inputs.shape[2] < _DENSE_SAMPLES
     return is_training(weights, inputs) and not few_samples
 
@@ -76,7 +76,7 @@ def predict_after(
     lr: float | Tensor,
     criterion: Criterion,
 ) -> Tensor:
-    """`predict(descend(...), queries)`. A linear classifier's last weights are never formed."""
+    """Return `predict(descend(...), queries)`, without forming a linear classifier's weights."""
     if len(weights) > 2 or not isinstance(criterion, CrossEntropy):
         return predict(descend(weights, inputs, targets, lr, criterion), queries)
     rate = _per_sample(lr, inputs)
@@ -130,11 +130,11 @@ def _after_chunk(
 
 
 def _softmax_updates(outputs: Tensor, gram: Tensor, targets: Tensor, rate: Tensor) -> Tensor:
-    """Each row's update of a linear classifier, from the rows' `outputs` at the chunk's start."""
+    """Return each row's update of a linear classifier, from `outputs` at the chunk's start."""
     batch, targets = targets.shape[2], targets.flatten(1)
     step = torch.arange(targets.shape[1], device=targets.device) // batch
     influence = gram * ((step[:, None] > step) * rate)
-    # A slope is the softmax less the one-hot. The one-hots' part is known beforehand.
+    # A gradient is the softmax less the one-hot. The one-hots' part is known beforehand.
     outputs = outputs.scatter_add(2, targets[:, None].expand_as(influence), influence)
     updates = rate * softmaxes(outputs, influence, batch)
     return updates.scatter_add_(2, targets[..., None], -rate.expand(*targets.shape, 1))

@@ -44,10 +44,10 @@ def sgd(weights: list[Tensor], inputs: Tensor, labels: Tensor, lr: Tensor) -> No
 
 
 def adam(optimizer: FusedAdam, inputs: Tensor, labels: Tensor, lr: float) -> None:
-    """The same for the copies that `optimizer` holds, whose matrices are stored by feature."""
+    """Take the copies that `optimizer` holds through `inputs`. It stores matrices by feature."""
     _use_torch_threads()
     steps = optimizer.steps[0].item() + np.arange(1, labels.shape[1] + 1)
-    # Both bias corrections, moved out of the loop over weights.
+    # Both bias corrections are made here, outside the loop over weights.
     root = np.sqrt(1 - BETAS[1] ** steps)
     schedule = np.stack([lr * root / (1 - BETAS[0] ** steps), EPSILON * root], axis=1)
     features = inputs.contiguous().numpy()
@@ -81,10 +81,10 @@ def _sgd(weights: Array, biases: Array, features: Array, labels: Array, rates: A
         weight, bias = weights[copy], biases[copy]
         logits = _logits(weight, bias, features[copy, 0])
         for step in range(steps):
-            slopes = _slopes(logits, labels[copy, step])
+            errors = _errors(logits, labels[copy, step])
             seen, upcoming = features[copy, step], features[copy, min(step + 1, steps - 1)]
             for output in range(len(bias)):
-                update = rates[copy] * slopes[output]
+                update = rates[copy] * errors[output]
                 bias[output] -= update
                 w, logit = weight[output], bias[output]
                 for i in range(len(w)):
@@ -95,7 +95,7 @@ def _sgd(weights: Array, biases: Array, features: Array, labels: Array, rates: A
 
 @_compiled()
 def _distinct_outputs(rows: Array, at_least: int) -> int:
-    """How many columns come before those that only repeat the last of them.
+    """Return how many columns come before those that only repeat the last of them.
 
     In a head that started at zero, the outputs of classes yet to come are all alike. They stay so
     until their turn, so one of them can stand for the rest.
@@ -127,14 +127,14 @@ def _adam(
     decays: Array,
     width: int,
 ) -> None:
-    """A feature's weights are skipped while it is zero, and catch up just before they are needed.
+    """Skip a feature's weights while it is zero, and catch them up just before they are needed.
 
     Only the first `width` outputs are updated. The last of them stands for all later ones.
     """
     weight, mean, square = matrices
     table, longest = skips
     steps, units = features.shape
-    slopes, logits = np.zeros(width, weight.dtype), np.empty((_PARTS, width), weight.dtype)
+    errors, logits = np.zeros(width, weight.dtype), np.empty((_PARTS, width), weight.dtype)
     taken = np.zeros(units, np.int64)
     for step in range(steps + 1):
         for part in numba.prange(_PARTS):
@@ -143,7 +143,7 @@ def _adam(
             for i in range(units * part // _PARTS, units * (part + 1) // _PARTS):
                 if step and features[step - 1, i]:
                     seen = features[step - 1, i]
-                    _learn(weight[i], mean[i], square[i], slopes, seen, schedule[step - 1], decays)
+                    _learn(weight[i], mean[i], square[i], errors, seen, schedule[step - 1], decays)
                     taken[i] = step
                 while taken[i] < step and (step == steps or features[step, i]):
                     length = min(step - taken[i], longest[taken[i]])
@@ -152,29 +152,29 @@ def _adam(
                 if step < steps and features[step, i]:
                     _add(logit, weight[i], features[step, i])
         if step < steps:
-            slopes[:] = _bias_step(biases, logits, labels[step], schedule[step], decays)
+            errors[:] = _bias_step(biases, logits, labels[step], schedule[step], decays)
 
 
 @_compiled(fastmath=_FAST_MATH, error_model="numpy")
 def _bias_step(
     biases: tuple[Array, ...], logits: Array, label: int, rates: Array, decays: Array
 ) -> Array:
-    """Join the parts of the logits, update the bias, and return the slopes."""
+    """Join the parts of the logits, update the bias, and return the errors."""
     bias, mean, square = biases
     width = logits.shape[1]
-    slopes: Array = _slopes(bias[:width] + logits.sum(axis=0), label, len(bias) - width)
-    _learn(bias, mean, square, slopes, bias.dtype.type(1), rates, decays)
-    return slopes
+    errors: Array = _errors(bias[:width] + logits.sum(axis=0), label, len(bias) - width)
+    _learn(bias, mean, square, errors, bias.dtype.type(1), rates, decays)
+    return errors
 
 
 @_compiled(fastmath=_FAST_MATH, error_model="numpy", forceinline=True)
 def _learn(
-    w: Array, m: Array, v: Array, slopes: Array, seen: float, rates: Array, decays: Array
+    w: Array, m: Array, v: Array, errors: Array, seen: float, rates: Array, decays: Array
 ) -> None:
     keep_mean, keep_square, new_mean, new_square = decays[0], decays[1], decays[2], decays[3]
     rate, epsilon = rates[0], rates[1]
-    for o in range(len(slopes)):
-        gradient = slopes[o] * seen
+    for o in range(len(errors)):
+        gradient = errors[o] * seen
         m[o] = mean = keep_mean * m[o] + new_mean * gradient
         v[o] = square = keep_square * v[o] + new_square * gradient * gradient
         w[o] -= rate * mean / (np.sqrt(square) + epsilon)
@@ -212,9 +212,9 @@ def _logits(weight: Array, bias: Array, features: Array) -> Array:
 
 
 @_compiled(fastmath=_FAST_MATH, error_model="numpy")
-def _slopes(logits: Array, label: int, repeats: int = 0) -> Array:
-    """Of the cross-entropy, where `repeats` further outputs have the last logit."""
-    slopes: Array = np.exp(logits - logits.max())
-    slopes /= slopes.sum() + logits.dtype.type(repeats) * slopes[-1]
-    slopes[label] -= 1
-    return slopes
+def _errors(logits: Array, label: int, repeats: int = 0) -> Array:
+    """Return the softmax less the one-hot, where `repeats` further outputs have the last logit."""
+    errors: Array = np.exp(logits - logits.max())
+    errors /= errors.sum() + logits.dtype.type(repeats) * errors[-1]
+    errors[label] -= 1
+    return errors

@@ -18,7 +18,7 @@ from oml_runner.nn.criteria import Criterion, SquaredError
 def descend(
     weights: Sequence[Tensor], inputs: Tensor, targets: Tensor, rate: Tensor, criterion: Criterion
 ) -> list[Tensor]:
-    """The weights after the steps. `rate` [copy, 1, 1] is that of a single sample."""
+    """Return the weights after the steps. `rate` [copy, 1, 1] is that of a single sample."""
     matrices = map(with_bias, weights[::2], weights[1::2])
     regression = isinstance(criterion, SquaredError)
     ends = _Descent.apply(inputs, targets, rate, regression, *matrices)  # type: ignore[no-untyped-call]
@@ -30,7 +30,7 @@ def with_bias(matrix: Tensor, bias: Tensor) -> Tensor:
 
 
 def where_active(gradient: Tensor, activations: Tensor, out: Tensor) -> Tensor:
-    """A gradient through the ReLU that gave these activations."""
+    """Pass a gradient back through the ReLU that gave these activations."""
     masked: Tensor = torch.ops.aten.threshold_backward(gradient, activations, 0, grad_input=out)
     return masked
 
@@ -86,7 +86,7 @@ class _Descent(torch.autograd.Function):
         adjoints = [part.clone(memory_format=torch.contiguous_format) for part in incoming]
         unbiased, unbiased_adjoints = ([m[..., :-1] for m in ms] for ms in (matrices, adjoints))
         active = [layer[..., :-1] for layer in seen]
-        # Laid out as the inputs are, so that it needs no copy on its way to the encoder.
+        # This is laid out as the inputs are, so that it needs no copy on its way to the encoder.
         at_inputs = active[0].new_empty(active[0].transpose(0, 1).shape)
         steps = _steps(seen, active, updates, [predictions, at_inputs.transpose(0, 1)])
         for ins, relus, ups, (prediction, at_step_inputs) in reversed(steps):
@@ -114,6 +114,6 @@ class _Descent(torch.autograd.Function):
 
 
 def _steps(*groups: Sequence[Tensor]) -> list[tuple[tuple[Tensor, ...], ...]]:
-    """For each step, its part of every tensor of every group."""
+    """Return, for each step, its part of every tensor of every group."""
     by_step = (zip(*(tensor.unbind() for tensor in group), strict=True) for group in groups)
     return list(zip(*by_step, strict=True))

@@ -52,7 +52,7 @@ def _steps(batch: int, *tensors: Tensor) -> list[tuple[Tensor, ...]]:
 
 
 def least_mean_squares(start: Tensor, inputs: Tensor, targets: Tensor, rate: Tensor) -> Tensor:
-    """The weights [copy, 1, feature + bias] after `w -= rate * (A w - y) A` for each batch `A`.
+    """Return the weights [copy, 1, feature + 1] after `w -= rate * (A w - y) A` on each batch.
 
     `inputs` are [copy, step, batch, feature], `targets` [copy, step, batch], `rate` [copy, 1, 1].
     """
@@ -87,7 +87,7 @@ class _LeastMeanSquares(torch.autograd.Function):
 def _sweep(
     start: Tensor, batches: Sequence[Tensor], targets: Sequence[Tensor]
 ) -> tuple[list[Tensor], list[Tensor]]:
-    """The weights before each step and after the last, and each step's residuals."""
+    """Return the weights before each step and after the last, and each step's residuals."""
     weights, residuals = [start], []
     for rows, wanted in zip(batches, targets, strict=True):
         residuals.append(torch.baddbmm(wanted, weights[-1], rows.mT, beta=-1))

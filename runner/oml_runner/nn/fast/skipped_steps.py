@@ -22,7 +22,7 @@ _MOST_STEPS = 64
 def tabulate(
     schedule: NDArray[Any], betas: tuple[float, float]
 ) -> tuple[NDArray[Any], NDArray[Any]]:
-    """The skips [first step, length - 1, :], and the length of the longest from each first step.
+    """Return the skips [first step, length - 1, :], and each first step's greatest length.
 
     `schedule` has each step's rate and epsilon. A skip ends before the terms that are left out
     exceed rounding error, so a longer one is taken in parts.

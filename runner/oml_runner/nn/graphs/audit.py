@@ -20,7 +20,7 @@ class Audit(TorchDispatchMode):
     def __init__(self, device: torch.device) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.operations: list[tuple[Any, ...]] = []
-        """Each with its constants and its tensors' shapes."""
+        """The step's operations, each with its constants and its tensors' shapes."""
         self.obstacle: str | None = None
         self.earlier_tensors: dict[int, Tensor] = {}
         """What the step used but didn't make, by address. A graph needs these to stay alive."""
@@ -33,8 +33,8 @@ class Audit(TorchDispatchMode):
         tensors = [value for value in given if isinstance(value, Tensor)]
         self.obstacle = self.obstacle or self._obstacle(function, tensors)
         for tensor in tensors:
-            if (place := address(tensor)) not in self._made:
-                self.earlier_tensors.setdefault(place, tensor.detach())
+            if (start := address(tensor)) not in self._made:
+                self.earlier_tensors.setdefault(start, tensor.detach())
         self.operations.append((function, *map(self._constant, given)))
         result = function(*args, **(kwargs or {}))
         self._made.update(address(t) for t in tree_leaves(result) if isinstance(t, Tensor))
@@ -55,13 +55,13 @@ class Audit(TorchDispatchMode):
         if isinstance(value, torch.Generator):
             return value.device
         if not isinstance(value, Tensor):
-            return repr(value)  # So that NaN equals NaN.
+            return repr(value)  # As text, NaN equals NaN.
         on_host = value.device.type != self._device.type and not value.ndim
         return repr(value.item()) if on_host else (value.shape, value.dtype)
 
 
 def address(tensor: Tensor) -> int:
-    """Of its memory. A sparse tensor has none of its own."""
+    """Return the address of the tensor's memory. A sparse tensor has none of its own."""
     return tensor.untyped_storage().data_ptr() if tensor.layout == torch.strided else 0
 
 
@@ -74,6 +74,6 @@ def first_difference(first: Audit, second: Audit) -> str | None:
 
 
 def host_randomness() -> object:
-    """Changes when Python or numpy draws a random number."""
+    """Return a value that changes when Python or NumPy draws a random number."""
     of_numpy: Any = np.random.get_state()
     return random.getstate(), of_numpy[1].tobytes(), of_numpy[2:]

@@ -26,7 +26,7 @@ def _side_stream(gpu: int) -> torch.cuda.Stream:
 
 @contextmanager
 def on_capture_stream() -> Iterator[None]:
-    """Libraries set themselves up for each stream, which they can't do during a capture."""
+    """Run on the capture's stream, for which libraries can't set themselves up during a capture."""
     usual, side = torch.cuda.current_stream(), _capture_stream()
     side.wait_stream(usual)
     try:
@@ -51,7 +51,7 @@ def waits_for_device(work: Callable[[], None]) -> bool:
 
 @contextmanager
 def _without_collection() -> Iterator[None]:
-    """Freeing any graph spoils a capture, and the collector may find one at any moment."""
+    """Pause the garbage collector, because freeing any graph spoils a capture."""
     collects = gc.isenabled()
     gc.disable()
     try:
@@ -62,7 +62,7 @@ def _without_collection() -> Iterator[None]:
 
 
 def capture(work: Callable[[], None], generators: Sequence[torch.Generator]) -> Callable[[], None]:
-    """A function that launches `work`'s kernels again, with the generators' seeds of that time."""
+    """Return a function that launches `work`'s kernels again, under the generators' new seeds."""
     graph = torch.cuda.CUDAGraph()
     for generator in generators:
         graph.register_generator_state(generator)

@@ -17,10 +17,10 @@ from oml_runner.nn.graphs.audit import Audit, address, first_difference, host_ra
 log = logging.getLogger("oml_runner")
 
 EAGER_CALLS = 4
-"""One to warm up, two to audit, and one to capture and compare."""
+"""One call warms up, two are audited, and one captures and compares."""
 
 _TOLERANCE = 1e-3
-"""How far a replay may be from the plain step, as a share of what that step changed."""
+"""How far a replay may be from the eager step, as a share of what that step changed."""
 _NOISE_FACTOR = 10
 
 
@@ -87,7 +87,7 @@ class GraphedStep:
                 (self._work if self._calls == 1 else self._audited_step)()
 
     def _audited_step(self) -> None:
-        # Held, so that no address can be freed and taken again.
+        # The state is held, so that no address can be freed and taken again.
         state, randomness = tree_flatten(self._state()), host_randomness()
         layout, audit = _layout(self._state()), Audit(self._device)
         with audit:
@@ -122,7 +122,7 @@ class GraphedStep:
             self._work()
 
     def _capture_and_check(self, tensors: list[Tensor], start: list[Tensor]) -> None:
-        """The plain steps come first, because a graph keeps a step's memory to itself."""
+        """Compare a replay with eager steps, which come first because a graph keeps its memory."""
 
         def take(step: Callable[[], None]) -> None:
             copy_into(tensors, start)
@@ -130,10 +130,10 @@ class GraphedStep:
             step()
 
         take(self._work)
-        plain = [tensor.clone() for tensor in tensors]
-        # Own code may use kernels that add in no fixed order, so even two plain steps may differ.
+        eager = [tensor.clone() for tensor in tensors]
+        # Own code may use kernels that add in no fixed order, so even two eager steps may differ.
         take(self._work)
-        allowed = _TOLERANCE * _distances(start, plain) + _NOISE_FACTOR * _distances(tensors, plain)
+        allowed = _TOLERANCE * _distances(start, eager) + _NOISE_FACTOR * _distances(tensors, eager)
         audit = Audit(self._device)
 
         def audited() -> None:
@@ -144,15 +144,15 @@ class GraphedStep:
         take(replay)
         if difference := first_difference(self._audits[0], audit):
             self.give_up(difference)
-        elif not (_distances(tensors, plain) <= allowed).all():
-            self.give_up("its replay doesn't give the plain step's numbers")
+        elif not (_distances(tensors, eager) <= allowed).all():
+            self.give_up("its replay doesn't give the eager step's numbers")
         elif self.reason is None:
             self._replay, self._audits = replay, [audit]
             log.info("%s runs as a CUDA graph", self._name)
 
 
 def _layout(state: Any) -> object:
-    """Equal for two states that have the same plain values, and the same tensors and objects."""
+    """Return a key that is equal for states with equal values and the same tensors and objects."""
 
     def identity(leaf: object) -> object:
         if isinstance(leaf, Tensor):
@@ -164,7 +164,7 @@ def _layout(state: Any) -> object:
 
 
 def _distances(first: list[Tensor], second: list[Tensor]) -> Tensor:
-    """Values that aren't finite, as in a stream that has diverged, count as zero."""
+    """Return each pair's distance. Values that aren't finite, as after divergence, count as 0."""
     gaps = (
         one.double().nan_to_num(0, 0, 0) - other.double().nan_to_num(0, 0, 0)
         for one, other in zip(first, second, strict=True)

@@ -20,7 +20,7 @@ from oml_runner.engine.starting_network import starting_network
 from oml_runner.engine.training import Training
 from oml_runner.io.atomic import compact_json, discard_partials, write_json
 from oml_runner.io.checksums import write_checked_json
-from oml_runner.methods.base import Method
+from oml_runner.methods import Method
 from oml_runner.methods.trained import TrainedMethod
 from oml_runner.nn import devices
 from oml_runner.nn.network import Encoder

@@ -18,7 +18,7 @@ from oml_runner.layers.base import Layer, TensorSpec
 from oml_runner.layers.model import AnyLayer
 from oml_runner.learners import AnyLearner
 from oml_runner.learners.base import Learner
-from oml_runner.methods.base import Method
+from oml_runner.methods import Method
 from oml_runner.methods.trained import TrainedMethod
 from oml_runner.study.configs import METHODS, RunConfig
 from oml_runner.study.storage.sources import Sources
@@ -91,7 +91,7 @@ def _watch(kind: Kind, run: RunConfig, inputs: TensorSpec | None, in_training: b
     table = _OneKind.model_validate({role: kind}).model_dump(mode="json", include={role})
     seen, sources, built = Inputs(code.values()), Sources(Store(Path()), code), None
     with seeded_globals("trial"), calling_own_code(kind.title):
-        prepares = isinstance(kind, Method) and kind.has_own_prepare
+        prepares = isinstance(kind, TrainedMethod) and kind.has_own_prepare
         network = made_up.network(run) if prepares else None
         forget_loose_modules()
         with sources, seen.watching():

@@ -7,7 +7,9 @@ from pathlib import Path
 from oml_runner.core.errors import InputError
 from oml_runner.core.mistakes import MAX_SHOWN, Key, Mistake, refuse
 from oml_runner.core.own.frames import blaming_own_code
-from oml_runner.methods.inner_loop import InnerLoopMethod
+from oml_runner.methods.anml import Anml
+from oml_runner.methods.maml_rep import MamlRep
+from oml_runner.methods.oml import Oml
 from oml_runner.study.spec.document import Document, read_document
 from oml_runner.study.spec.outline import read_outline
 from oml_runner.study.spec.pairs import GridPoint, Pair, idle_search_keys
@@ -73,7 +75,7 @@ def _confounded(pair: Pair, points: list[GridPoint]) -> Iterator[Mistake]:
     for key in ("reset", "shots"):
         defaults: dict[str, set[object]] = {}
         for method in (point.config.pretrain for point in points):
-            if isinstance(method, InnerLoopMethod) and not method.is_chosen(key):
+            if isinstance(method, Oml | MamlRep | Anml) and not method.is_chosen(key):
                 defaults.setdefault(method.kind, set()).add(getattr(method, key))
         if varying := next((values for values in defaults.values() if len(values) > 1), None):
             found = " or ".join(sorted(map(repr, varying)))
