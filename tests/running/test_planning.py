@@ -102,6 +102,11 @@ def test_the_same_images_in_another_place_are_the_same_runs_and_others_are_not(t
     [
         ("evaluation.learned = [7]", "", "the 6 test classes are too few"),
         ("evaluation.train_samples = 16", "", "needs 21 images"),
+        (
+            "evaluation = { train_samples = 1, tune_on = 'held_out_images' }",
+            "evaluation.train_samples",
+            "nothing to learn",
+        ),
         ("pretrain.oml.shots = 20", "", "needs 24 images"),
         ("pretrain.oml.tasks = 13", "", "only 12 classes"),
         ("pretrain.oml.remember = 12", "", "only 10 other classes"),

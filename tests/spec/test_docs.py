@@ -41,6 +41,7 @@ TABLES = {
     "`[online.LABEL]`": list(models_of("online").values()),
     "The search of an arm": [ArmSearch],
     "`[evaluation]`": [Evaluation],
+    "`evaluation.scenario`": list(models_of("evaluation.scenario").values()),
 }
 OUTSIDE_THE_MODELS = {"The top level": {"extends": EXTENDS}, "`[online.LABEL]`": {"on": ON}}
 BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}

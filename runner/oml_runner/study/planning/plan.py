@@ -9,6 +9,7 @@ from oml_runner.core.errors import InputError, suggest
 from oml_runner.core.kind import definitions
 from oml_runner.core.own.frames import blaming_own_code
 from oml_runner.io.dataset_info import DataPaths
+from oml_runner.io.toml_file import as_toml
 from oml_runner.study.configs import PretrainingConfig
 from oml_runner.study.planning import identity, own_inputs
 from oml_runner.study.planning.inventory import Inventory
@@ -201,4 +202,5 @@ def run_label(run: ManifestRun, *, pretraining: bool = False) -> str:
         if not (pretraining and name.startswith(("online.", "evaluation.")))
     } | {"seed": run["seed"]}
     arms = run["pretrain"] if pretraining else f"{run['pretrain']}/{run['online']}"
+    settings |= {name: as_toml(value) for name, value in settings.items() if type(value) is dict}
     return " ".join([arms, *(f"{name}={value}" for name, value in settings.items())])

@@ -14,6 +14,7 @@ from oml_runner.study.roles import Role
 RANGES = ("uniform", "log_uniform")
 FORMS = ("grid", "choice", *RANGES)
 OPTIONS = ("zip", "role")
+SCENARIO = ("evaluation", "scenario")
 ROLES: tuple[Role, ...] = typing.get_args(Role)
 
 
@@ -46,12 +47,15 @@ def is_axis(value: object) -> TypeGuard[Table]:
     return form_of(value) is not None
 
 
-def merge(base: Table, override: Table) -> Table:
-    """Tables merge key by key, and so do axes of one form. Anything else replaces."""
-    merged = dict(base)
-    for name, value in override.items():
-        merged[name] = merge(base[name], value) if _merges(base.get(name), value) else value
-    return merged
+def merge(base: Table, override: Table, key: Key = ()) -> Table:
+    """Merge tables key by key, and axes of one form too. Anything else replaces."""
+    kinds = base.get("kind"), override.get("kind")
+    if key[-2:] == SCENARIO and all(isinstance(k, str) for k in kinds) and kinds[0] != kinds[1]:
+        return override  # The keys of one scenario mean nothing to another.
+    return base | {
+        name: merge(base[name], value, (*key, name)) if _merges(base.get(name), value) else value
+        for name, value in override.items()
+    }
 
 
 def _merges(base: object, override: object) -> bool:

@@ -130,7 +130,9 @@ def _message(errors: list[ErrorDetails], could_be_grid: bool, accepts: _Trial) -
         case "value_error":
             return str(context["error"])
         case "model_type" | "dict_type" | "model_attributes_type":
-            return f"should be a table, not {_shown(given)}"
+            is_kind = could_be_grid and isinstance(given, str) and accepts({"kind": given})
+            fix = f". Write {as_toml({'kind': given})}" if is_kind else ""
+            return f"should be a table, not {_shown(given)}{fix}"
         case "too_short":
             return "is empty. Give it at least one entry"
         case "too_long":
@@ -159,6 +161,7 @@ def _repairs(given: object) -> Iterator[tuple[str, object]]:
         for text in (given.lower(), given.replace(",", "."), f"[{given.strip('()')}]"):
             with suppress(tomllib.TOMLDecodeError, ValueError, RecursionError):
                 yield "Write", tomllib.loads(f"value = {text}")["value"]
+        yield "Write", given.lower()
         if "," in given:
             yield "Write", [part.strip() for part in given.split(",")]
     yield ONE_VALUE_FIX, [given]

@@ -8,7 +8,9 @@ from oml_runner.core.errors import suggest
 from oml_runner.core.mistakes import Key
 from oml_runner.core.registry import Registry
 from oml_runner.core.settings import Settings
+from oml_runner.io.toml_file import dotted
 from oml_runner.study.configs import RunConfig
+from oml_runner.study.spec.axes import SCENARIO
 from oml_runner.study.spec.search import ArmSearch
 
 SHARED_TABLES = ("dataset", "model", "evaluation")
@@ -34,8 +36,10 @@ def alternatives(annotation: Any) -> Iterator[type[Settings] | Registry]:
 
 
 def models_of(table: str) -> dict[str, type[Settings]]:
-    """The built-in kinds of a shared table or of a group of arms. One without kinds is named ""."""
-    (found,) = alternatives(RunConfig.model_fields[table].rebuild_annotation())
+    """Return the built-in kinds of a table, named with dots. One without kinds is named ""."""
+    found: Any = RunConfig
+    for name in table.split("."):
+        (found,) = alternatives(found.model_fields[name].rebuild_annotation())
     return dict(found.built_in) if isinstance(found, Registry) else {"": found}
 
 
@@ -58,12 +62,12 @@ def place_stray_key(key: Key, model: type[Settings]) -> str:
         valid = [*valid, *_ARM_KEYS.get(str(table[0]), ())]
     homes = {
         home: owners
-        for home in (*SHARED_TABLES, *OVERRIDES)
+        for home in (*SHARED_TABLES, *OVERRIDES, dotted(SCENARIO))
         if (owners := [k for k, model in models_of(home).items() if name in model.model_fields])
     }
+    if kinds := homes.get(dotted(table)):
+        return f"It needs another kind: {', '.join(kinds)}"
     if len(table) > 1 or not homes:
         return suggest(name, valid)
-    if table and table[0] in homes:
-        return f"It needs another kind: {', '.join(homes[str(table[0])])}"
     places = (f"{home}.LABEL.{name}" if home in OVERRIDES else f"{home}.{name}" for home in homes)
     return f"Did you mean {' or '.join(places)}?"

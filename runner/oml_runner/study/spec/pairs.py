@@ -52,8 +52,9 @@ class Pair:
             {k: v for k, v in self.arm(group).items() if k not in ArmSearch.model_fields}
             for group in OVERRIDES
         )
-        shared = {n: axes.merge(spec.get(n, {}), method.pop(n, {})) for n in SHARED_TABLES}
-        shared["evaluation"] = axes.merge(shared["evaluation"], learner.pop("evaluation", {}))
+        shared = {name: spec.get(name, {}) for name in SHARED_TABLES}
+        for arm, names in zip((method, learner), OVERRIDES.values(), strict=True):
+            shared = axes.merge(shared, {name: arm.pop(name, {}) for name in names})
         learner.pop("on", None)
         return shared | {"pretrain": method, "online": learner}
 
@@ -138,9 +139,11 @@ class Pair:
     def spec_key(self, key: Key) -> Key:
         if key[0] in OVERRIDES:
             return (key[0], getattr(self, str(key[0])), *key[1:])
-        arms: list[Key] = [("online", self.online), ("pretrain", self.pretrain)]
-        overriding = (arm for arm in arms if holds(self.document.table, (*arm, *key[:2])))
-        return (*(next(overriding, ()) if key[1:] else ()), *key)
+        # The place is the last table that writes as much of the key as the run has.
+        written = max(n for n in range(len(key) + 1) if holds(self.table, key[:n]))
+        arms = [("online", self.online), ("pretrain", self.pretrain)] if written > 1 else []
+        overriding = (arm for arm in arms if holds(self.document.table, (*arm, *key[:written])))
+        return (*next(overriding, ()), *key)
 
 
 def search_keys(arm: Table) -> Table:

@@ -46,7 +46,8 @@ def spec_schema() -> Schema:
     models: dict[str, Schema] = resolved["$defs"]
     tables: dict[str, Schema] = resolved["properties"]
     definitions = {name: _partial(model) for name, model in models.items()}
-    for union in (tables["dataset"], tables["pretrain"], tables["online"]):
+    scenario = models["Evaluation"]["properties"]["scenario"]
+    for union in (tables["dataset"], tables["pretrain"], tables["online"], scenario):
         kinds = [models[name]["properties"]["kind"]["const"] for name in _members(union)]
         for name in _members(union):
             definitions[name]["properties"]["kind"]["anyOf"][1] = _axis(
