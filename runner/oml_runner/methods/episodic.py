@@ -67,7 +67,7 @@ class EpisodicMethod(TrainedMethod):
         return None
 
     @property
-    def _reset(self) -> Reset | None:
+    def _head_reset(self) -> Reset | None:
         return self._inner_sgd.reset if self._inner_sgd else None
 
     @property
@@ -78,11 +78,11 @@ class EpisodicMethod(TrainedMethod):
     @property
     def relabels(self) -> bool:
         """Whether an episode's classes are numbered from 0, instead of as in the training split."""
-        return self._inner_sgd is None or self._reset == "zero"
+        return self._inner_sgd is None or self._head_reset == "zero"
 
     @property
     def trains_one_head(self) -> bool:
-        return self._reset is not None or self.has_own_prepare
+        return self._head_reset is not None or self.has_own_prepare
 
     @property
     def unseen_queries(self) -> int:
@@ -101,7 +101,7 @@ class EpisodicMethod(TrainedMethod):
         return min(outputs, self.tasks) if self.relabels else outputs
 
     def prepare(self, network: nn.Network) -> None:
-        if self._reset == "zero":
+        if self._head_reset == "zero":
             for weight in network.output_layer.parameters():
                 weight.requires_grad_(False).zero_()
 
@@ -111,10 +111,10 @@ class EpisodicMethod(TrainedMethod):
     def before_loss(self, step: Step) -> None:
         """Forget the trajectory's classes, in the meta-parameters themselves as the authors do."""
         network = step.network
-        if self._reset == "output_layer":
+        if self._head_reset == "output_layer":
             layer = network.output_layer
             nn.draw(layer.weight, layer.bias, network.init, step.generator)
-        elif self._reset == "rows":
+        elif self._head_reset == "rows":
             network.zap(step.sample.targets[: self.tasks * self.shots : self.shots], step.generator)
 
     def episode(self, step: Step) -> Episode:
@@ -178,7 +178,7 @@ class EpisodicMethod(TrainedMethod):
         return method.with_defaults(shots=batches * self.shots_at_once)
 
     def ready_for(self, network: nn.Network, problem: Problem) -> Self:
-        if self._reset == "zero" and not any(w.requires_grad for w in network.parameters()):
+        if self._head_reset == "zero" and not any(w.requires_grad for w in network.parameters()):
             why = 'reset = "zero" keeps the output layer at zero, and all else is frozen'
             raise InputError(f'{self.title} would train nothing: {why}. Set reset = "none"')
         if not ((inner := self._inner_sgd) and inner.lr_limit):
@@ -209,7 +209,7 @@ class EpisodicMethod(TrainedMethod):
         if self.shots % self.shots_at_once:
             message = f"must divide shots, which is {self.shots}"
             yield Mistake.at("pretrain.inner_batch_size", message)
-        if self._reset == "rows" and not run.has_classes:
+        if self._head_reset == "rows" and not run.has_classes:
             message = 'regression has one output: use "output_layer" or "none"'
             yield Mistake.at("pretrain.reset", message)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -13,19 +13,6 @@ from oml_runner.datasets.problem import Batch, Encode
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-
-class _NotedNumber:
-    """A step's number, whose reading is noted: a loss that depends on it can't be replayed."""
-
-    def __get__(self, step: Step | None, owner: type | None = None) -> int:
-        if step is None:
-            return 0  # The field's default.
-        step.used_number = True
-        return step._number
-
-    def __set__(self, step: Step, number: int) -> None:
-        step._number = number
 
 
 @dataclass
@@ -41,10 +28,15 @@ class Step:
     """The encoder, in the method's precision."""
     generator: torch.Generator
     """A generator on the device, seeded for this step."""
-    number: _NotedNumber = _NotedNumber()
-    """The step's number, counted from 0."""
-    _number: int = field(init=False)
-    used_number: bool = field(default=False, init=False)
+    _number: int = 0
+    used_number: bool = False
+    """A loss that depends on the step's number can't be replayed as a graph."""
+
+    @property
+    def number(self) -> int:
+        """The step's number, counted from 0."""
+        self.used_number = True
+        return self._number
 
     @cached_property
     def features(self) -> Tensor:

@@ -7,6 +7,8 @@ import re
 
 from pydantic import BaseModel
 
+from oml_runner.core.lazy import torch
+
 _BUILDS = "pytorch.org/get-started lists the builds"
 
 
@@ -22,8 +24,6 @@ class GpuSurvey(BaseModel):
 
 
 def survey() -> GpuSurvey:
-    import torch
-
     toolkit = f"CUDA {torch.version.cuda}" if torch.version.cuda else "ROCm"
     build = f"torch {torch.__version__}, built for "
     build += toolkit if torch.version.cuda or torch.version.hip else "the CPU alone"
@@ -32,8 +32,6 @@ def survey() -> GpuSurvey:
 
 
 def _fault(device: str, build: str) -> str | None:
-    import torch
-
     card, fix = device, "Update the GPU's driver, or install a torch for an older CUDA"
     try:
         major, minor = torch.cuda.get_device_capability(device)

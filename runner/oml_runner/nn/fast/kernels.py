@@ -37,6 +37,9 @@ def _compiled(**options: Any) -> Callable[[Kernel], Kernel]:
     return compiled
 
 
+_tabulate = _compiled(error_model="numpy")(tabulate)
+
+
 def sgd(weights: list[Tensor], inputs: Tensor, labels: Tensor, lr: Tensor) -> None:
     """Take each copy of `weights` in place through its `inputs` [copy, step, feature]."""
     _use_torch_threads()
@@ -53,7 +56,7 @@ def adam(optimizer: FusedAdam, inputs: Tensor, labels: Tensor, lr: float) -> Non
     features = inputs.contiguous().numpy()
     schedule = schedule.astype(features.dtype)
     decays = np.array([*BETAS, *(1 - beta for beta in BETAS)], features.dtype)
-    skips = tabulate(schedule, BETAS)
+    skips = _tabulate(schedule, BETAS)
     state = optimizer.weights, optimizer.means, optimizer.squares
     for copy, wanted in enumerate(labels.contiguous().numpy()):
         matrices = tuple(matrix[copy].T.numpy() for matrix, _ in state)

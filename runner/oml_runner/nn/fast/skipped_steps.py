@@ -8,7 +8,6 @@ so the move is `m * q` times a polynomial in `top * q`, whose coefficients all w
 
 from typing import Any
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
@@ -18,7 +17,6 @@ MEAN_LEFT, SQUARE_LEFT, TOP = range(TERMS, TERMS + 3)
 _MOST_STEPS = 64
 
 
-@numba.njit(error_model="numpy", cache=True)
 def tabulate(
     schedule: NDArray[Any], betas: tuple[float, float]
 ) -> tuple[NDArray[Any], NDArray[Any]]:
