@@ -144,8 +144,8 @@ def test_images_get_the_size_of_the_models_processor(folder):
 )
 def test_only_plain_pixels_are_normalised_unasked(stated):
     dataset = make_config("images", dataset=stated).dataset
-    assert layer().reading(dataset).normalize is (not stated)
-    assert layer(normalize=False).reading(dataset).normalize is False
+    assert layer().reading(dataset.input_settings).normalize is (not stated)
+    assert layer(normalize=False).reading(dataset.input_settings).normalize is False
 
 
 class HubError(Exception):

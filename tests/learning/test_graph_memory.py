@@ -11,7 +11,7 @@ import torch
 from numpy.testing import assert_equal
 from torch.testing import assert_close
 
-from oml_runner.engine import rollout
+from oml_runner.engine import rollout, schedule
 from oml_runner.engine.evaluation import OnlineEvaluation
 from oml_runner.engine.representation import Representation
 from oml_runner.engine.training import Training
@@ -26,7 +26,7 @@ STEPS = EAGER_CALLS + 3
 
 
 class Card:
-    """Has room for either a graph or plain work, but not for both."""
+    """Has room for either a graph or eager work, but not for both."""
 
     def __init__(self, monkeypatch):
         self.graphs, self.captures, self._monkeypatch = weakref.WeakSet(), 0, monkeypatch
@@ -55,8 +55,8 @@ def card(monkeypatch, caplog):
     use_recordings(monkeypatch)
     monkeypatch.setattr(devices, "_process", devices._Process())
     monkeypatch.setattr(cuda, "capture", (card := Card(monkeypatch)).capture)
-    monkeypatch.setattr(rollout, "CHUNK_ROWS", 1)
-    monkeypatch.setattr(rollout, "_PIECES_FOR_A_GRAPH", 1)
+    monkeypatch.setattr(schedule, "CHUNK_ROWS", 1)
+    monkeypatch.setattr(rollout, "_LESSONS_FOR_A_GRAPH", 1)
     gc.disable()
     yield card
     gc.enable()
@@ -121,7 +121,7 @@ def test_the_check_of_a_graph_needs_the_memory_of_one_step(card, caplog):
 
 
 @pytest.mark.parametrize("fault", ["raises", "differs"])
-def test_a_graph_that_fails_its_check_makes_room_for_the_plain_step(fault, card, monkeypatch):
+def test_a_graph_that_fails_its_check_makes_room_for_the_eager_step(fault, card, monkeypatch):
     def capture(work, generators):
         replay = card.capture(work, generators)
         if fault == "raises":

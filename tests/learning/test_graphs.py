@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from torch.testing import assert_close
 
 from oml_runner.core import torch_settings
-from oml_runner.engine import rollout
+from oml_runner.engine import rollout, schedule
 from oml_runner.engine.evaluation import OnlineEvaluation
 from oml_runner.engine.representation import Representation
 from oml_runner.nn import devices
@@ -84,8 +84,8 @@ def test_a_checkpoint_resumes_with_graphs_whatever_wrote_it(graphs_at_first, dev
 def test_each_learner_gives_the_same_scores_as_a_graph(
     base, kind, frozen, device, caplog, monkeypatch
 ):
-    monkeypatch.setattr(rollout, "CHUNK_ROWS", 1)
-    monkeypatch.setattr(rollout, "_PIECES_FOR_A_GRAPH", 1)
+    monkeypatch.setattr(schedule, "CHUNK_ROWS", 1)
+    monkeypatch.setattr(rollout, "_LESSONS_FOR_A_GRAPH", 1)
     config = online_config(base, kind, frozen, learned=STEPS)
 
     def arrays(graphs):
@@ -94,10 +94,10 @@ def test_each_learner_gives_the_same_scores_as_a_graph(
         evaluation = OnlineEvaluation(representation, config.online, config.evaluation, 0)
         return finish(evaluation).arrays()
 
-    graphed, plain = arrays(graphs=True), arrays(graphs=False)
+    graphed, eager = arrays(graphs=True), arrays(graphs=False)
     assert set(caplog.messages) == {f"{config.online.title} runs as a CUDA graph"}
-    for name in plain:
-        assert_allclose(graphed[name], plain[name], err_msg=name, **TOLERANCE[device])
+    for name in eager:
+        assert_allclose(graphed[name], eager[name], err_msg=name, **TOLERANCE[device])
 
 
 def reads_back(state):

@@ -1,5 +1,7 @@
 """The factored updates against the textbook loop, in values and in second-order gradients."""
 
+import importlib.util
+import runpy
 from itertools import pairwise
 
 import pytest
@@ -94,3 +96,16 @@ def test_a_diverging_copy_leaves_the_others_alone(classes):
         wild = head_sgd.descend(weights, inputs, targets, torch.tensor([0.01, torch.inf]), loss)
     assert not wild[0][1].isfinite().all()
     assert torch.equal(wild[0][0], calm[0][0])
+
+
+def test_the_compiled_loops_load_where_numba_can_write_no_cache(monkeypatch):
+    refused = []
+
+    def refuse(dispatcher):
+        refused.append(dispatcher.__name__)
+        raise RuntimeError("cannot cache function: no locator available")
+
+    monkeypatch.setattr("numba.core.dispatcher.Dispatcher.enable_caching", refuse)
+    for name in ("skipped_steps", "kernels"):
+        runpy.run_path(importlib.util.find_spec(f"oml_runner.nn.fast.{name}").origin)
+    assert {"tabulate", "_adam", "_sgd"} <= set(refused)
