@@ -4,8 +4,8 @@ import shutil
 import pytest
 
 from oml_runner.core.errors import InputError
+from oml_runner.datasets import mini_imagenet
 from oml_runner.datasets.mini_imagenet import MiniImageNet
-from oml_runner.io import split_table
 from oml_runner.io.dataset_info import ABSENT, DataPaths
 from support.images import prepared, write_mini_imagenet
 
@@ -84,7 +84,7 @@ def test_a_table_needs_a_header_and_rows(table, text, message):
 
 
 def test_a_table_past_the_limit_is_refused(table, monkeypatch):
-    monkeypatch.setattr(split_table, "MAX_BYTES", 50)
+    monkeypatch.setattr(mini_imagenet, "MAX_TABLE_BYTES", 50)
     with pytest.raises(InputError, match="larger than the limit of 50 bytes"):
         describe(table.parent)
 

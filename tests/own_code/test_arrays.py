@@ -7,8 +7,7 @@ from numpy.testing import assert_allclose
 
 from oml_runner.core.errors import InputError
 from oml_runner.datasets.problem import Sampling
-from oml_runner.datasets.user_function import problem_of
-from oml_runner.io import array_cache
+from oml_runner.datasets.user_function import arrays_path, problem_of, read_arrays
 from oml_runner.io.arrays import from_splits
 from oml_runner.methods.oml import Oml
 from support.problems import drawn_blocks, make_config, seeded
@@ -24,11 +23,14 @@ def numbered_samples():
     return {"train": split([7, -3, 40]), "validation": split([1, 2]), "test": split([9, 5, 6])}
 
 
+def through_the_cache(splits, folder):
+    arrays = from_splits(splits)
+    np.savez(path := folder / arrays_path(arrays.fingerprint()).name, **arrays.named())
+    return problem_of(read_arrays(path), torch.device("cpu"))
+
+
 def test_what_the_samplers_of_arrays_return(tmp_path):
-    arrays = from_splits(numbered_samples())
-    path = tmp_path / array_cache.path_of(arrays.fingerprint()).name
-    array_cache.write(path, arrays)
-    problem = problem_of(array_cache.read(path), torch.device("cpu"))
+    problem = through_the_cache(numbered_samples(), tmp_path)
     code = torch.tensor([100.0, 1.0])
 
     batch = problem.batch(500, seeded())
@@ -85,9 +87,7 @@ def official(train, test):
 
 def test_streams_learn_and_test_on_the_parts_of_an_official_split(tmp_path):
     splits = {"test": official([8, 3, 8, 8, 3], [3, 8, 3, 3]), "train": official([5], [5])["train"]}
-    arrays = from_splits(splits)
-    array_cache.write(path := tmp_path / array_cache.path_of(arrays.fingerprint()).name, arrays)
-    problem = problem_of(array_cache.read(path), torch.device("cpu"))
+    problem = through_the_cache(splits, tmp_path)
     drawn = problem.draw(2, Sampling("test", "all", "all", in_order=True), np.random.default_rng(0))
     for side, (inputs, _) in zip(drawn, splits["test"].values(), strict=True):
         found = problem.raw_inputs(side.keys)

@@ -8,7 +8,7 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 from oml_runner import evaluate_online, load_encoder
-from oml_runner.io import array_cache
+from oml_runner.datasets.user_function import read_arrays
 from oml_runner.run.worker import checkpoints
 from own_code.study import FILES, OwnStudy, with_learner
 
@@ -188,7 +188,7 @@ def test_state_outside_the_parameters_outlives_a_resume_and_loads(tmp_path):
     stopped.stop_midway(stopped.store.pretraining_checkpoint(pretraining.id), *overrides)
     stopped.scores(*overrides)
     assert stopped.numbers() == calm.numbers()
-    inputs = torch.from_numpy(array_cache.read(pretraining.decoded).inputs[:100])
+    inputs = torch.from_numpy(read_arrays(pretraining.decoded).inputs[:100])
     features = load_encoder(calm.store.root, "mine", trust_code=True)(inputs).detach()
     assert_allclose(features.mean(0), activation, atol=1e-5)
 

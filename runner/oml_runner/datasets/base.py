@@ -61,7 +61,7 @@ class Dataset(Kind):
         return TrainingPool(len(sizes), 1, min(sizes))
 
     def check_length(self, split: str, length: int) -> str | None:
-        """Say why the settings allow no stream or episode of so many classes or functions."""
+        """Return why the settings allow no stream or episode of so many classes or functions."""
         return None
 
     def decode(self, paths: DataPaths) -> None:

@@ -1,7 +1,9 @@
 """Split-mini-ImageNet in its usual layouts. A class is named as in `train/n01532829`."""
 
+import csv
 import functools
-from collections.abc import Sequence
+import io
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import ClassVar, Literal
 
@@ -10,10 +12,22 @@ from oml_runner.datasets.images import Images
 from oml_runner.io import packed
 from oml_runner.io.catalog import DataFiles, Listing
 from oml_runner.io.dataset_info import SPLITS, Splits
-from oml_runner.io.files import Classes, children, list_class_folders, list_images
+from oml_runner.io.files import (
+    Classes,
+    children,
+    composed,
+    list_class_folders,
+    list_images,
+    unreadable,
+)
 from oml_runner.io.published import Published
-from oml_runner.io.split_table import read_rows
+from oml_runner.io.toml_file import decode_text
 
+MAX_TABLE_BYTES = 20_000_000
+
+_COLUMNS = ("filename", "label")
+_DELIMITERS = ",;\t|"
+_MAX_HEADER_LINE = 20
 # Each part of a layout goes by any of these names.
 _TABLES = [("train.csv",), ("val.csv", "validation.csv"), ("test.csv",), ("images",)]
 _SPLIT_FOLDERS = [("train",), ("val", "validation"), ("test",)]
@@ -83,7 +97,7 @@ def _from_tables(paths: list[Path]) -> Listing:
     listed: dict[str, str] = {}
     splits: dict[Path, Classes] = {table: {} for table in tables}
     for table, classes in splits.items():
-        for line, filename, label in sorted(read_rows(table), key=lambda row: row.filename):
+        for filename, line, label in sorted(_rows(table)):
             where = f"{table}: line {line}: {filename!r}"
             if filename not in images:
                 raise InputError(f"{where} isn't an image in {folder}.")
@@ -106,3 +120,48 @@ def _joined(splits: dict[Path, Classes]) -> Listing:
                 raise InputError(f"{origin}: {problem}. Keep each class in one split.")
             joined[f"{key}/{label}"] = classes[label]
     return Listing(joined)
+
+
+def _rows(path: Path) -> Iterator[tuple[str, int, str]]:
+    """Yield each filename, its line and its label, also from a table that a spreadsheet saved."""
+    text = _read_text(path)
+    header_line, delimiter, columns = _find_header(text, path)
+    for line, cells in _cells(text, delimiter, path):
+        if line <= header_line or not any(cells):
+            continue
+        filename, label = (cells[column] if column < len(cells) else "" for column in columns)
+        if not (filename and label):
+            raise InputError(f"{path}: line {line} needs both a filename and a label.")
+        yield filename, line, label
+
+
+def _read_text(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_TABLE_BYTES:
+            raise InputError(f"{path}: is larger than the limit of {MAX_TABLE_BYTES:,} bytes.")
+        return composed(decode_text(path.read_bytes(), path))
+    except OSError as error:
+        raise unreadable(path, error) from error
+
+
+def _find_header(text: str, path: Path) -> tuple[int, str, list[int]]:
+    """Return the header's line, its delimiter and our columns. A title may come before it."""
+    for line, content in enumerate(text.split("\n", _MAX_HEADER_LINE)[:_MAX_HEADER_LINE], 1):
+        for delimiter in _DELIMITERS:
+            cells = [cell.strip().strip('"').strip().lower() for cell in content.split(delimiter)]
+            if all(cells.count(name) == 1 for name in _COLUMNS):
+                return line, delimiter, [cells.index(name) for name in _COLUMNS]
+    raise InputError(f"{path}: needs a header line with one column each of filename and label.")
+
+
+def _cells(text: str, delimiter: str, path: Path) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    line = 1
+    try:
+        for cells in reader:
+            if any("\n" in cell for cell in cells):
+                raise csv.Error("a quote isn't closed")
+            yield line, [cell.strip() for cell in cells]
+            line += 1
+    except csv.Error as error:
+        raise InputError(f"{path}: line {line} isn't valid CSV: {error}.") from error

@@ -5,18 +5,19 @@ from __future__ import annotations
 import functools
 import inspect
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from oml_runner.core.errors import InputError, OwnCodeError
-from oml_runner.core.lazy import torch
+from oml_runner.core.lazy import np, torch
 from oml_runner.core.own.frames import calling_own_code
 from oml_runner.core.seeds import seeded_globals
 from oml_runner.core.wrapping import WrappedKind
 from oml_runner.datasets.array_problem import ArrayProblem
 from oml_runner.datasets.base import Dataset
-from oml_runner.io import array_cache
 from oml_runner.io.arrays import ArraySet, from_splits
-from oml_runner.io.dataset_info import DataPaths, DatasetInfo, by_split
+from oml_runner.io.cache import read_or_write, reading
+from oml_runner.io.dataset_info import SPLITS, DataPaths, DatasetInfo, by_split
+from oml_runner.io.folders import cache_folder
 from oml_runner.layers.base import TensorSpec
 
 
@@ -46,20 +47,22 @@ class FunctionDataset(WrappedKind, Dataset, extra="allow"):
 
     def decode(self, paths: DataPaths) -> None:
         fingerprint = self._overview().info.fingerprint
-        if array_cache.is_sound(path := array_cache.path_of(fingerprint)):
-            return
-        with self.definition.with_its_settings():
-            arrays = self._arrays()
-        if arrays.fingerprint() != fingerprint:
-            raise OwnCodeError(
-                f"{self.title} returns other arrays each time, so no run could be repeated or "
-                "resumed. Give its random generator a seed, as in np.random.default_rng(0)."
-            )
-        array_cache.write(path, arrays)
+
+        def write(file: IO[bytes]) -> None:
+            with self.definition.with_its_settings():
+                arrays = self._arrays()
+            if arrays.fingerprint() != fingerprint:
+                raise OwnCodeError(
+                    f"{self.title} returns other arrays each time, so no run could be repeated or "
+                    "resumed. Give its random generator a seed, as in np.random.default_rng(0)."
+                )
+            np.savez(file, **arrays.named())  # type: ignore[arg-type]
+
+        read_or_write(arrays_path(fingerprint), "arrays", read_arrays, write)
 
     def build(self, decoded: Path | None, seed: int, device: torch.device) -> ArrayProblem:
         assert decoded is not None
-        return problem_of(array_cache.read(decoded), device)
+        return problem_of(read_arrays(decoded), device)
 
     def _overview(self) -> _Overview:
         return self.once("overview", lambda: _overview_of(self._arrays()))
@@ -87,10 +90,24 @@ class CachedArrays(Dataset):
         return _form_of_file(self.file)[1]
 
     def describe(self, paths: DataPaths, *, download: bool) -> DatasetInfo:
-        return _overview_of(array_cache.read(self.file)).info
+        return _overview_of(read_arrays(self.file)).info
 
     def build(self, decoded: Path | None, seed: int, device: torch.device) -> ArrayProblem:
-        return problem_of(array_cache.read(self.file), device)
+        return problem_of(read_arrays(self.file), device)
+
+
+def arrays_path(fingerprint: str) -> Path:
+    return cache_folder() / "decoded" / f"arrays-{fingerprint}.npz"
+
+
+def read_arrays(path: Path) -> ArraySet:
+    with reading(path, "arrays") as file, np.load(file) as stored:
+        splits = {name: stored[name] for name in SPLITS}
+        targets, training_sizes = stored.get("targets"), stored.get("training_sizes")
+        arrays = ArraySet(stored["inputs"], targets, stored["sizes"], splits, training_sizes)
+        if path.name != arrays_path(arrays.fingerprint()).name:
+            raise ValueError("the fingerprint differs")
+    return arrays
 
 
 def problem_of(arrays: ArraySet, device: torch.device) -> ArrayProblem:
@@ -109,7 +126,7 @@ def _overview_of(arrays: ArraySet) -> _Overview:
     info = DatasetInfo(
         fingerprint,
         by_split(arrays.sizes.tolist(), arrays.splits),
-        array_cache.path_of(fingerprint),
+        arrays_path(fingerprint),
         by_split(list(map(str, arrays.labels)), arrays.splits),
         by_split([] if training is None else training.tolist(), arrays.splits),
         arrays.samples(),
@@ -125,4 +142,4 @@ def _form_of(arrays: ArraySet) -> tuple[TensorSpec, bool]:
 
 @functools.cache  # A file is named after its content, and so never changes.
 def _form_of_file(file: Path) -> tuple[TensorSpec, bool]:
-    return _form_of(array_cache.read(file))
+    return _form_of(read_arrays(file))

@@ -15,10 +15,8 @@ from oml_runner.core.own.reference import SOURCE_KEY
 from oml_runner.core.seeds import seed_globals
 from oml_runner.datasets.base import Dataset
 from oml_runner.datasets.problem import Problem
-from oml_runner.datasets.user_function import CachedArrays
-from oml_runner.io import array_cache
-from oml_runner.run.worker.feature_cache import FeatureCache
-from oml_runner.run.worker.problems import build_problem
+from oml_runner.datasets.user_function import CachedArrays, arrays_path
+from oml_runner.run.worker.problems import build_problem, feature_cache
 from oml_runner.run.worker.stopping import StopRequest
 from oml_runner.study.configs import PretrainingConfig
 from oml_runner.study.planning.work import EvaluationRun, PretrainingRun
@@ -58,9 +56,9 @@ class RunScope:
 
         def cached(name: str, compute: Callable[[], Tensor]) -> Tensor:
             assert decoded is not None
-            cache = FeatureCache.of(config.model.encoder[0], dataset, decoded, stop)
+            cache = feature_cache(config.model.encoder[0], dataset, decoded, stop)
             is_usual = self.changed_settings().keys() <= {"threads"}  # Workers differ in these too.
-            return cache.get(name, compute) if is_usual else compute()
+            return cache(name, compute) if is_usual else compute()
 
         return build_problem(config, dataset, decoded, device, cached)
 
@@ -95,6 +93,6 @@ def stored_table(pretraining: PretrainingRun, evaluation: EvaluationRun | None) 
 
 def _with_cached_data(table: dict[str, Any], decoded: Path | None) -> dict[str, Any]:
     dataset = table.get("dataset") or {}
-    if SOURCE_KEY in dataset and decoded and decoded.name.startswith(array_cache.path_of("").stem):
+    if SOURCE_KEY in dataset and decoded and decoded.name.startswith(arrays_path("").stem):
         return table | {"dataset": CachedArrays(kind=dataset["kind"], file=decoded)}
     return table
