@@ -57,5 +57,4 @@ def test_it_learns_from_scratch(dataset, accuracy, tmp_path, cache):
     project = Project(tmp_path, SPEC + dataset)
     assert project.work() == [0]
     (path,) = project.store.root.glob("runs/*.nc")
-    print({k: a for k, a in read_result(path).arrays.items() if "test" in k})
-    assert 0
+    assert read_result(path).arrays["test_accuracy"].tolist() == [[accuracy]]
