@@ -109,6 +109,8 @@ def test_running_again_repairs_a_pretrainings_records(project, name):
 def test_a_damaged_snapshot_is_repaired(project):
     snapshot = Snapshot.take(project.store)
     snapshot.save()
+    # lazy_loader reads these at run time, to find what each package offers.
+    assert all((snapshot.folder / f"oml_runner/{p}/__init__.pyi").is_file() for p in (".", "nn"))
     first, second = (snapshot.folder / path for path in list(snapshot.files)[:2])
     first.write_bytes(b"#" + first.read_bytes()[1:])
     second.unlink()

@@ -21,7 +21,6 @@ from oml_runner.study.planning.work import WorkerOptions
 from oml_runner.study.storage.results import read_result
 from running.project import Project
 from running.results_command import results
-from support.backbones import place_weights
 from support.released import with_released_defaults
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format_1"
@@ -89,13 +88,9 @@ def test_streams_in_another_revisions_layout_start_again(images, kind):
     assert images.numbers() == expected
 
 
-def test_an_earlier_order_with_a_backbone_is_refused(images, tmp_path, monkeypatch):
-    monkeypatch.setenv("OML_CACHE", str(tmp_path / "cache"))
-    place_weights(tmp_path / "cache")
-    (folder,) = (tmp_path / "cache" / "backbones").iterdir()
-    layer = f"kind='backbone', name='lab/tiny', commit='{folder.name}', resize=0, normalize=false"
-    with pytest.raises(InputError, match="a backbone's features changed"):
-        as_released(images.plan(f"model.encoder=[{{{layer}}}]", prepare=True))
+def test_an_earlier_order_of_cached_data_is_refused(images):
+    with pytest.raises(InputError, match="the cache of data changed"):
+        as_released(images.plan("evaluation.widen={}", prepare=True))
 
 
 def test_an_earlier_order_that_widens_is_refused(project):

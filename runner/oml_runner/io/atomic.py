@@ -47,9 +47,13 @@ def compact_json(content: object) -> str:
     return json.dumps(content, separators=(",", ":"), ensure_ascii=False)
 
 
-def write_json(path: Path, content: object, *, durable: bool = True) -> None:
+def write_bytes(path: Path, content: bytes | memoryview, *, durable: bool = True) -> None:
     with replacing(path, durable=durable) as temporary:
-        temporary.write_text(json.dumps(content) + "\n", encoding="utf-8")
+        temporary.write_bytes(content)
+
+
+def write_json(path: Path, content: object, *, durable: bool = True) -> None:
+    write_bytes(path, f"{json.dumps(content)}\n".encode(), durable=durable)
 
 
 def discard_partials(path: Path) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from oml_runner.core.errors import DamagedFileError
-from oml_runner.io.atomic import replacing
+from oml_runner.io.atomic import write_bytes
 
 _MARK = b"oml-1-crc32:"
 _DIGITS = 8
@@ -53,8 +53,7 @@ def checked_json(content: object) -> bytes:
 
 
 def write_checked_json(path: Path, content: object, *, durable: bool = True) -> None:
-    with replacing(path, durable=durable) as temporary:
-        temporary.write_bytes(checked_json(content))
+    write_bytes(path, checked_json(content), durable=durable)
 
 
 def read_checked_json(path: Path) -> dict[str, Any]:

@@ -1,8 +1,8 @@
 """Take a user's paths out of stored settings and code."""
 
-import itertools
 import json
 import re
+from itertools import chain, count
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -26,7 +26,7 @@ class Anonymiser:
     def __init__(self, sources: Sources, labels: set[str], private: PrivateText) -> None:
         self._stored, self._labels, self._private = sources, labels, private
         self.sources: dict[str, SourceCode] = {}
-        """Those met so far, by their stored ids."""
+        """The sources met so far, by their stored ids."""
         self._short_names: dict[str, str] = {}
         self.shortened: set[str] = set()
         """The keys of own code's settings that held a path. Unlike other paths, they are in ids."""
@@ -45,7 +45,7 @@ class Anonymiser:
         return self.sources[source_id]
 
     def settings(self, value: Any, key: str = "", *, is_own: bool = False) -> Any:
-        """`key` is the last word of the value's name. `is_own` says that own code takes it."""
+        """Shorten the paths in the value of `key`. `is_own` says that own code takes it."""
         if isinstance(value, dict):
             is_own = names_code(value["kind"]) if "kind" in value else is_own
             return {
@@ -73,16 +73,14 @@ class Anonymiser:
         return value
 
     def _short(self, path: str, *, may_rename: bool = True) -> str:
-        """Paths that end alike get numbered folders, so that they stay apart."""
+        """Return a path's last part. Paths that end alike get numbered folders, to stay apart."""
         if path not in self._short_names:
             name = PurePosixPath(path.replace("\\", "/")).name or path
             name = "home" if name == Path.home().name else name
             name = self._private.removed(name) if may_rename else name
-            numbered = (f"{number}/{name}" for number in itertools.count(2))
+            numbered = (f"{number}/{name}" for number in count(2))
             taken = set(self._short_names.values())
-            self._short_names[path] = next(
-                n for n in itertools.chain([name], numbered) if n not in taken
-            )
+            self._short_names[path] = next(n for n in chain([name], numbered) if n not in taken)
         return self._short_names[path]
 
     def config(self, text: object, origin: Path) -> str:

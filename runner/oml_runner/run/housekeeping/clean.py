@@ -73,7 +73,7 @@ def _unneeded_files(store: Store) -> list[OwnFile]:
         raise OmlError(" ".join([*queue.warnings, "Nothing was deleted."]))
     kept_jobs = _kept_job_folders(queue, {r["id"] for m in manifests for r in m["runs"]})
     # Whatever these mention stays: runs, the runs that those start from, code and its snapshots.
-    records = [file for folder in kept_jobs for file in _orders_and_scripts(folder)]
+    records = [f for job in kept_jobs for f in job.iterdir() if f.suffix in (".json", ".sh")]
     needed = _ids_in([*map(store.manifest, store.studies()), *records])
     needed |= {lock.stem for lock in store.root.glob("state/*.lock") if is_held(lock)}
     needed |= _started_from(store, needed)
@@ -92,7 +92,7 @@ def _unneeded_files(store: Store) -> list[OwnFile]:
 
 
 def _superseded_checkpoints(store: Store) -> Iterator[Path]:
-    """Yield those of runs that are finished, as after a merge or a copy of two folders into one."""
+    """Yield the checkpoints of finished runs, which a copy of two folders into one leaves."""
     checkpoints = {path: path.parent.name for path in store.root.glob("pretrain/*/checkpoint.pt")}
     checkpoints |= {path: path.stem for path in store.root.glob("state/*.pt")}
     for path, run_id in checkpoints.items():
@@ -101,7 +101,7 @@ def _superseded_checkpoints(store: Store) -> Iterator[Path]:
 
 
 def _kept_job_folders(queue: Queue, expected: set[str]) -> set[Path]:
-    """Those of live jobs, and those that may explain why a study's run is missing."""
+    """Return the folders of live jobs, and of those that may explain why a run is missing."""
     ledger = queue.ledger
     kept = {
         ledger.folder(job.submission.name)
@@ -110,37 +110,28 @@ def _kept_job_folders(queue: Queue, expected: set[str]) -> set[Path]:
     }
     # An estimate's job has no record, and a job that knows the folder by another path isn't listed.
     listed = {job.submission.name for job in queue.jobs}
-    others = (folder for folder in _job_folders(ledger.store) if folder.name not in listed)
+    folders = ledger.store.jobs().glob("oml-*-" + "[0-9a-f]" * 8)
+    others = (folder for folder in folders if folder.is_dir() and folder.name not in listed)
     return kept | {folder for folder in others if queue.may_be_alive(folder.name)}
 
 
-def _job_folders(store: Store) -> list[Path]:
-    return sorted(path for path in store.jobs().glob("oml-*-" + "[0-9a-f]" * 8) if path.is_dir())
-
-
 def _started_from(store: Store, needed: set[str]) -> set[str]:
-    """The pretrainings whose weights a spec names as a file."""
+    """Return the pretrainings whose weights a spec names as a file."""
     sizes = {file.stat().st_size for file in store.root.glob("sources/*.pt") if file.stem in needed}
-    alike = (
-        file for file in store.root.glob("pretrain/*/weights.pt") if file.stat().st_size in sizes
-    )
+    alike = (f for f in store.root.glob("pretrain/*/weights.pt") if f.stat().st_size in sizes)
     return {file.parent.name for file in alike if WeightsFile.at(file).digest in needed}
-
-
-def _orders_and_scripts(folder: Path) -> list[Path]:
-    return [file for file in folder.iterdir() if file.suffix in (".json", ".sh") and file.is_file()]
 
 
 def _ids_in(files: Collection[Path]) -> set[str]:
     ids = set()
     for file in files:
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError, IsADirectoryError):
             ids.update(_ID.findall(file.read_text(errors="replace")))
     return ids
 
 
 def _sources_of(store: Store, run_ids: set[str]) -> set[str]:
-    """A run may have been made from an earlier text of its code, with other comments."""
+    """Return the sources that the runs name, whose comments may differ from today's."""
     ids = _ids_in([store.pretraining_config(run_id) for run_id in run_ids])
     for run_id in run_ids:
         with suppress(FileNotFoundError, OmlError):

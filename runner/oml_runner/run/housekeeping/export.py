@@ -1,15 +1,15 @@
-"""One study as a zip archive, which unpacks to a folder where it can be analysed and run again."""
+"""Write a study as a zip archive, which can be analysed and run again where it is unpacked."""
 
 import hashlib
 import json
 import shlex
 import tomllib
-import zipfile
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile, ZipInfo
 
 import tomli_w
 
@@ -32,7 +32,7 @@ SUMS = "SHA256SUMS"
 
 Member = tuple[Path, bytes | memoryview]
 
-_PLAIN_FILE = 0o100644 << 16
+_FILE_MODE = 0o100644 << 16
 
 
 @dataclass
@@ -46,22 +46,20 @@ class Export:
 def export(
     store: Store, study: str, archive: Path, allowed: Collection[str], *, with_weights: bool
 ) -> Export:
-    """Raises `InputError` for private text that it can't remove, unless that is `allowed`."""
+    """Write the archive. Refuse private text that can't be removed, unless it is `allowed`."""
     if archive.exists():
         raise InputError(f"{archive} exists already. Name another file with --out.")
     outcome = Export(archive)
     private = PrivateText(allowed)
     members = _Contents(store, study, outcome, private).members(with_weights=with_weights)
     sums = []
-    with replacing(archive) as temporary, zipfile.ZipFile(temporary, "w") as file:
+    with replacing(archive) as temporary, ZipFile(temporary, "w") as file:
 
         def add(path: Path, content: bytes | memoryview) -> None:
-            # Undated, and without this user's permissions.
-            info = zipfile.ZipInfo(f"{study}/{path.as_posix()}")
-            info.external_attr = _PLAIN_FILE
-            file.writestr(
-                info, content, zipfile.ZIP_STORED if path.suffix == ".pt" else zipfile.ZIP_DEFLATED
-            )
+            # The entry has no date, and not this user's permissions.
+            info = ZipInfo(f"{study}/{path.as_posix()}")
+            info.external_attr = _FILE_MODE
+            file.writestr(info, content, ZIP_STORED if path.suffix == ".pt" else ZIP_DEFLATED)
 
         for path, content in members:
             private.refuse_in_values([study, path.as_posix()], "A file's name")
@@ -135,7 +133,7 @@ class _Contents:
             self._store.read_history(run_id)  # A damaged one is named, and not just left out.
 
     def _weights(self, run_id: str) -> Member:
-        from oml_runner.run.worker import checkpoints
+        from oml_runner.run.worker import checkpoints  # Only --weights needs torch.
 
         stored = checkpoints.load(path := self._store.weights(run_id), ("config",))
         sources = map(self._anonymous.source, stored["sources"])
@@ -172,17 +170,13 @@ class _Contents:
             files: dict[Path, bytes] = {}
             for stored_id, source in own_code.items():
                 text = text.replace(folder := f"{OWN_CODE}/{stored_id}", f"{OWN_CODE}/{source.id}")
+                folders = [Path(OWN_CODE, source.id)] * (folder in json.dumps(manifest["spec"]))
                 # A module that is named without a file is looked for beside the spec.
-                places = (
-                    [Path(OWN_CODE, source.id)] if folder in json.dumps(manifest["spec"]) else []
-                )
-                places += [Path()] if f'"{source.main}:' in text else []
+                folders += [Path()] * (f'"{source.main}:' in text)
                 for module in () if source.installed else source.modules.values():
-                    files |= {place / module.path: module.text.encode() for place in places}
+                    files |= {parent / module.path: module.text.encode() for parent in folders}
             manifest["spec"], manifest["sources"] = tomllib.loads(text), sources
-            spec = Path(
-                f"{self._study.removesuffix('-smoke') if self._is_smoke else self._study}.toml"
-            )
+            spec = Path(self._study.removesuffix("-smoke" if self._is_smoke else "") + ".toml")
             self._private.refuse_in_values(manifest["spec"], f"The spec {spec}")
             yield from files.items()
             yield spec, text.encode()
@@ -207,14 +201,12 @@ class _Contents:
         return self._inside.starting_weights(digest), path.read_bytes()
 
     def _readme(self, spec: Path) -> str:
-        rerun = shlex.join(
-            ["oml-run", str(spec), *["--smoke"] * self._is_smoke, "--results", "again"]
-        )
+        rerun = ["oml-run", str(spec), *["--smoke"] * self._is_smoke, "--results", "again"]
         return (
             f"{self._study}: results of {provenance.DISTRIBUTION}.\n"
             f"{self._private.removed(self._manifest['description'])}\n\n"
             f"Draw the figures and tables:  oml-analyze {RESULTS}\n"
-            f"Run the study again:          {rerun}\n"
+            f"Run the study again:          {shlex.join(rerun)}\n"
             f"Check these files:            sha256sum --check {SUMS}\n\n"
             "versions.json lists what made the results. Data sets aren't included: name their "
             "folder with --data.\nNor are any files that the study's own code reads.\n"

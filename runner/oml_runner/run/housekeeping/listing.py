@@ -1,4 +1,4 @@
-"""A folder's studies, with their progress and their size."""
+"""List a folder's studies, with their progress and their size."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -15,7 +15,7 @@ class ListedStudy:
     study: str
     done: int = 0
     runs: int = 0
-    """Evaluations."""
+    """The number of evaluations."""
     bytes: int = 0
     """Files that studies share count for each of them."""
     problem: str | None = None
@@ -45,7 +45,7 @@ def _paths_of(store: Store, name: str, manifest: Manifest) -> set[Path]:
 
 
 def size_of(paths: Iterable[Path]) -> int:
-    """Of files, and of all that folders hold."""
+    """Return the bytes of these files, and of all that these folders hold."""
     total = 0
     for path in paths:
         for file in path.rglob("*") if path.is_dir() and not path.is_symlink() else [path]:

@@ -23,7 +23,7 @@ from oml_runner.run.housekeeping.export import SUMS
 from oml_runner.run.jobs.ledger import Ledger
 from oml_runner.run.jobs.locks import is_held
 from oml_runner.study.planning.portable import RESULTS
-from oml_runner.study.planning.starts import WeightsFile
+from oml_runner.study.planning.starts import verified_copy
 from oml_runner.study.storage.curves import finished_history, reaches_the_end
 from oml_runner.study.storage.results import read_result
 from oml_runner.study.storage.sources import read_source
@@ -51,32 +51,23 @@ def _tensors(path: Path, name: str) -> object:
         return [member.CRC for member in archive.infolist() if "/data/" in member.filename]
 
 
-def _config(path: Path, name: str) -> None:
-    read_checked_json(path)
-
-
 def _curves(path: Path, name: str) -> object:
     return repr(read_history(path))
-
-
-def _starting_weights(path: Path, name: str) -> None:
-    if WeightsFile.at(path).digest != name:
-        raise DamagedFileError(f"{path} is damaged.")
 
 
 def _runs(path: Path, name: str) -> object:
     return {(run["id"], run["pretrain"], run["online"]) for run in read_manifest(path)["runs"]}
 
 
-# The only files that are taken. Each function verifies one, and returns what two copies of it
+# Only these files are taken. Each function verifies one, and returns what two copies of it
 # must share, which leaves out the paths that an export removes. Manifests come last, so that an
 # interrupted merge lists no study before its runs are in.
 _ID = r"([0-9a-f]{16})"
 _KINDS: dict[str, Callable[[Path, str], object]] = {
     rf"sources/{_ID}\.json": lambda path, name: read_source(path, name).id,
-    rf"sources/{_ID}\.pt": _starting_weights,
+    rf"sources/{_ID}\.pt": verified_copy,
     rf"pretrain/{_ID}/weights\.pt": _tensors,
-    rf"pretrain/{_ID}/config\.json": _config,
+    rf"pretrain/{_ID}/config\.json": lambda path, _: bool(read_checked_json(path)),
     rf"pretrain/{_ID}/history\.json": _curves,
     rf"runs/{_ID}\.nc": _scores,
     r"studies/([^./\\\0][^/\\\0]*)\.json": _runs,
@@ -105,9 +96,9 @@ class Merge:
 
 
 def merge(store: Store, source: Path, on_wait: Callable[[], None], suffix: str = "") -> Merge:
-    """`suffix` is added to the names of the incoming studies."""
+    """Take in each finished file, and add `suffix` to the names of the incoming studies."""
     if not re.fullmatch(r"[\w .+-]{0,40}", suffix):
-        raise InputError(f"--suffix {suffix}: give a short plain word, as in --suffix=-theirs.")
+        raise InputError(f"--suffix {suffix}: give a short word, as in --suffix=-theirs.")
     outcome = Merge()
     with _opened(source) as files:
         wanted = [
@@ -142,7 +133,7 @@ def _drop_unfinished_attempt(store: Store, run_id: str) -> None:
 
 
 def _complete_curves(store: Store, run_id: str) -> None:
-    """Finished weights hold their curves, which neither side may have had as a file."""
+    """Write the curves that finished weights hold, which neither side may have had as a file."""
     if whole := finished_history(store, run_id):
         with suppress(DamagedFileError):
             if repr(store.read_history(run_id)) == repr(whole):
@@ -167,11 +158,8 @@ def _take(
             _copy(file, copy)
             theirs = summarise(copy, name)
         except (DamagedFileError, NewerFormatError) as error:
-            cause = (
-                "comes from a later release"
-                if isinstance(error, NewerFormatError)
-                else "is damaged"
-            )
+            is_newer = isinstance(error, NewerFormatError)
+            cause = "comes from a later release" if is_newer else "is damaged"
             outcome.refused.append(f"{file.origin} {cause}.")
             return
         if _is_unfinished(store, copy, name, summarise):
@@ -195,7 +183,7 @@ def _take(
 
 
 def _is_unfinished(store: Store, path: Path, name: str, summarise: object) -> bool:
-    """Curves are the only file that an unfinished run writes under its final name."""
+    """Return True for partial curves, the only file that a run writes before it finishes."""
     return summarise is _curves and not reaches_the_end(store, name, read_history(path))
 
 
@@ -220,9 +208,7 @@ def _opened(source: Path) -> Iterator[list[_Incoming]]:
         root = source / RESULTS if (source / SUMS).exists() else source
         paths = (p for pattern in ("*/*", "pretrain/*/*") for p in sorted(root.glob(pattern)))
         yield [
-            _Incoming(
-                p.relative_to(root).as_posix(), str(p), p.stat().st_size, partial(io.FileIO, p)
-            )
+            _Incoming(str(p.relative_to(root)), str(p), p.stat().st_size, partial(io.FileIO, p))
             for p in paths
             if p.suffix in (".json", ".pt", ".nc") and p.parent.name != "state" and p.is_file()
         ]
@@ -240,7 +226,7 @@ def _opened(source: Path) -> Iterator[list[_Incoming]]:
 
 
 def _members(archive: zipfile.ZipFile, source: Path) -> list[_Incoming]:
-    """Those that its list of checksums names, so that none can go missing unnoticed."""
+    """Return the files that the list of checksums names, so that none can go missing unnoticed."""
     listed = next(name for name in archive.namelist() if name.endswith(f"/{SUMS}"))
     files = []
     for line in archive.read(listed).decode().splitlines():

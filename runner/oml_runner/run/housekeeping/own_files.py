@@ -38,7 +38,7 @@ _JOB_FILE = (
 _PARTIAL = re.compile(r"(.*/)\.([^/]+)\.[0-9a-f]{8}\.partial")
 
 Proof = Callable[[Path, str], object]
-"""Takes a file and its owner's name. It is false, or raises, unless this program wrote the file."""
+"""Given a file and its owner's name, it is false or raises unless this program wrote the file."""
 
 
 class OwnFile(NamedTuple):
@@ -65,8 +65,7 @@ def _with_keys(*keys: str) -> Proof:
 
 
 def _is_archive(path: Path, _: str) -> bool:
-    check_archive(path)
-    return True
+    return bool(check_archive(path))
 
 
 def _is_in_a_job(path: Path, name: str) -> bool:
@@ -76,7 +75,7 @@ def _is_in_a_job(path: Path, name: str) -> bool:
 
 
 def _is_lone_event_file(path: Path, _: str) -> bool:
-    """A name ends with any host's, so of two that start alike, either may be a user's copy."""
+    """Return False for two files whose names start alike, since either may be a user's copy."""
     start = ".".join(path.name.split(".")[:5])
     return len(list(path.parent.glob(f"{start}.*"))) == 1
 
@@ -118,7 +117,7 @@ def _layout(store: Store) -> dict[str, tuple[str, Proof]]:
 
 
 def own_files(store: Store) -> Iterator[OwnFile]:
-    """Yield none that lies behind a link, that a link leads to, or that another folder shares."""
+    """Yield the files that are named like ours, but none that a link or another folder shares."""
     files, links = [], []
     for folder, subfolders, names in os.walk(store.root):
         if SHARED_MARK in names:
@@ -147,5 +146,5 @@ def own_files(store: Store) -> Iterator[OwnFile]:
 
 
 def _is_submitits_link(path: Path) -> bool:
-    """submitit renames a job's script, and leaves a link to it under the old name."""
+    """Recognise the link that submitit leaves when it renames a job's script."""
     return bool(re.fullmatch(r"\.submission_file_[0-9a-f]{32}\.sh", path.name))

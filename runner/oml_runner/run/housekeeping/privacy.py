@@ -51,7 +51,7 @@ class PrivateText:
 
 
 def _as_a_name(name: str) -> str:
-    """A short name such as max is also a word, so it counts only in a path or an address."""
+    """Return a name's pattern. A short one such as max counts only in a path or an address."""
     word = rf"(?<![^\W_])(?i:{re.escape(name)})(?![^\W_])"
     if len(name) > _LONGEST_ORDINARY_WORD:
         return word

@@ -59,15 +59,15 @@ class _Point:
 
 
 def restated(spec: Table, runs: Sequence[tuple[ManifestRun, Table]]) -> tuple[Table, list[str]]:
-    """Take each finished run's config. Return the new spec, and the keys that it can't state."""
+    """Return the spec that gives the finished runs' configs, and the keys that it can't state."""
     spec = copy.deepcopy(spec)
     by_point = {repr((r["pretrain"], r["online"], r["axes"])): (r, config) for r, config in runs}
     points = [_Point(run, dict(built_in_values(completed(c)))) for run, c in by_point.values()]
     while True:  # Some defaults follow from other keys, so writing one can change them.
         before, wanted = copy.deepcopy(spec), [(p, p.differing(spec)) for p in points]
         for group in ("online", "pretrain"):
-            places = [(p.entry[group], key) for p, keys in wanted for key in keys]
-            for label, key in dict.fromkeys(places):
+            missing = [(p.entry[group], key) for p, keys in wanted for key in keys]
+            for label, key in dict.fromkeys(missing):
                 _state(spec, group, label, key, [p for p in points if p.entry[group] == label])
         if spec == before:
             return spec, sorted({dotted(key[:2]) for _, keys in wanted for key in keys})

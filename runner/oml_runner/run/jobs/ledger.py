@@ -14,11 +14,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from oml_runner.core.errors import DamagedFileError
 from oml_runner.core.settings import Settings
-from oml_runner.io.atomic import replacing
+from oml_runner.io.atomic import write_bytes
 from oml_runner.io.checksums import read_checked_json, write_checked_json
 from oml_runner.run.jobs.locks import holding
 from oml_runner.study.planning.work import WorkerOptions, WorkUnit
@@ -29,6 +29,13 @@ from oml_runner.study.storage.trust import trust
 
 POOL_VARIABLE = "OML_POOL"
 """This variable holds a local pool's name, in every process that was started for its runs."""
+
+
+def this_user() -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return str(os.getuid())
 
 
 class JobOrder(Settings):
@@ -53,7 +60,7 @@ class Submission(BaseModel):
 
     name: str
     """A unique name for the folder, and for the jobs in SLURM."""
-    created: float
+    created: float = Field(default_factory=time.time)
     jobs: list[dict[str, str]]
     """For each job, the ids of its runs, each with the id of its pretraining."""
     claims: dict[str, list[str]]
@@ -66,7 +73,7 @@ class Submission(BaseModel):
     """What the jobs call in their snapshot of the code."""
     results: Path
     """The folder that the jobs write to."""
-    user: str
+    user: str = Field(default_factory=this_user)
     cluster: str | None = None
     """The cluster that sbatch was sent to or named. Until it answers, this may list several."""
     home: str | None = None
@@ -79,13 +86,6 @@ class Submission(BaseModel):
 
 def _json(record: BaseModel) -> dict[str, Any]:
     return {"format_version": upgrades.FORMAT_VERSION, **record.model_dump(mode="json")}
-
-
-def this_user() -> str:
-    try:
-        return pwd.getpwuid(os.getuid()).pw_name
-    except KeyError:
-        return str(os.getuid())
 
 
 def new_name(study: str) -> str:
@@ -118,21 +118,15 @@ class Ledger:
         """Keep out other commands that would submit or cancel."""
         return holding(self.store.jobs() / "ledger.lock", on_wait)
 
-    def add(self, name: str, study: str, orders: Sequence[JobOrder], **place: Any) -> Submission:
-        """Record new jobs. `place` is the submission's `process`, or its `cluster` and `home`."""
+    def add(self, name: str, study: str, orders: Sequence[JobOrder], **origin: Any) -> Submission:
+        """Record new jobs. `origin` is the submission's `process`, or its `cluster` and `home`."""
         jobs = [
             {run.id: unit.pretraining.id for unit in order.units for run in unit.runs}
             for order in orders
         ]
         claims = {study: sorted({run_id for job in jobs for run_id in job})}
         added = Submission(
-            name=name,
-            created=time.time(),
-            jobs=jobs,
-            claims=claims,
-            results=self.store.root.absolute(),
-            user=this_user(),
-            **place,
+            name=name, jobs=jobs, claims=claims, results=self.store.root.absolute(), **origin
         )
         with self.removing_if_unwritable(name):
             for index, order in enumerate(orders):
@@ -159,7 +153,7 @@ class Ledger:
             return submission.results.samefile(self.store.root)
         except (FileNotFoundError, NotADirectoryError):
             return False
-        except OSError:  # Such as a colleague's link to this folder, which only they may follow.
+        except OSError:  # Only a colleague may follow their own link to this folder.
             return True
 
     def remove(self, name: str) -> None:
@@ -191,8 +185,8 @@ class Ledger:
 
     def write_ending(self, name: str, index: int, cause: str) -> None:
         """Note why a job ends with work left, which SLURM may not know and soon forgets."""
-        with suppress(OSError), replacing(self._ending(name, index), durable=False) as temporary:
-            temporary.write_text(cause, encoding="utf-8")
+        with suppress(OSError):
+            write_bytes(self._ending(name, index), cause.encode(), durable=False)
 
     def read_ending(self, name: str, index: int) -> str | None:
         try:

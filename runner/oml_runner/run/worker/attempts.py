@@ -1,4 +1,4 @@
-"""One attempt at a run: under its lock, into its log, and with any failure recorded."""
+"""Attempt a run under its lock and into its log, and record any failure."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -18,7 +18,7 @@ from oml_runner.study.storage.store import Store
 def attempt(
     store: Store, stop: StopRequest, run: PretrainingRun | EvaluationRun, ensure: Callable[[], None]
 ) -> bool:
-    """Whether `ensure` succeeded."""
+    """Call `ensure`, and return whether it succeeded."""
     with _logging_to(store.log(run.id)):
         try:
             with _owning(store, stop, run.id):

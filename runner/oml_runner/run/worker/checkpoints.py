@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from oml_runner.core.errors import DamagedFileError
-from oml_runner.io.atomic import replacing
+from oml_runner.io.atomic import write_bytes
 from oml_runner.io.checksums import CHECKSUM_BYTES, checksum_of, verify
 from oml_runner.nn.devices import out_of_memory
 from oml_runner.study.storage import upgrades
@@ -17,8 +17,7 @@ from oml_runner.study.storage.torch_files import checked_index
 
 
 def save(path: Path, content: dict[str, Any]) -> None:
-    with replacing(path) as temporary:
-        temporary.write_bytes(encode(content))
+    write_bytes(path, encode(content))
 
 
 def encode(content: dict[str, Any]) -> memoryview:

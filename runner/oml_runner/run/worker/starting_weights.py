@@ -22,7 +22,7 @@ State = dict[str, Any]
 
 
 def load_starting_weights(encoder: Encoder, path: Path, name: str) -> None:
-    """`name` is what the spec calls the file."""
+    """Load the file into the encoder. `name` is what the spec calls the file."""
     stored = _read(path, name)
     if isinstance(stored, dict) and stored.keys() >= {"format_version", "seconds"}:
         if "network" not in stored:
@@ -34,7 +34,7 @@ def load_starting_weights(encoder: Encoder, path: Path, name: str) -> None:
 
 
 class _Skipped:
-    """Stands in for any object that a script saved beside the weights, such as its arguments."""
+    """A stand-in for any object that a script saved beside the weights, such as its arguments."""
 
     def __init__(self, *arguments: object) -> None:
         pass
@@ -118,8 +118,8 @@ def _the_only(fitting: dict[str, State], name: str) -> State:
     (prefix, first), *others = fitting.items()
     for other_prefix, other in others:
         if any(isinstance(v, Tensor) and not torch.equal(v, other[k]) for k, v in first.items()):
-            places = " and ".join(repr(p.removesuffix(".")) for p in (prefix, other_prefix))
-            raise InputError(f"{name} has weights that fit under both {places}. Save one alone.")
+            prefixes = " and ".join(repr(p.removesuffix(".")) for p in (prefix, other_prefix))
+            raise InputError(f"{name} has weights that fit under both {prefixes}. Save one alone.")
     return first
 
 

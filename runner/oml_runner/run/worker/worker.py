@@ -90,8 +90,7 @@ class Worker:
 
     @functools.cached_property
     def _weights(self) -> dict[str, Any]:
-        path = self._store.weights(self._pretraining.id)
-        return checkpoints.load(path, _KEYS_OF_WEIGHTS)
+        return checkpoints.load(self._store.weights(self._pretraining.id), _KEYS_OF_WEIGHTS)
 
     def _representation(
         self, run: EvaluationRun, config: RunConfig, scope: RunScope
@@ -112,13 +111,11 @@ class Worker:
         return Representation(network, build(other, run.decoded) if other else problem, redraw)
 
     def _earlier_weights(self) -> dict[str, Any] | None:
-        """Return those of the pretraining that this one starts from, and make them if need be."""
+        """Return the weights that this pretraining starts from, and train them if need be."""
         if not (earlier := self._pretraining.start_run):
             return None
         maker = Worker(WorkUnit(pretraining=earlier, evaluations=[]), self._settings, self._stop)
-        if (exit_status := maker.run()) == STOPPED_STATUS:
-            raise Stopped
-        if exit_status:
+        if not maker._attempt(earlier, maker._ensure_weights):
             status = read_status(self._store, earlier.id)
             raise OmlError(
                 f"it starts from {earlier.label}, which failed: {status and status.cause}"
@@ -246,7 +243,7 @@ class Worker:
             (driver := self._driver(run.id, evaluation, scope, checkpoint)).run()
             statistics = representation.statistics(config.evaluation.representation_samples)
             attributes = self._attributes(run, config, representation, driver.seconds)
-            # Own code in the network, or own settings of torch, could leave a trace in it.
+            # Own code in the network, or own settings of torch, could leave a trace for the next.
             if not (_has_own_network(config) or scope.changed_settings()):
                 self._shared = {_data_of(run): representation}
         return Result(evaluation.arrays() | statistics, attributes)

@@ -12,20 +12,20 @@ ID_LENGTH = 16
 
 
 def pretraining_id(config: PretrainingConfig, fingerprint: str, start: str | None = None) -> str:
-    """`start` is the id of the run, or the digest of the file, that its encoder starts from."""
+    """Hash a pretraining. `start` is the id or the digest of the weights that it starts from."""
     settings = {name: canonical(getattr(config, name)) for name in PretrainingConfig.model_fields}
     return _digest([settings, config.pretrain.revision, fingerprint, *filter(None, [start])])
 
 
 def evaluation_id(config: RunConfig, pretraining: str, fingerprint: str | None = None) -> str:
-    """`fingerprint` is that of the streams' data, if pretraining had other."""
+    """Hash an evaluation. `fingerprint` is that of the streams' data, if it is another data set."""
     settings = [canonical(config.online), config.online.revision, canonical(config.evaluation)]
     settings += config.evaluation.revisions()
     return _digest([pretraining, *settings, *filter(None, [fingerprint])])
 
 
 def canonical(value: object) -> object:
-    """A config as plain values, without the fields that can't change its results."""
+    """Return a config as simple values, without the fields that can't change its results."""
     if isinstance(value, list):
         return [canonical(entry) for entry in value]
     if not isinstance(value, Settings):
@@ -38,7 +38,7 @@ def canonical(value: object) -> object:
         or not any(m in (Unhashed, Added(entry)) for m in fields[name].metadata)
     }
     if "kind" in fields:
-        # The first revision is left out, as it was before layers and data sets had one.
+        # Like an `Added` key at its earlier value, the first revision stays out of the hash.
         code = value.code_identity
         table["kind"] = [code, value.revision] if value.revision > 1 else code
     return table

@@ -32,13 +32,13 @@ class Plan:
     manifest: Manifest
     """The whole study, also under `--only`, so that its parts can be run one by one."""
     units: list[WorkUnit]
-    """One for each selected representation, finished or not."""
+    """There is one for each selected pretraining, finished or not."""
     done: set[str] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
     """What the user should know: absent data, and stored files that can't be read."""
 
     def missing(self, queued: Collection[str] = ()) -> list[WorkUnit]:
-        """Work units for the runs that are neither done nor `queued`."""
+        """Return work units for the runs that are neither done nor `queued`."""
         covered = self.done.union(queued)
         return [
             unit.with_evaluations([run for run in unit.evaluations if run.id not in covered])
@@ -70,7 +70,7 @@ class Plan:
 def make_plan(
     study: Study,
     store: Store,
-    places: DataPaths,
+    paths: DataPaths,
     only: Sequence[str] = (),
     *,
     prepare: bool = False,
@@ -89,23 +89,23 @@ def make_plan(
         store.check_writable()
     own_code = dict.fromkeys(definitions([point.config for point in study.points]))
     check_revisions(own_code, store)
-    starts, surveys = find_starts(study), StudyData(study, places, download=prepare)
-    study = surveys.study
-    surveys.check(starts)
+    starts, study_data = find_starts(study), StudyData(study, paths, download=prepare)
+    study = study_data.study
+    study_data.check(starts)
     inputs = [own_inputs.of_run(point.config) for point in study.points]
     if prepare:
-        surveys.decode()
+        study_data.decode()
         for layer in {repr(k): k for point in study.points for k in point.config.layers}.values():
             layer.fetch()
         store.create()
         Sources(store).save(definition.source for definition in own_code)
         for file in {start for start in starts if isinstance(start, WeightsFile)}:
             file.copy_to(store)
-    plan = _identify(study, store, surveys, starts, inputs, only or labels)
+    plan = _identify(study, store, study_data, starts, inputs, only or labels)
     files = [start.digest for start in starts if isinstance(start, WeightsFile)]
     plan.manifest["spec"] = portable_spec(study, starts)
     plan.manifest["sources"] = sorted({*files, *(code.source.id for code in own_code)})
-    plan.notes += surveys.notes()
+    plan.notes += study_data.notes()
     inventory = Inventory(store, plan.done, plan.notes)
     for unit in plan.units:
         inventory.look_for(unit, with_weights=with_weights)
@@ -117,7 +117,7 @@ def make_plan(
 def _identify(
     study: Study,
     store: Store,
-    surveys: StudyData,
+    study_data: StudyData,
     starts: list[Start],
     inputs: list[own_inputs.RunInputs],
     selected: Collection[str],
@@ -127,36 +127,36 @@ def _identify(
     @cache
     def pretraining(position: int, seed: int) -> PretrainingRun:
         point, start = study.points[position], starts[position]
-        survey = surveys.of_pretraining(point)
+        info = study_data.of_pretraining(point)
         start_run = pretraining(start, seed) if isinstance(start, int) else None
         start_file = start.digest if isinstance(start, WeightsFile) else None
         config = point.config.model_copy(update={"seed": seed})
+        table = stored[position] | {"seed": seed}
         origin = start_run.id if start_run else start_file
-        data = own_inputs.with_inputs(survey.fingerprint, inputs[position].pretraining)
+        data = own_inputs.with_inputs(info.fingerprint, inputs[position].pretraining)
         return PretrainingRun(
             id=identity.pretraining_id(config, data, origin),
             label=run_label(_entry(point, seed, "", ""), pretraining=True),
-            config={k: stored[position][k] for k in PretrainingConfig.model_fields}
-            | {"seed": seed},
-            fingerprint=survey.fingerprint,
-            decoded=survey.decoded,
+            config={k: table[k] for k in PretrainingConfig.model_fields},
+            fingerprint=info.fingerprint,
+            decoded=info.decoded,
             start_run=start_run,
             start_file=start_file,
             inputs=inputs[position].pretraining,
         )
 
     entries: list[ManifestRun] = []
-    pretrainings: dict[str, PretrainingRun] = {}
-    evaluations: dict[str, dict[str, EvaluationRun]] = {}
+    units: dict[str, WorkUnit] = {}
+    planned: set[str] = set()
     for position, point in enumerate(study.points):
-        other = surveys.of_other_streams(point)
+        other = study_data.of_other_streams(point)
         fingerprint, decoded = (other.fingerprint, other.decoded) if other else (None, None)
         data = own_inputs.with_inputs(fingerprint, inputs[position].evaluation)
         for seed in study.seeds:
             parent = pretraining(position, seed)
             run_id = identity.evaluation_id(point.config, parent.id, data)
             entries.append(_entry(point, seed, parent.id, run_id))
-            if point.pretrain in selected:
+            if point.pretrain in selected and run_id not in planned:
                 run = EvaluationRun(
                     id=run_id,
                     label=run_label(entries[-1]),
@@ -165,17 +165,15 @@ def _identify(
                     decoded=decoded,
                     inputs=inputs[position].evaluation,
                 )
-                pretrainings.setdefault(parent.id, parent)
-                evaluations.setdefault(parent.id, {}).setdefault(run_id, run)
+                planned.add(run_id)
+                unit = units.setdefault(parent.id, WorkUnit(pretraining=parent, evaluations=[]))
+                unit.evaluations.append(run)
     manifest = Manifest(
         format_version=FORMAT_VERSION, name=study.name, description=study.description, runs=entries
     )
-    units = [
-        WorkUnit(pretraining=run, evaluations=list(evaluations[run.id].values()))
-        # A run comes after the one that it starts from, so that few workers wait.
-        for run in sorted(pretrainings.values(), key=lambda run: run.generation)
-    ]
-    return Plan(study, store, manifest, units)
+    # A run comes after the one that it starts from, so that few workers wait.
+    ordered = sorted(units.values(), key=lambda unit: unit.pretraining.generation)
+    return Plan(study, store, manifest, ordered)
 
 
 def _entry(point: GridPoint, seed: int, pretraining_id: str, run_id: str) -> ManifestRun:

@@ -1,4 +1,4 @@
-"""A study's spec as one table that names its code and starting weights by their stored copies."""
+"""Write a spec as one table that names its code and starting weights by their stored copies."""
 
 import json
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ RESULTS = "results"
 
 
 def portable_spec(study: Study, starts: Sequence[Start]) -> dict[str, Any]:
-    """Its paths are those of an exported archive."""
+    """Return the merged spec, with the paths of an exported archive."""
     files = {
         (point.pretrain, point.config.pretrain.start_from): f"{RESULTS}/sources/{start.digest}.pt"
         for point, start in zip(study.points, starts, strict=True)
@@ -35,6 +35,6 @@ def portable_spec(study: Study, starts: Sequence[Start]) -> dict[str, Any]:
             return files.get((key[1], value), value)
         return value
 
-    # Through JSON, which has no dates: a value that every arm overrides may be anything.
+    # A value that every arm overrides may be anything, even a date, which JSON lacks.
     table: dict[str, Any] = json.loads(json.dumps(moved(study.document.table, ()), default=str))
     return table

@@ -14,10 +14,10 @@ from oml_runner.io.dataset_info import DataPaths
 from oml_runner.study.storage.torch_files import values_in
 
 
-def seen_by_file(weights: Path, places: DataPaths | None) -> list[str]:
+def seen_by_file(weights: Path, paths: DataPaths | None) -> list[str]:
     """Return the digests of the classes that a run's weights saw, or none if that is unknown.
 
-    Without `places`, no data is looked for.
+    Without `paths`, no data is looked for.
     """
     try:
         stored = values_in(weights)
@@ -31,8 +31,8 @@ def seen_by_file(weights: Path, places: DataPaths | None) -> list[str]:
     with suppress(InputError, ValidationError):
         dataset = kind.model_validate(config["dataset"], context=STORED)
         assert isinstance(dataset, Dataset)
-        survey = dataset.describe(places, download=False) if places else None
-        if survey and survey.samples and stored.get("samples_seen"):
+        info = dataset.describe(paths, download=False) if paths else None
+        if info and info.samples and stored.get("samples_seen"):
             validated = config["pretrain"].get("validation", {}).get("every")
-            return survey.samples.seen_in_pretraining(validated=bool(validated))
+            return info.samples.seen_in_pretraining(validated=bool(validated))
     return []

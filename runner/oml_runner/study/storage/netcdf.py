@@ -25,8 +25,8 @@ _READY = b"."
 
 
 def parse(content: bytes) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
-    """The attributes and the variables. Raises `ValueError` if the content isn't whole netCDF."""
-    # Imported here because planning needs this module, but not the time that netCDF4 takes to load.
+    """Return the attributes and the variables. Raise `ValueError` unless it is whole netCDF."""
+    # Planning needs this module, but not the time that netCDF4 takes to load.
     import netCDF4
     import numpy as np
 
@@ -102,7 +102,7 @@ def _serve() -> None:
         if not (length := sys.stdin.buffer.read(_LENGTH_BYTES)):
             return
         content = sys.stdin.buffer.read(int.from_bytes(length))
-        # Processor time, so that a busy machine condemns no sound file.
+        # The limit counts processor time, so that a busy machine condemns no sound file.
         limit = _CPU_SECONDS + len(content) / _BYTES_PER_FURTHER_SECOND
         signal.setitimer(signal.ITIMER_PROF, limit)
 

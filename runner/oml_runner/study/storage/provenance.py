@@ -1,4 +1,4 @@
-"""Which code and libraries made a result."""
+"""Record which code and libraries made a result."""
 
 import json
 import platform
@@ -15,11 +15,11 @@ CHECKOUT = PACKAGE.parent.parent
 
 
 def commit() -> str:
-    """The commit of a checkout or of an install from git, marked if the code was edited since."""
+    """Return the commit of a checkout or of an install from git, marked if it was edited since."""
     try:
         if (CHECKOUT / ".git").exists() and (CHECKOUT / "runner" / "oml_runner").is_dir():
-            head = _git("rev-parse", "HEAD")
-            return head + ("-dirty" if _git("status", "--porcelain", "runner") else "")
+            current = _git("rev-parse", "HEAD")
+            return current + ("-dirty" if _git("status", "--porcelain", "runner") else "")
         origin = json.loads(metadata.distribution(DISTRIBUTION).read_text("direct_url.json") or "")
         return str(origin["vcs_info"]["commit_id"])
     except (OSError, subprocess.SubprocessError, ImportError, ValueError, KeyError):

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from oml_runner.core.errors import DamagedFileError
-from oml_runner.io.atomic import replacing
+from oml_runner.io.atomic import write_bytes
 from oml_runner.io.checksums import checksum_of, verify
 from oml_runner.study.storage import netcdf, upgrades
 from oml_runner.study.storage.store import Store
@@ -63,9 +63,7 @@ class Result:
 
 
 def write_result(store: Store, evaluation_id: str, result: Result) -> None:
-    content = encode_result(result)
-    with replacing(store.result(evaluation_id)) as temporary:
-        temporary.write_bytes(content)
+    write_bytes(store.result(evaluation_id), encode_result(result))
 
 
 def encode_result(result: Result) -> bytes:
@@ -76,15 +74,14 @@ def encode_result(result: Result) -> bytes:
             _write_netcdf(path, result)
         except (OSError, RuntimeError):
             # HDF5 doesn't say that the disk is full, so a write of our own finds that out.
-            with replacing(path) as temporary:
-                temporary.write_bytes(bytes(_PROBE_BYTES))
+            write_bytes(path, bytes(_PROBE_BYTES))
             raise
         content = path.read_bytes()
     return content + checksum_of(content)
 
 
 def _write_netcdf(path: Path, result: Result) -> None:
-    # Imported here because planning needs this module, but not the time that netCDF4 takes to load.
+    # Planning needs this module, but not the time that netCDF4 takes to load.
     import netCDF4
 
     with netCDF4.Dataset(path, "w") as file:

@@ -1,7 +1,7 @@
-"""Own code as it was submitted, and the stored configs that name it."""
+"""Keep own code as it was submitted, and parse the stored configs that name it."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -11,11 +11,12 @@ from pydantic import BaseModel, ValidationError
 from oml_runner.core.errors import DamagedFileError, InputError
 from oml_runner.core.kind import definitions
 from oml_runner.core.own.importing import Imports
-from oml_runner.core.own.reference import SOURCE_KEY, as_submitted
+from oml_runner.core.own.reference import as_submitted
 from oml_runner.core.own.source import SourceCode
 from oml_runner.core.settings import STORED
 from oml_runner.io.atomic import write_json
 from oml_runner.study.storage.store import Store
+from oml_runner.study.storage.trust import code_named_in
 
 T = TypeVar("T", bound=BaseModel)
 
@@ -24,7 +25,7 @@ T = TypeVar("T", bound=BaseModel)
 class Sources:
     store: Store
     held: Mapping[str, SourceCode] = field(default_factory=dict)
-    """By id, those that came with a file of weights."""
+    """The sources that came with a file of weights, by id."""
     _imports: Imports = field(default_factory=Imports)
 
     def __enter__(self) -> Self:
@@ -45,7 +46,7 @@ class Sources:
         return self.held.get(source_id) or read_source(self.store.source(source_id), source_id)
 
     def named_in(self, stored: object) -> dict[str, str]:
-        """As JSON, by id: the sources that a stored table names."""
+        """Return the sources that a stored table names, as JSON and by id."""
         return {i: self.read(i).model_dump_json() for i in source_ids(stored)}
 
     def parse(self, model: type[T], stored: dict[str, Any]) -> T:
@@ -74,9 +75,5 @@ def read_source(path: Path, source_id: str) -> SourceCode:
     return source
 
 
-def source_ids(stored: object) -> Iterator[str]:
-    if isinstance(stored, dict) and SOURCE_KEY in stored:
-        yield stored[SOURCE_KEY]
-    if isinstance(stored, dict | list):
-        for child in stored.values() if isinstance(stored, dict) else stored:
-            yield from source_ids(child)
+def source_ids(stored: object) -> list[str]:
+    return [source_id for _, source_id in code_named_in(stored) if source_id]

@@ -19,7 +19,7 @@ KILLED = "killed (SIGKILL), most often for being out of memory"
 
 
 def slurm_job() -> str | None:
-    """This process's job, spelt as `squeue -r` does."""
+    """Return this process's job, spelt as `squeue -r` does."""
     if "SLURM_ARRAY_TASK_ID" in os.environ:
         return f"{os.environ.get('SLURM_ARRAY_JOB_ID')}_{os.environ['SLURM_ARRAY_TASK_ID']}"
     return os.environ.get("SLURM_JOB_ID")
@@ -49,7 +49,7 @@ class Status:
 
 
 def is_done(store: Store, run_id: str, *, verify: bool = False) -> bool:
-    """Whether a pretraining has its weights, or an evaluation its result.
+    """Return whether a pretraining has its weights, or an evaluation its result.
 
     `verify` reads all of the weights, which is too slow for a whole study.
     """
@@ -85,7 +85,7 @@ def disk_failure(store: Store, run_ids: Iterable[str]) -> OmlError | None:
         if status.cause and NO_ROOM_TO_WRITE in status.cause:
             return OmlError(status.cause)
     try:
-        store.check_writable()  # There may have been no room for the status either.
+        store.check_writable()  # There may have been no space for the status either.
     except OmlError as error:
         return OmlError(str(error))
     return None

@@ -13,7 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
 from oml_runner.core.errors import NO_ROOM, DamagedFileError, InputError
-from oml_runner.io.atomic import replacing
+from oml_runner.io.atomic import write_bytes
 from oml_runner.io.checksums import read_checked_json, write_checked_json
 from oml_runner.study.storage import upgrades
 
@@ -116,7 +116,7 @@ class Store:
         """Refuse a folder that is read-only or full, without making it."""
         with self._refusing():
             for folder in (self.root.absolute() / name for name in _FOLDERS):
-                nearest = next(place for place in (folder, *folder.parents) if place.exists())
+                nearest = next(path for path in (folder, *folder.parents) if path.exists())
                 with tempfile.TemporaryFile(dir=nearest) as file:
                     file.write(b".")
 
@@ -132,8 +132,7 @@ class Store:
         """Mark each folder that a link leads to, so that no `clean` there deletes these runs."""
         for folder in (self.root / name for name in (*_FOLDERS, "sources", "jobs", "code")):
             if folder.is_symlink() and folder.is_dir() and not (folder / SHARED_MARK).exists():
-                with replacing(folder / SHARED_MARK) as temporary:
-                    temporary.write_text(_SHARED_TEXT, encoding="utf-8")
+                write_bytes(folder / SHARED_MARK, _SHARED_TEXT.encode())
 
     @contextmanager
     def _refusing(self) -> Iterator[None]:

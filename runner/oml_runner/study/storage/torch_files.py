@@ -13,33 +13,28 @@ from oml_runner.io.checksums import verify
 from oml_runner.study.storage import upgrades
 
 
-def check_archive(path: Path) -> None:
-    """Raise `DamagedFileError` or `NewerFormatError`. torch itself checks no checksum."""
+def check_archive(path: Path) -> bytes:
+    """Do as `checked_index` does, for a file that isn't open yet."""
     with path.open("rb") as file:
-        checked_index(file, path)
+        return checked_index(file, path)
 
 
 def checked_index(file: IO[bytes], path: Path) -> bytes:
-    """Verify an archive, and return the pickle that says what it holds."""
+    """Verify an archive, which torch doesn't, and return the pickle that says what it holds."""
     has_checksum = verify(file, path)
     try:
         with zipfile.ZipFile(file) as archive:
             if not has_checksum and archive.testzip() is not None:
                 raise zipfile.BadZipFile
             index = archive.read(next(n for n in archive.namelist() if n.endswith("/data.pkl")))
-        version = _pickled_version(index)
+        values = (value for code, value, _ in pickletools.genops(index) if "PUT" not in code.name)
+        version = next(values) if "format_version" in values else None  # It follows its key.
     except MemoryError:
         raise
     except Exception as error:  # zipfile has a different error for each damaged field.
         raise DamagedFileError(f"{path} is damaged.") from error
     upgrades.is_current(version, path)
     return index
-
-
-def _pickled_version(pickled: bytes) -> object:
-    """Return the value after the key `format_version`, without running the pickle."""
-    values = (value for code, value, _ in pickletools.genops(pickled) if "PUT" not in code.name)
-    return next(values) if "format_version" in values else None
 
 
 def texts_in(path: Path) -> list[str]:
@@ -75,8 +70,7 @@ class _ShapeReader(pickle.Unpickler):
 def values_in(path: Path) -> dict[str, Any]:
     """Return what the file holds, with each tensor as its shape, or nothing if it is unreadable."""
     try:
-        with path.open("rb") as file:
-            stored = _ShapeReader(io.BytesIO(checked_index(file, path))).load()
+        stored = _ShapeReader(io.BytesIO(check_archive(path))).load()
         return upgrades.torch_file(dict(stored), path)
     except (OSError, OmlError, pickle.UnpicklingError, TypeError):
         return {}

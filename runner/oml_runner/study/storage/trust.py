@@ -1,4 +1,4 @@
-"""Which code a stored config would run, and whether this user has started that code before.
+"""Find the code that a stored config would run, and whether this user has started it before.
 
 The record lies in the user's cache, because anyone can write anything into a results folder.
 """
@@ -12,10 +12,10 @@ from oml_runner.core.own.reference import SOURCE_KEY, names_code
 from oml_runner.io.folders import cache_folder
 
 
-def code_named_in(stored: object) -> Iterator[tuple[str, str]]:
+def code_named_in(stored: object) -> Iterator[tuple[str, str | None]]:
     """Yield each `kind` that names code, with the id of its stored text. Nothing is imported."""
     if isinstance(stored, dict) and names_code(kind := stored.get("kind")):
-        yield kind, str(stored.get(SOURCE_KEY))
+        yield kind, stored.get(SOURCE_KEY)
     if isinstance(stored, dict | list):
         for child in stored.values() if isinstance(stored, dict) else stored:
             yield from code_named_in(child)
@@ -23,7 +23,7 @@ def code_named_in(stored: object) -> Iterator[tuple[str, str]]:
 
 def trust(stored: object) -> None:
     """Record that this user starts the code which these configs name."""
-    for code in set(code_named_in(stored)):
+    for code in code_named_in(stored):
         with suppress(OSError):  # Without the record, the user is only asked again.
             _record(code).parent.mkdir(parents=True, exist_ok=True)
             _record(code).touch()
@@ -33,5 +33,5 @@ def untrusted_kinds(stored: object) -> list[str]:
     return sorted({code[0] for code in code_named_in(stored) if not _record(code).exists()})
 
 
-def _record(code: tuple[str, str]) -> Path:
+def _record(code: tuple[str, str | None]) -> Path:
     return cache_folder() / "trusted" / hashlib.sha256(ascii(code).encode()).hexdigest()

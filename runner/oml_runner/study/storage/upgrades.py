@@ -98,7 +98,7 @@ def submission(stored: Stored, path: Path) -> Stored:
 
 
 def order(stored: Stored, path: Path) -> Stored:
-    """Upgrade a job's order. Raise if today's code would compute what its ids don't stand for."""
+    """Upgrade a job's order. Raise if today's code can't compute what its ids stand for."""
     if is_current(stored.pop("format_version", 1), path):
         return stored
     units = stored.pop("tasks")
@@ -114,8 +114,7 @@ def _upgrade_run(run: Stored, path: Path) -> None:
     if run.get("start_run"):
         _upgrade_run(run["start_run"], path)
     if run.get("inputs") is None:
-        run["inputs"], model = {}, run["config"]["model"]
-        kinds = [layer["kind"] for layer in (*model["encoder"], *model["gate"])]
-        if "backbone" in kinds or run["config"].get("evaluation", {}).get("widen"):
-            changed = "a backbone's features" if "backbone" in kinds else "the widening in tuning"
+        if run.get("decoded") or run["config"].get("evaluation", {}).get("widen"):
+            changed = "the cache of data" if run.get("decoded") else "the widening of candidates"
             raise InputError(f"{path} was submitted before {changed} changed. Run its spec again.")
+        run["inputs"] = {}
