@@ -7,7 +7,7 @@ import tomllib
 import zipfile
 
 import pytest
-import tomli_w
+import tomlkit
 from numpy.testing import assert_allclose
 
 from oml_runner.run.jobs.ledger import Ledger
@@ -76,7 +76,7 @@ def test_every_kind_of_state_resumes_from_the_middle_of_a_stream(name, stored, t
 def submitted(stored, tmp_path):
     spec = tomllib.loads(TINY_SINE)
     one = with_released_defaults(spec | {"pretrain": spec["pretrain"]["oml"]})
-    project = Project(tmp_path, tomli_w.dumps(one | {"pretrain": {"oml": one["pretrain"]}}))
+    project = Project(tmp_path, tomlkit.dumps(one | {"pretrain": {"oml": one["pretrain"]}}))
     project.store.write_manifest(project.plan(prepare=True).manifest)
     for name in (name for name in stored if name.startswith("jobs/")):
         (project.store.root / name).parent.mkdir(parents=True, exist_ok=True)

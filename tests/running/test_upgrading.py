@@ -6,7 +6,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
-import tomli_w
+import tomlkit
 import torch
 
 from oml_runner import load_encoder
@@ -136,10 +136,10 @@ def earlier(request, tmp_path):
     full = with_released_defaults(short | {"pretrain": short["pretrain"]["oml"]})
     full["pretrain"] = {"oml": full["pretrain"] | {"inner_lr": 0.003, "kind": request.param}}
     short["pretrain"]["oml"]["kind"] = request.param
-    project = Project(tmp_path, tomli_w.dumps(full))
+    project = Project(tmp_path, tomlkit.dumps(full))
     assert project.work() == [0, 0]
     manifest = project.store.read_manifest("tiny")
-    project.spec.write_text(tomli_w.dumps(short))
+    project.spec.write_text(tomlkit.dumps(short))
     project.store.write_manifest(manifest | {"spec": project.plan().manifest["spec"]})
     return project
 

@@ -2,30 +2,29 @@
 
 import json
 import sys
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from oml_runner.core.console.commands import INTERRUPTED_STATUS, make_app, reporting_errors
+from oml_runner.core.console.commands import (
+    INTERRUPTED_STATUS,
+    RESULTS,
+    AsJson,
+    Device,
+    Results,
+    make_app,
+)
 from oml_runner.core.console.messages import say, say_waiting
-from oml_runner.core.errors import DamagedFileError, NewerFormatError, OmlError
-
-if TYPE_CHECKING:
-    from oml_runner.run.jobs.states import ListedRun
-    from oml_runner.study.storage.store import Store
+from oml_runner.core.errors import OmlError
 
 app = make_app()
 
-Results = Annotated[Path, Option(metavar="DIR", help="The results folder.")]
-AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 RunName = Annotated[
     str, Argument(metavar="RUN", help="The start of an id, or a label such as 'oml/sgd seed=0'.")
 ]
 InStudy = Annotated[str | None, Option(metavar="NAME", help="Look in this study only.")]
 
-_RESULTS = Path("results")
 _CLEAR_SCREEN = "\033[H\033[2J"
 
 
@@ -37,60 +36,57 @@ def main() -> None:
 @app.command()
 def status(
     study: Annotated[str | None, Argument(metavar="[STUDY]", help="Left out: all.")] = None,
-    results: Results = _RESULTS,
+    results: Results = RESULTS,
     as_json: AsJson = False,
     watch: Annotated[bool, Option("--watch", help="Repeat until no run is left to end.")] = False,
     every_run: Annotated[bool, Option("--all", help="Don't shorten the lists of runs.")] = False,
 ) -> None:
     """Show what is done, running, queued and failed, and why."""
-    with reporting_errors():
-        from oml_runner.run.jobs import report
-        from oml_runner.run.jobs.follow import follow
-        from oml_runner.run.jobs.states import Observer
+    from oml_runner.run.jobs import report
+    from oml_runner.run.jobs.states import Observer, open_results, readable_runs
 
-        store = _store(results)
-        observer = Observer(store)
-        for states in follow(observer, lambda: _readable_runs(store, study)):
-            if as_json:
-                typer.echo(json.dumps({"studies": report.as_json(states)}))
-            else:
-                clear = _CLEAR_SCREEN if watch and sys.stdout.isatty() else ""
-                typer.echo(clear + report.as_text(states, every_run=every_run))
-            for warning in observer.warnings:
-                say(warning)
-            if not watch:
-                break
+    store = open_results(results, study)
+    observer = Observer(store)
+    for states in observer.follow(lambda: readable_runs(store, study)):
+        if as_json:
+            typer.echo(json.dumps({"studies": report.as_json(states)}))
+        else:
+            clear = _CLEAR_SCREEN if watch and sys.stdout.isatty() else ""
+            typer.echo(clear + report.as_text(states, every_run=every_run))
+        for warning in observer.warnings:
+            say(warning)
+        if not watch:
+            break
 
 
 @app.command()
 def logs(
-    run: RunName, study: InStudy = None, results: Results = _RESULTS, as_json: AsJson = False
+    run: RunName, study: InStudy = None, results: Results = RESULTS, as_json: AsJson = False
 ) -> None:
     """Show a run's log, and its job's if the run isn't done."""
-    with reporting_errors():
-        from oml_runner.run.jobs.one_run import find_run, logs_of
-        from oml_runner.run.jobs.states import Observer
+    from oml_runner.run.jobs.one_run import find_run, logs_of
+    from oml_runner.run.jobs.states import Observer, open_results, readable_runs
 
-        store = _store(results)
-        found = find_run(_readable_runs(store, study), run)
-        (state,) = Observer(store).look([found])
-        texts = {str(p): p.read_text("utf-8", errors="replace") for p in logs_of(store, state)}
-        if as_json:
-            entry = {"id": found.id, "label": found.label, "state": state.phase, "logs": texts}
-            typer.echo(json.dumps(entry))
-            return
-        say(": ".join(filter(None, [f"{found.id} {found.label}", state.phase, state.detail])))
-        for path, text in texts.items():
-            say(f"==> {path}")
-            typer.echo(text, nl=False)
-        if not texts:
-            say("It has no log yet.")
+    store = open_results(results, study)
+    found = find_run(readable_runs(store, study), run)
+    (state,) = Observer(store).look([found])
+    texts = {str(p): p.read_text("utf-8", errors="replace") for p in logs_of(store, state)}
+    if as_json:
+        entry = {"id": found.id, "label": found.label, "state": state.phase, "logs": texts}
+        typer.echo(json.dumps(entry))
+        return
+    say(": ".join(filter(None, [f"{found.id} {found.label}", state.phase, state.detail])))
+    for path, text in texts.items():
+        say(f"==> {path}")
+        typer.echo(text, nl=False)
+    if not texts:
+        say("It has no log yet.")
 
 
 @app.command()
 def cancel(
     study: Annotated[str, Argument(metavar="STUDY", help="The name that `status` shows.")],
-    results: Results = _RESULTS,
+    results: Results = RESULTS,
     as_json: AsJson = False,
     outdated: Annotated[
         bool, Option("--outdated", help="Only the jobs of earlier versions of its spec.")
@@ -101,78 +97,55 @@ def cancel(
     ] = 20,
 ) -> None:
     """Stop one study's jobs. They checkpoint, so oml-run resumes them."""
-    with reporting_errors():
-        from oml_runner.run.jobs.cancel import cancel as cancel_study
-        from oml_runner.run.jobs.states import study_names
+    from oml_runner.run.jobs.cancel import cancel as cancel_study
+    from oml_runner.run.jobs.states import open_results
 
-        store = _store(results)
-        study_names(store, study)
-        outcome = cancel_study(store, study, say_waiting, grace, only_outdated=outdated)
-        if as_json:
-            stopped = [job.id or job.title for job in outcome.stopped]
-            kept = {job.id or job.title: studies for job, studies in outcome.kept.items()}
-            typer.echo(json.dumps({"study": study, "cancelled": stopped, "kept": kept}))
-        if outcome.stopped or not (outcome.survivors or outcome.out_of_reach):
-            say(f"{study}: cancelled {len(outcome.stopped)} job(s).")
-        if others := sorted({name for studies in outcome.kept.values() for name in studies}):
-            say(
-                f"Kept {len(outcome.kept)} job(s) for {', '.join(others)}. "
-                "They stop when every study that needs them is cancelled."
-            )
-        if outcome.survivors:
-            titles = ", ".join(job.title for job in outcome.survivors)
-            raise OmlError(
-                f"Couldn't end {titles}, or what it started. It may be another user's, or stuck "
-                "on a disk or a device. Run this command again to see whether it has gone."
-            )
-        if outcome.out_of_reach:
-            titles = ", ".join(job.title for job in outcome.out_of_reach)
-            raise OmlError(
-                f"Can't stop {titles} from here. Run this command on that machine, as its user."
-            )
+    store = open_results(results, study)
+    outcome = cancel_study(store, study, say_waiting, grace, only_outdated=outdated)
+    if as_json:
+        stopped = [job.id or job.title for job in outcome.stopped]
+        kept = {job.id or job.title: studies for job, studies in outcome.kept.items()}
+        typer.echo(json.dumps({"study": study, "cancelled": stopped, "kept": kept}))
+    if outcome.stopped or not (outcome.survivors or outcome.out_of_reach):
+        say(f"{study}: cancelled {len(outcome.stopped)} job(s).")
+    if others := sorted({name for studies in outcome.kept.values() for name in studies}):
+        say(
+            f"Kept {len(outcome.kept)} job(s) for {', '.join(others)}. "
+            "They stop when every study that needs them is cancelled."
+        )
+    if outcome.survivors:
+        titles = ", ".join(job.title for job in outcome.survivors)
+        raise OmlError(
+            f"Couldn't end {titles}, or what it started. It may be another user's, or stuck "
+            "on a disk or a device. Run this command again to see whether it has gone."
+        )
+    if outcome.out_of_reach:
+        titles = ", ".join(job.title for job in outcome.out_of_reach)
+        raise OmlError(
+            f"Can't stop {titles} from here. Run this command on that machine, as its user."
+        )
 
 
 @app.command()
 def rerun(
     run: RunName,
     study: InStudy = None,
-    results: Results = _RESULTS,
-    device: Annotated[str, Option(metavar="D", help="auto, cpu, cuda or cuda:N.")] = "auto",
+    results: Results = RESULTS,
+    device: Device = "auto",
     trust_code: Annotated[
         bool, Option("--trust-code", help="Also run stored code that someone else started.")
     ] = False,
 ) -> None:
     """Repeat one failed run in this process, with its log on the terminal."""
-    with reporting_errors():
-        from oml_runner.run.jobs import one_run
-        from oml_runner.study.planning.work import STOPPED_STATUS
-        from oml_runner.study.storage.status import is_done
+    from oml_runner.run.jobs import one_run
+    from oml_runner.run.jobs.states import open_results, readable_runs
+    from oml_runner.study.planning.work import STOPPED_STATUS
+    from oml_runner.study.storage.status import is_done
 
-        store = _store(results)
-        found = one_run.find_run(_readable_runs(store, study), run)
-        if is_done(store, found.id, verify=True):
-            say(f"{found.label} is done already.")
-            return
-        exit_status = one_run.rerun(store, found, device, trust_code=trust_code)
-        raise typer.Exit(INTERRUPTED_STATUS if exit_status == STOPPED_STATUS else exit_status)
-
-
-def _store(results: Path) -> "Store":
-    from oml_runner.study.storage.store import Store
-
-    return Store(results.expanduser().absolute())
-
-
-def _readable_runs(store: "Store", study: str | None) -> list["ListedRun"]:
-    """One unreadable study doesn't hide the others."""
-    from oml_runner.run.jobs.states import runs_of, study_names
-
-    runs, names = [], study_names(store, study)
-    for name in names:
-        try:
-            runs += runs_of(store.read_manifest(name))
-        except (DamagedFileError, NewerFormatError) as error:
-            if len(names) == 1:
-                raise
-            say(str(error))
-    return runs
+    store = open_results(results, study)
+    found = one_run.find_run(readable_runs(store, study), run)
+    if is_done(store, found.id, verify=True):
+        say(f"{found.label} is done already.")
+        return
+    exit_status = one_run.rerun(store, found, device, trust_code=trust_code)
+    raise typer.Exit(INTERRUPTED_STATUS if exit_status == STOPPED_STATUS else exit_status)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from oml_runner.core.console.commands import make_app, reporting_errors
+from oml_runner.core.console.commands import RESULTS, Device, Results, make_app
 from oml_runner.core.errors import InputError
 
 app = make_app()
@@ -18,7 +18,7 @@ def run(
     cluster: Annotated[
         str, Option(metavar="NAME|FILE", help="`local`, `slurm`, or a site profile.")
     ] = "local",
-    results: Annotated[Path, Option(metavar="DIR", help="The results folder.")] = Path("results"),
+    results: Results = RESULTS,
     data: Annotated[
         Path | None,
         Option(metavar="DIR", envvar="OML_DATA", help="The data set's folder, or its parent."),
@@ -34,11 +34,11 @@ def run(
         bool, Option("--estimate", help="Time a few steps, and forecast the hours and memory.")
     ] = False,
     as_json: Annotated[bool, Option("--json", help="Print the plan as JSON.")] = False,
-    smoke: Annotated[bool, Option("--smoke", help="Rehearse every arm on tiny budgets.")] = False,
+    smoke: Annotated[bool, Option("--smoke", help="Try every arm on tiny budgets.")] = False,
     jobs: Annotated[
         int | None, Option(min=1, metavar="N", help="Local workers [default: one per GPU or core].")
     ] = None,
-    device: Annotated[str, Option(metavar="D", help="auto, cpu, cuda or cuda:N.")] = "auto",
+    device: Device = "auto",
     graphs: Annotated[bool, Option(help="On a GPU, replay steps as CUDA graphs.")] = True,
     tensorboard: Annotated[
         bool, Option("--tensorboard", help="Write events into RESULTS/tensorboard.")
@@ -52,34 +52,33 @@ def run(
     ] = False,
 ) -> None:
     """Run whatever is missing of a study. The same command resumes it."""
-    with reporting_errors():
-        from oml_runner.run import launch
+    from oml_runner.run import launch
 
-        request = launch.Request(
-            spec,
-            results,
-            data,
-            overrides or [],
-            only or [],
-            smoke,
-            jobs,
-            device,
-            as_json,
-            graphs,
-            tensorboard,
-            with_weights,
-        )
-        if estimate and dry_run:
-            raise InputError("--estimate runs a few steps, so it doesn't go with --dry-run.")
-        if cluster == "local" and estimate:
-            raise typer.Exit(launch.estimate_here(request))
-        if cluster == "local":
-            raise typer.Exit(launch.preview(request) if dry_run else launch.run_here(request))
+    request = launch.Request(
+        spec,
+        results,
+        data,
+        overrides or [],
+        only or [],
+        smoke,
+        jobs,
+        device,
+        as_json,
+        graphs,
+        tensorboard,
+        with_weights,
+    )
+    if estimate and dry_run:
+        raise InputError("--estimate runs a few steps, so it doesn't go with --dry-run.")
+    if cluster == "local" and estimate:
+        raise typer.Exit(launch.estimate_here(request))
+    if cluster == "local":
+        raise typer.Exit(launch.preview(request) if dry_run else launch.run_here(request))
 
-        from oml_runner.run.slurm import launch as on_slurm
+    from oml_runner.run.slurm import launch as on_slurm
 
-        if estimate:
-            raise typer.Exit(on_slurm.estimate(request, cluster))
-        if dry_run:
-            raise typer.Exit(on_slurm.preview(request, cluster))
-        raise typer.Exit(on_slurm.run(request, cluster, wait=wait))
+    if estimate:
+        raise typer.Exit(on_slurm.estimate(request, cluster))
+    if dry_run:
+        raise typer.Exit(on_slurm.preview(request, cluster))
+    raise typer.Exit(on_slurm.run(request, cluster, wait=wait))

@@ -2,14 +2,14 @@
 
 import json
 import shlex
-import textwrap
 from typing import Annotated
 
 import typer
 from typer import Argument
 
-from oml_runner.core.console.commands import make_app, reporting_errors
+from oml_runner.core.console.commands import make_app
 from oml_runner.core.console.messages import say
+from oml_runner.core.console.tables import as_table
 from oml_runner.study.spec import shipped
 
 app = make_app()
@@ -25,20 +25,15 @@ def specs() -> None:
 @app.command("list")
 def list_shipped() -> None:
     """List the shipped specs, examples and site profiles."""
-    headings = {
+    headings: dict[shipped.Collection, str] = {
         "specs": "Specs (oml-run NAME):",
         "examples": "Examples of your own code (oml-run NAME):",
         "slurm": "Site profiles (--cluster NAME):",
     }
-    with reporting_errors():
-        column = max(len(name) for kind in shipped.COLLECTIONS for name in shipped.names(kind)) + 4
-        for collection in shipped.COLLECTIONS:
-            typer.echo(headings[collection])
-            for name in shipped.names(collection):
-                text = f"  {name}".ljust(column) + shipped.description(collection, name)
-                typer.echo(textwrap.fill(text, _WIDTH, subsequent_indent=" " * column))
-            typer.echo()
-        typer.echo("Copy one to edit it: oml-specs copy NAME [DEST]")
+    for collection, heading in headings.items():
+        rows = ((f"  {n}", shipped.description(collection, n)) for n in shipped.names(collection))
+        typer.echo(f"{heading}\n{as_table(rows, 'left', _WIDTH)}\n")
+    typer.echo("Copy one to edit it: oml-specs copy NAME [DEST]")
 
 
 @app.command()
@@ -50,16 +45,15 @@ def copy(
     ] = None,
 ) -> None:
     """Copy a spec with all that it extends and its code, or a profile. Nothing is overwritten."""
-    with reporting_errors():
-        from oml_runner.study.spec.copying import collection_of, copy_shipped
+    from oml_runner.study.spec.copying import collection_of, copy_shipped
 
-        name = name.removesuffix(".toml")
-        written = copy_shipped(name, destination)
-        for path in written:
-            typer.echo(path)
-        own = shlex.quote(str(written[0]))
-        arguments = own if collection_of(name) != "slurm" else f"SPEC --cluster {own}"
-        say(f"Edit it, then check it with: oml-run {arguments} --dry-run")
+    name = name.removesuffix(".toml")
+    written = copy_shipped(name, destination)
+    for path in written:
+        typer.echo(path)
+    own = shlex.quote(str(written[0]))
+    arguments = own if collection_of(name) != "slurm" else f"SPEC --cluster {own}"
+    say(f"Edit it, then check it with: oml-run {arguments} --dry-run")
 
 
 @app.command()
@@ -69,7 +63,6 @@ def schema() -> None:
     For Taplo or Even Better TOML, run `oml-specs schema > spec.schema.json`, and start each spec
     beside that file with the line `#:schema ./spec.schema.json`.
     """
-    with reporting_errors():
-        from oml_runner.study.spec.schema import spec_schema
+    from oml_runner.study.spec.schema import spec_schema
 
-        typer.echo(json.dumps(spec_schema(), indent=2))
+    typer.echo(json.dumps(spec_schema(), indent=2))

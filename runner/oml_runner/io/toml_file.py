@@ -1,6 +1,5 @@
 """Read TOML as people save it, for specs and site profiles alike."""
 
-import codecs
 import json
 import re
 import tomllib
@@ -16,13 +15,6 @@ Table = dict[str, Any]
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 16
 
-# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
-_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
 # tomllib needs memory quadratic in a dotted key's length, so a long one must never reach it.
 _KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
 _LONG_KEY = re.compile(rf"\.(?:{_KEY_PART}\.){{{MAX_DEPTH}}}")
@@ -51,10 +43,9 @@ def read_toml(path: Path) -> Table:
 
 
 def decode_text(content: bytes, path: Path) -> str:
-    """Decode UTF-8, or the encoding that a byte-order mark names, with `\\n` for line ends."""
-    encoding = next((name for mark, name in _MARKS if content.startswith(mark)), "utf-8-sig")
+    """Decode UTF-8, UTF-16 or UTF-32, with `\\n` for line ends."""
     try:
-        text = content.decode(encoding)
+        text = content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}: line {line} isn't valid UTF-8. Save it as UTF-8.") from error
@@ -76,7 +67,7 @@ def parse_toml(text: str, origin: str) -> Table:
         raise InputError(f"{origin}: isn't valid TOML: {error}. {fix}".strip()) from error
     except ValueError as error:
         raise InputError(f"{origin}: holds a number with thousands of digits.") from error
-    for key, value in _walk(table):
+    for key, value in walk(table):
         if len(key) > MAX_DEPTH:
             raise too_deep
         if isinstance(value, int) and value.bit_length() > 63:
@@ -92,11 +83,11 @@ def _syntax_fix(text: str, error: tomllib.TOMLDecodeError) -> str:
     return next((fix for sign, fix in _SYNTAX_FIXES.items() if re.search(sign, line)), "")
 
 
-def _walk(value: object, key: Key = ()) -> Iterator[tuple[Key, object]]:
+def walk(value: object, key: Key = ()) -> Iterator[tuple[Key, object]]:
     yield key, value
     if isinstance(value, dict | list):
         for part, child in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _walk(child, (*key, part))
+            yield from walk(child, (*key, part))
 
 
 def dotted(key: Key) -> str:

@@ -7,6 +7,7 @@ from typing import Self
 from pydantic import BaseModel
 
 from oml_runner.core.console.messages import duration
+from oml_runner.core.console.tables import as_table
 from oml_runner.run.hardware import Slot
 from oml_runner.run.trials import run_trials, workload
 from oml_runner.study.planning.plan import Plan
@@ -58,8 +59,7 @@ class Forecast(BaseModel):
             times = map(duration, (arm.pretraining_seconds, arm.evaluation_seconds))
             runs, memory = arm.pretrainings + arm.evaluations, arm.peak_bytes / 1024**3
             rows.append([name, f"{runs:,}", *times, f"{memory:.1f} GiB"])
-        width = max(len(row[0]) for row in rows)
-        lines = [name.ljust(width) + "".join(f"{c:>13}" for c in cells) for name, *cells in rows]
+        lines = [as_table(rows)]
         lines.append(
             f"The times add up to {duration(self.worker_seconds)}. With {self.workers} at a time "
             f"on {self.device}, what is missing would take about {duration(self.wall_seconds)}."

@@ -10,8 +10,9 @@ from pathlib import Path
 
 import typer
 
-from oml_runner.core.console.commands import INTERRUPTED_STATUS
-from oml_runner.core.console.messages import count_table, say
+from oml_runner.core.console.commands import INTERRUPTED_STATUS, RESULTS
+from oml_runner.core.console.messages import abridged, say
+from oml_runner.core.console.tables import as_table
 from oml_runner.io.dataset_info import DataPaths
 from oml_runner.run import hardware
 from oml_runner.run.estimate import Forecast, MissingWork, estimate
@@ -30,6 +31,7 @@ from oml_runner.study.storage import provenance
 from oml_runner.study.storage.store import Store
 
 _JOBS_NAMED = 10
+_STATES = "new", "queued", "done"
 
 
 @dataclass(frozen=True)
@@ -69,11 +71,10 @@ class Request:
         for line in departures(plan):
             say(line)
         if outdated := outdated_jobs(plan.store, plan.manifest):
-            names = ", ".join(job.title for job in outdated[:_JOBS_NAMED])
-            more = f" and {len(outdated) - _JOBS_NAMED} more" if outdated[_JOBS_NAMED:] else ""
+            names = ", ".join(abridged([job.title for job in outdated], _JOBS_NAMED))
             command = self.jobs_command("cancel", plan.study.name, "--outdated")
             say(
-                f"An earlier version of the spec still has {names}{more}, with no run that "
+                f"An earlier version of the spec still has {names}, with no run that "
                 f"this version needs. Once this one is started, cancel them with: {command}"
             )
         if self.tensorboard and not importlib.util.find_spec("tensorboard"):
@@ -91,7 +92,7 @@ class Request:
         )
 
     def jobs_command(self, *arguments: str) -> str:
-        folder = [] if self.results == Path("results") else ["--results", str(self.results)]
+        folder = [] if self.results == RESULTS else ["--results", str(self.results)]
         return shlex.join(["oml-jobs", *arguments, *folder])
 
     @property
@@ -139,7 +140,8 @@ def plan_table(plan: Plan, queued: Collection[str]) -> str:
             rows.setdefault(f"{run['pretrain']}/{run['online']}", set()).add(run["id"])
     counts = {name: Counter(plan.state(i, queued) for i in ids) for name, ids in rows.items()}
     counts |= {f"All {kind}": Counter(of_kind) for kind, of_kind in plan.counts(queued).items()}
-    return count_table(plan.study.name, ("new", "queued", "done"), counts)
+    body = ((name, *(count[state] for state in _STATES)) for name, count in counts.items())
+    return as_table([(plan.study.name, *_STATES), *body])
 
 
 def estimate_here(request: Request) -> int:

@@ -90,19 +90,15 @@ def _handling(signals: Sequence[signal.Signals], handler: Callable[[int], None])
             signal.signal(number, original)
 
 
+@dataclass
 class _Pool:
-    def __init__(
-        self,
-        waiting: deque[WorkUnit],
-        settings: WorkerOptions,
-        slots: Sequence[Slot],
-        variables: Mapping[str, str],
-    ) -> None:
-        self.waiting = waiting
-        self.settings = settings
-        self.slots = slots
-        self.variables = variables
-        self.store = Store(settings.results)
+    waiting: deque[WorkUnit]
+    settings: WorkerOptions
+    slots: Sequence[Slot]
+    variables: Mapping[str, str]
+
+    def __post_init__(self) -> None:
+        self.store = Store(self.settings.results)
         self.active: dict[int, tuple[WorkUnit, subprocess.Popen[bytes]]] = {}
         self.failed: dict[str, str] = {}
         self.signal: signal.Signals | None = None

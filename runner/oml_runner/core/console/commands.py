@@ -1,9 +1,11 @@
-"""What the commands share: their look, and how an error becomes a message and an exit status."""
+"""What the commands share: their options, and how an error becomes a message and an exit status."""
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
@@ -11,10 +13,22 @@ from oml_runner.core.console.messages import say
 from oml_runner.core.errors import OmlError, explain_os_error
 
 INTERRUPTED_STATUS = 130
+RESULTS = Path("results")
+
+Results = Annotated[Path, typer.Option(metavar="DIR", help="The results folder.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Device = Annotated[str, typer.Option(metavar="D", help="auto, cpu, cuda or cuda:N.")]
+
+
+class _App(typer.Typer):
+    def command(self, *arguments: Any, **options: Any) -> Callable[[Any], Any]:
+        register = super().command(*arguments, **options)
+        return lambda function: register(reporting_errors()(function))
 
 
 def make_app() -> typer.Typer:
-    return typer.Typer(
+    """Return an app whose commands all report their errors as messages."""
+    return _App(
         add_completion=False,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,

@@ -2,8 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 
 def say(message: str) -> None:
@@ -35,9 +34,6 @@ def size(count: float) -> str:
     return f"{count / 1e3:.0f} kB"
 
 
-def count_table(title: str, columns: Sequence[str], rows: Mapping[str, Mapping[Any, int]]) -> str:
-    width = max(map(len, [title, *rows]))
-    lines = [title.ljust(width) + "".join(f"{column:>9}" for column in columns)]
-    for name, counts in rows.items():
-        lines.append(name.ljust(width) + "".join(f"{counts.get(c, 0):>9}" for c in columns))
-    return "\n".join(lines)
+def abridged(lines: Sequence[str], most: int, hint: str = "") -> list[str]:
+    """Return at most so many of the lines, and then one that counts the others."""
+    return [*lines[:most], *([f"... and {len(lines) - most:,} more{hint}"] if lines[most:] else [])]

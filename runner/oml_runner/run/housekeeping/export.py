@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile, ZipInfo
 
-import tomli_w
+import tomlkit
 
 from oml_runner.core.errors import InputError
 from oml_runner.io.atomic import replacing
@@ -166,7 +166,7 @@ class _Contents:
             )
         else:
             manifest["spec"] = self._restated(manifest["spec"])
-            text = tomli_w.dumps(anonymous.settings(manifest["spec"]))
+            text = tomlkit.dumps(anonymous.settings(manifest["spec"]))
             files: dict[Path, bytes] = {}
             for stored_id, source in own_code.items():
                 text = text.replace(folder := f"{OWN_CODE}/{stored_id}", f"{OWN_CODE}/{source.id}")

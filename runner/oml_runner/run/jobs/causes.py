@@ -5,6 +5,8 @@ import os
 import re
 from pathlib import Path
 
+from more_itertools import map_reduce
+
 from oml_runner.run.jobs import slurm_commands as slurm
 from oml_runner.run.jobs.queue import GONE, Job, Queue
 
@@ -40,12 +42,7 @@ class Causes:
 
     def __init__(self, queue: Queue) -> None:
         self._queue = queue
-        self._known: dict[Job, str] = {}
-
-    def of(self, job: Job) -> str:
-        if job not in self._known:
-            self._known[job] = self._find(job)
-        return self._known[job]
+        self.of = functools.cache(self._find)
 
     def _find(self, job: Job) -> str:
         ledger, name = self._queue.ledger, job.submission.name
@@ -63,10 +60,8 @@ class Causes:
 
     @functools.cached_property
     def _accounted(self) -> slurm.Listings:
-        ids: dict[str | None, set[str]] = {}
-        for job in self._queue.jobs:
-            if job.state == GONE and job.submission.slurm_id:
-                ids.setdefault(job.cluster, set()).add(job.submission.slurm_id)
+        gone = [job for job in self._queue.jobs if job.state == GONE and job.submission.slurm_id]
+        ids = map_reduce(gone, lambda j: j.cluster, lambda j: str(j.submission.slurm_id), set)
         answers = (slurm.accounted(some, cluster) for cluster, some in ids.items())
         return {key: listing for answer in answers for key, listing in answer.items()}
 
@@ -75,10 +70,9 @@ def _read_cause(log: str, state: str) -> str:
     for pattern, cause in _OF_LOG.items():
         if re.search(pattern, log):
             return cause
-    if lines := [line for line in log.splitlines() if line.strip() and line[:5] != "srun:"]:
-        return f"the job ended with: {lines[-1].strip()}"
-    if log.strip():
-        return f"the job ended with: {log.strip().splitlines()[-1]}"
+    if lines := [line for line in log.splitlines() if line.strip()]:
+        own = [line for line in lines if not line.startswith("srun:")]
+        return f"the job ended with: {(own or lines)[-1].strip()}"
     if state == GONE:
         return "cancelled before it started, or its node can't write to the results folder"
     return "the job left no log: check that its node can write to the results folder"

@@ -3,8 +3,10 @@
 import re
 import shutil
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+
+from more_itertools import map_reduce
 
 from oml_runner.run.jobs import slurm_commands as slurm
 from oml_runner.run.jobs.ledger import Ledger, Submission, this_user
@@ -16,7 +18,15 @@ GONE = "GONE"
 UNKNOWN = "UNKNOWN"
 HIDDEN = "HIDDEN"
 _SETTLE_SECONDS = 60
-_LONGEST_PAUSE_SECONDS = 10
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 1.0, 30.0
+
+
+def polls() -> Iterator[float]:
+    """Yield the seconds waited so far, ever more rarely, because many people share a controller."""
+    began = time.monotonic()
+    while True:
+        yield (waited := time.monotonic() - began)
+        time.sleep(min(_SHORTEST_PAUSE + waited / 20, _LONGEST_PAUSE))
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,23 +90,18 @@ class Queue:
         submissions = list(filter(self.ledger.writes_here, submissions))
         listings = self._ask_slurm([s for s in submissions if not s.process])
         self.jobs = [self._job(s, i, listings) for s in submissions for i in range(len(s.jobs))]
-        self._jobs_of: dict[str, list[Job]] = {}
-        for job in self.jobs:
-            for run_id in job.runs:
-                self._jobs_of.setdefault(run_id, []).append(job)
+        given = ((run_id, job) for job in self.jobs for run_id in job.runs)
+        self._jobs_of = map_reduce(given, lambda pair: pair[0], lambda pair: pair[1])
         self._statuses: dict[str, Status | None] = {}
 
     @classmethod
     def settled(cls, store: Store, run_ids: Collection[str] | None = None) -> "Queue":
         """Wait out jobs that are COMPLETING, which may yet turn out ended or requeued."""
-        deadline = time.monotonic() + _SETTLE_SECONDS
-        pause = 1.0
-        while True:
+        for waited in polls():
             queue = cls(store, run_ids)
-            if time.monotonic() > deadline or all(j.state != "COMPLETING" for j in queue.jobs):
-                return queue
-            time.sleep(pause)
-            pause = min(1.5 * pause, _LONGEST_PAUSE_SECONDS)
+            if waited > _SETTLE_SECONDS or all(job.state != "COMPLETING" for job in queue.jobs):
+                break
+        return queue
 
     def may_be_alive(self, name: str) -> bool:
         """Of a submission whose record is missing, damaged, or names another folder."""
@@ -108,15 +113,12 @@ class Queue:
         )
         named = re.search(r"--clusters?=(\S+)", scripts)
         try:
-            listings = slurm.queued([name], named[1] if named else None)
+            return slurm.is_alive(name, named[1] if named else None)
         except slurm.SlurmError:
             return shutil.which("squeue") is not None
-        return any(job.state not in slurm.FINAL_STATES for job in listings.values())
 
     def _ask_slurm(self, submissions: list[Submission]) -> slurm.Listings | None:
-        names: dict[tuple[str | None, str | None], list[str]] = {}
-        for submission in submissions:
-            names.setdefault((cluster_of(submission), submission.user), []).append(submission.name)
+        names = map_reduce(submissions, lambda s: (cluster_of(s), s.user), lambda s: s.name)
         try:
             answers = [slurm.queued(some, *where) for where, some in names.items()]
             return {key: listing for answer in answers for key, listing in answer.items()}

@@ -2,13 +2,18 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from typing import Any
 
-from oml_runner.core.console.messages import count_table
+from more_itertools import map_reduce
+
+from oml_runner.core.console.messages import abridged
+from oml_runner.core.console.tables import as_table
 from oml_runner.run.jobs.states import PHASES, RunState
 
 _SHOWN = 10
+_STUDY, _ARM = attrgetter("run.study"), attrgetter("run.arm")
 
 
 def tally(states: Iterable[RunState]) -> dict[str, int]:
@@ -24,38 +29,34 @@ def one_line(states: Sequence[RunState]) -> str:
 
 def as_text(states: Sequence[RunState], *, every_run: bool = False) -> str:
     blocks = []
-    for study, of_study in _grouped(states, lambda state: state.run.study).items():
-        arms = _grouped(of_study, lambda state: state.run.arm)
-        rows = {arm: tally(of_arm) for arm, of_arm in arms.items()}
-        lines = [count_table(study, PHASES, rows), *details(of_study, every_run=every_run)]
+    for study, of_study in map_reduce(states, _STUDY).items():
+        rows = [(arm, *tally(runs).values()) for arm, runs in map_reduce(of_study, _ARM).items()]
+        lines = [as_table([(study, *PHASES), *rows]), *details(of_study, every_run=every_run)]
         blocks.append("\n".join(lines))
     return "\n\n".join(blocks)
 
 
 def details(states: Sequence[RunState], *, every_run: bool = False) -> list[str]:
-    """The running runs, the reasons for waiting, and the failed runs under each cause."""
-    of_phase = _grouped(states, lambda state: state.phase)
+    """Return the running runs, the reasons for waiting, and the failed runs under each cause."""
+
+    def listed(lines: list[str]) -> list[str]:
+        most = len(lines) if every_run else _SHOWN
+        return [f"  {line}" for line in abridged(lines, most, " (oml-jobs status --all)")]
+
+    of_phase = map_reduce(states, lambda state: state.phase)
     lines = []
     if running := of_phase.get("running"):
-        lines += ["Running:", *_shortened([f"{_line(s)}: {s.detail}" for s in running], every_run)]
+        lines += ["Running:", *listed([f"{_line(state)}: {state.detail}" for state in running])]
     for phase in ("queued", "failed"):
-        for detail, group in _grouped(of_phase.get(phase, []), lambda s: s.detail).items():
+        for detail, group in map_reduce(of_phase.get(phase, []), lambda s: s.detail).items():
             lines.append(f"{phase.capitalize()} ({len(group)}): {detail}")
             if every_run or phase == "failed":
-                lines += _shortened([_line(state) for state in group], every_run)
+                lines += listed([_line(state) for state in group])
     return lines
 
 
 def _line(state: RunState) -> str:
-    return f"  {state.run.id[:8]}  {state.run.label}" + (
-        f" ({state.job.title})" if state.job else ""
-    )
-
-
-def _shortened(lines: list[str], keep_all: bool) -> list[str]:
-    if keep_all or len(lines) <= _SHOWN:
-        return lines
-    return [*lines[:_SHOWN], f"  ... and {len(lines) - _SHOWN} more (oml-jobs status --all)"]
+    return f"{state.run.id[:8]}  {state.run.label}" + (f" ({state.job.title})" if state.job else "")
 
 
 def as_json(states: Sequence[RunState]) -> list[dict[str, Any]]:
@@ -66,11 +67,11 @@ def as_json(states: Sequence[RunState]) -> list[dict[str, Any]]:
             "evaluations": tally(state for state in of_study if state.run.online is not None),
             "arms": [
                 {"pretrain": group[0].run.pretrain, "online": group[0].run.online, **tally(group)}
-                for group in _grouped(of_study, lambda state: state.run.arm).values()
+                for group in map_reduce(of_study, _ARM).values()
             ],
             "runs": [_run_as_json(state) for state in of_study],
         }
-        for study, of_study in _grouped(states, lambda state: state.run.study).items()
+        for study, of_study in map_reduce(states, _STUDY).items()
     ]
 
 
@@ -92,12 +93,3 @@ def _run_as_json(state: RunState) -> dict[str, Any]:
     elif state.detail:
         entry["cause" if state.phase == "failed" else "reason"] = state.detail
     return entry
-
-
-def _grouped(
-    states: Iterable[RunState], key: Callable[[RunState], str]
-) -> dict[str, list[RunState]]:
-    groups: dict[str, list[RunState]] = {}
-    for state in states:
-        groups.setdefault(key(state), []).append(state)
-    return groups

@@ -7,6 +7,8 @@ import subprocess
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
+from more_itertools import chunked
+
 from oml_runner.core.errors import OmlError
 
 FINAL_STATES = frozenset(
@@ -71,7 +73,7 @@ def queued(
     options += [f"--user={user}"] if user else []
     listings: Listings = {}
     for cluster in clusters.split(",") if clusters else [None]:
-        for some in _batches(sorted(names)):
+        for some in chunked(sorted(names), _IDS_PER_COMMAND):
             answer = _run("squeue", *_on(cluster), *options, f"--name={','.join(some)}")
             found = _parse(answer, some, cluster)
             # Only the header tells a banner above an empty list from something else altogether.
@@ -83,12 +85,16 @@ def queued(
     return listings
 
 
+def is_alive(name: str, clusters: str | None, user: str | None = None) -> bool:
+    return any(job.state not in FINAL_STATES for job in queued([name], clusters, user).values())
+
+
 def accounted(ids: Collection[str], cluster: str | None = None) -> Listings:
     """What accounting remembers of these jobs. Nothing, on a site that has none."""
     options = ["--noheader", "--parsable2", "--allocations", "--format=JobID,State,Reason,JobName"]
     listings: Listings = {}
     try:
-        for some in _batches(sorted(ids)):
+        for some in chunked(sorted(ids), _IDS_PER_COMMAND):
             answer = _run("sacct", *_on(cluster), *options, f"--jobs={','.join(some)}")
             listings |= _parse(answer, (), cluster)
     except SlurmError:
@@ -123,7 +129,7 @@ def _config(cluster: str | None) -> str:
 
 
 def cancel(ids: Sequence[str], cluster: str | None = None) -> None:
-    for some in _batches(ids):
+    for some in chunked(ids, _IDS_PER_COMMAND):
         _run("scancel", *_on(cluster), "--quiet", *some)
 
 
@@ -133,10 +139,6 @@ def _on(cluster: str | None) -> list[str]:
 
 def requeue(job_id: str) -> None:
     _run("scontrol", "requeue", job_id)
-
-
-def _batches(items: Sequence[str]) -> Iterator[Sequence[str]]:
-    return (items[at : at + _IDS_PER_COMMAND] for at in range(0, len(items), _IDS_PER_COMMAND))
 
 
 def _run(*command: str) -> str:

@@ -1,12 +1,14 @@
 """The state of each run of a study, from its result, its status file and its jobs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal, get_args
 
-from oml_runner.core.errors import InputError, suggest
+from oml_runner.core.console.messages import say
+from oml_runner.core.errors import DamagedFileError, InputError, NewerFormatError, suggest
 from oml_runner.run.jobs.causes import OUT_OF_MEMORY, Causes
-from oml_runner.run.jobs.queue import HIDDEN, UNKNOWN, Job, Queue
+from oml_runner.run.jobs.queue import HIDDEN, UNKNOWN, Job, Queue, polls
 from oml_runner.study.planning.plan import run_label
 from oml_runner.study.storage.status import KILLED, Status, is_done
 from oml_runner.study.storage.store import Manifest, Store
@@ -59,6 +61,25 @@ def study_names(store: Store, study: str | None) -> list[str]:
     return names if study is None else [study]
 
 
+def open_results(folder: Path, study: str | None = None) -> Store:
+    """Return the folder's store. One without studies is the wrong one, and so is refused."""
+    study_names(store := Store(folder.expanduser().absolute()), study)
+    return store
+
+
+def readable_runs(store: Store, study: str | None) -> list[ListedRun]:
+    """Return the runs of one study or of all. An unreadable study doesn't hide the others."""
+    runs, names = [], study_names(store, study)
+    for name in names:
+        try:
+            runs += runs_of(store.read_manifest(name))
+        except (DamagedFileError, NewerFormatError) as error:
+            if len(names) == 1:
+                raise
+            say(str(error))
+    return runs
+
+
 def runs_of(manifest: Manifest) -> list[ListedRun]:
     runs: dict[str, ListedRun] = {}
     for entry in manifest["runs"]:
@@ -78,6 +99,13 @@ class Observer:
         self._done: set[str] = set()
         self.warnings: list[str] = []
         """What the latest look couldn't find out."""
+
+    def follow(self, runs: Callable[[], Sequence[ListedRun]]) -> Iterator[list[RunState]]:
+        """Yield the runs' states again and again, until none is queued or running."""
+        for _ in polls():
+            yield (states := self.look(runs()))
+            if not any(state.active for state in states):
+                return
 
     def look(self, runs: Sequence[ListedRun]) -> list[RunState]:
         unfinished = self._unfinished(run.id for run in runs)

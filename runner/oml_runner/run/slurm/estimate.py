@@ -1,7 +1,6 @@
 """`oml-run --estimate --cluster`: the trials as one short job, with the profile's resources."""
 
 import sys
-import time
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -12,6 +11,7 @@ from oml_runner.io.atomic import write_json
 from oml_runner.run.estimate import Forecast, MissingWork, estimate
 from oml_runner.run.jobs import slurm_commands as slurm
 from oml_runner.run.jobs.ledger import JobOrder, Ledger, new_name, this_user
+from oml_runner.run.jobs.queue import polls
 from oml_runner.run.slurm import sbatch
 from oml_runner.run.slurm.entry import release_signals
 from oml_runner.run.slurm.job import job_slots
@@ -22,7 +22,6 @@ from oml_runner.study.planning.work import WorkerOptions
 from oml_runner.study.storage.store import Store
 
 _MOST_MINUTES = 30
-_LONGEST_PAUSE_SECONDS = 30.0
 _ORDER, _ANSWER = "trials.json", "estimate.json"
 
 
@@ -49,18 +48,13 @@ def estimate_in_job(work: MissingWork, site: Site, options: WorkerOptions) -> Fo
         )
     log = ledger.job_log(folder.name, job_id)
     say(f"Waiting for job {job_id}. It goes on if you leave, and prints its table in {log}")
-    pause = 1.0
-    while not (folder / _ANSWER).exists() and _may_still_run(folder.name, cluster):
-        time.sleep(pause := min(1.2 * pause, _LONGEST_PAUSE_SECONDS))
+    for _ in polls():
+        if (folder / _ANSWER).exists() or not slurm.is_alive(folder.name, cluster, this_user()):
+            break
     if not (folder / _ANSWER).exists():
         why = ledger.read_ending(folder.name, 0) or "it ended without an estimate"
         raise OmlError(f"Job {job_id}: {why}\nIts log is {log}")
     return Forecast.model_validate_json((folder / _ANSWER).read_bytes())
-
-
-def _may_still_run(name: str, cluster: str | None) -> bool:
-    jobs = slurm.queued([name], cluster, this_user()).values()
-    return any(job.state not in slurm.FINAL_STATES for job in jobs)
 
 
 def run_trials_job(results: str, name: str, index: int) -> None:

@@ -5,7 +5,6 @@ import typer
 from oml_runner.core.console.messages import say, say_waiting
 from oml_runner.core.errors import InputError, OmlError
 from oml_runner.run.jobs import report
-from oml_runner.run.jobs.follow import follow
 from oml_runner.run.jobs.states import Observer, runs_of
 from oml_runner.run.launch import Request, find_queued, plan_json, plan_table, show_estimate
 from oml_runner.run.slurm import submit
@@ -87,7 +86,7 @@ def _wait(request: Request, plan: Plan) -> int:
     runs = [run for run in runs_of(plan.manifest) if run.id in selected]
     name, observer, shown = plan.study.name, Observer(plan.store), ""
     try:
-        for states in follow(observer, lambda: runs):
+        for states in observer.follow(lambda: runs):
             news = " ".join([f"{name}: {report.one_line(states)}.", *observer.warnings])
             if news != shown:
                 say(shown := news)

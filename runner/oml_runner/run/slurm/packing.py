@@ -3,12 +3,11 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+
+from more_itertools import chunked
 
 from oml_runner.run.slurm.profile import Profile
 from oml_runner.study.planning.work import PretrainingRun, WorkUnit
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -35,21 +34,17 @@ def pack(
 
     for unit in units:
         run, size = unit.pretraining, profile.evaluations_per_task
-        parts = unit.split(size) if size else [unit]
+        parts = [unit.with_evaluations(some) for some in chunked(unit.evaluations, size)] or [unit]
         if run.id not in done and run.id not in queued:
             made_in[run.id] = add([parts.pop(0)], run.start_run)
         add(parts, run)
     return [
         JobArray(jobs, awaited[wave] & _needed_by(jobs))
         for wave in sorted(waves)
-        for jobs in _chunks(_chunks(waves[wave], profile.tasks_per_job), profile.array_size)
+        for jobs in chunked(chunked(waves[wave], profile.tasks_per_job), profile.array_size)
     ]
 
 
 def _needed_by(jobs: list[list[WorkUnit]]) -> set[str]:
     runs = [unit.pretraining for job in jobs for unit in job]
     return {run.id for run in runs} | {run.start_run.id for run in runs if run.start_run}
-
-
-def _chunks(items: list[T], size: int) -> list[list[T]]:
-    return [items[at : at + size] for at in range(0, len(items), size)]

@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from more_itertools import map_reduce
+
 from oml_runner.core.errors import InputError, OmlError
 from oml_runner.run.hardware import check_device_name
 from oml_runner.run.jobs import slurm_commands as slurm
 from oml_runner.run.jobs.ledger import JobOrder, Ledger, Submission, new_name
-from oml_runner.run.jobs.queue import Job, Queue
+from oml_runner.run.jobs.queue import Queue
 from oml_runner.run.slurm import sbatch
 from oml_runner.run.slurm.packing import JobArray, pack
 from oml_runner.run.slurm.profile import Profile, find_profile, read_profile
@@ -114,22 +116,13 @@ def submit(plan: Plan, site: Site, settings: WorkerOptions, on_wait: Callable[[]
 
 def _recover(queue: Queue) -> None:
     """Adopt or forget each submission whose command never heard that sbatch had accepted it."""
-    ledger = queue.ledger
-    unconfirmed: dict[str, list[Job]] = {}
-    for job in queue.jobs:
-        if not (job.submission.slurm_id or job.submission.process):
-            unconfirmed.setdefault(job.submission.name, []).append(job)
-    for name, jobs in unconfirmed.items():
-        submission = jobs[0].submission
+    ledger, root = queue.ledger, queue.ledger.store.root
+    unconfirmed = [j for j in queue.jobs if not (j.submission.slurm_id or j.submission.process)]
+    for name, jobs in map_reduce(unconfirmed, lambda job: job.submission.name).items():
+        submission, folder = jobs[0].submission, ledger.folder(name)
         for job in jobs:
             if job.id:
-                sbatch.supply_call(
-                    ledger.folder(name),
-                    ledger.store.root,
-                    job.index,
-                    job.id,
-                    submission.entry_point,
-                )
+                sbatch.supply_call(folder, root, job.index, job.id, submission.entry_point)
                 submission.slurm_id = job.id.partition("_")[0]
                 submission.cluster = job.cluster
         if submission.slurm_id:

@@ -59,11 +59,6 @@ class WorkUnit(Settings):
     def with_evaluations(self, evaluations: list[EvaluationRun]) -> "WorkUnit":
         return self.model_copy(update={"evaluations": evaluations})
 
-    def split(self, size: int) -> list["WorkUnit"]:
-        """Work units of at most `size` evaluations each."""
-        starts = range(0, max(len(self.evaluations), 1), size)
-        return [self.with_evaluations(self.evaluations[at : at + size]) for at in starts]
-
 
 class WorkerOptions(Settings):
     """Where and how work units run. None of it is part of an id."""

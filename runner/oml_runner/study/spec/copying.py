@@ -1,16 +1,14 @@
 """Copy a shipped spec or site profile out for editing."""
 
 import os
-import re
 from pathlib import Path
 
+import tomlkit
+
 from oml_runner.core.errors import InputError, suggest
-from oml_runner.io.toml_file import as_toml
+from oml_runner.io.toml_file import walk
 from oml_runner.study.spec import shipped
 from oml_runner.study.spec.document import lineage
-
-_EXTENDS = re.compile(r"^extends *=.*$", re.MULTILINE)
-_OWN_CODE = re.compile(r'kind = "(\w+\.py):')
 
 
 def collection_of(name: str) -> shipped.Collection:
@@ -52,14 +50,15 @@ def _target(name: str, destination: str) -> Path:
 
 def _with_parents(spec: Path, target: Path) -> dict[Path, str]:
     """Each copy gets parents of its own, so that editing one study never changes another."""
-    originals = [path for path, _ in lineage(spec)]
-    copies = [target, *(target.parent / f"{target.stem}_base" / p.name for p in originals[1:])]
-    texts = [path.read_text(encoding="utf-8") for path in originals]
-    for child, parent in enumerate(copies[1:]):
-        line = f"extends = {as_toml(parent.relative_to(copies[child].parent).as_posix())}"
-        texts[child] = line.join(_EXTENDS.split(texts[child], maxsplit=1))
-    files = dict(zip(copies, texts, strict=True))
-    for original, copy, text in zip(originals, copies, texts, strict=True):
-        for name in _OWN_CODE.findall(text):
-            files[copy.with_name(name)] = original.with_name(name).read_text(encoding="utf-8")
+    chain = lineage(spec)
+    copies = [target, *(target.parent / f"{target.stem}_base" / p.name for p, _ in chain[1:])]
+    files = {}
+    for (original, table), copy, parent in zip(chain, copies, [*copies[1:], None], strict=True):
+        document = tomlkit.parse(original.read_text(encoding="utf-8"))
+        if parent:
+            document["extends"] = parent.relative_to(copy.parent).as_posix()
+        files[copy] = document.as_string()
+        for _, value in walk(table):
+            if isinstance(value, str) and (name := value.partition(":")[0]).endswith(".py"):
+                files[copy.with_name(name)] = original.with_name(name).read_text(encoding="utf-8")
     return files
