@@ -10,7 +10,10 @@ from oml_runner.engine.evaluation import OnlineEvaluation
 from oml_runner.engine.representation import Representation
 from oml_runner.run.estimate import MissingWork, add_up
 from oml_runner.run.trials import workload
+from oml_runner.run.worker.trial import time_unit
 from oml_runner.study.planning.timings import EvaluationTiming, Timings
+from oml_runner.study.planning.work import WorkerOptions
+from running.project import Project
 from support.problems import finish, make_config, make_training
 
 
@@ -80,3 +83,16 @@ def test_the_command_forecasts_what_is_missing_and_makes_no_run(project):
     assert not project.stamps()
     project.work()
     assert "nothing to estimate" in project.oml_run("--estimate").stderr
+
+
+@pytest.mark.parametrize("scenario", ["permuted", "task_incremental"])
+def test_a_trial_times_a_scenario_from_scratch(images, scenario):
+    text = images.text.replace("pretrain.oml", "#")
+    project = Project(images.folder, text, "alone", images.data)
+    protocol = f"scenario.kind = '{scenario}', epochs = 2, classes_per_task = 2"
+    tasks = ["evaluation.scenario.tasks=4"] * (scenario == "permuted")
+    settings = f"evaluation={{ {protocol} }}", "evaluation.train_samples=all", *tasks
+    (unit,) = project.plan(*settings, only=["scratch"], prepare=True).units
+    timings = time_unit(unit, WorkerOptions(results=project.store.root, device="cpu"))
+    assert timings.pretraining == 0
+    assert timings.evaluations[unit.evaluations[0].id].streams > 0

@@ -22,7 +22,7 @@ def test_windows_encodings_and_line_ends(study, encoding, line_end):
 
 @pytest.mark.parametrize(
     ("content", "expected"),
-    [("\n# été".encode("cp1252"), "line 2 isn't valid UTF-8"), (b"a\0=\x001\0", "as UTF-8")],
+    [("\n# été".encode("cp1252"), "line 2 isn't valid UTF-8"), (b"a = 1\0", "as UTF-8")],
 )
 def test_an_encoding_that_would_have_to_be_guessed(content, expected):
     Path("saved.toml").write_bytes(content)

@@ -63,7 +63,7 @@ def load_encoder(
     study: str | None = None,
     trust_code: bool = False,
 ) -> Encoder:
-    """A trained encoder, on the CPU and in evaluation mode. Its `inputs` say what it takes.
+    """Return a trained encoder, on the CPU and in evaluation mode. Its `inputs` say what it takes.
 
     `results` is a results folder, or a lone `weights.pt`. In a folder, `pretraining` is the start
     of an id, or enough words of a label such as `"oml seed=0"`.

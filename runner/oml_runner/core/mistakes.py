@@ -18,7 +18,7 @@ class Mistake:
 
     @classmethod
     def at(cls, dotted_key: str, message: str) -> Self:
-        """The key is written without the arm's label, as in `pretrain.shots`."""
+        """Return the mistake at a key that is written without an arm's label: `pretrain.shots`."""
         return cls(tuple(dotted_key.split(".")), message)
 
 

@@ -1,4 +1,4 @@
-"""Random streams named by a seed and a seed_key, so that all methods see the same data."""
+"""Random streams named by a seed key, so that all methods see the same data."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def numpy_generator(*seed_key: str | int) -> np.random.Generator:
 
 
 def torch_generator(*seed_key: str | int) -> torch.Generator:
-    """A generator on the CPU, whose draws are the same whatever device they go to."""
+    """Return a generator on the CPU, whose draws are the same whatever device they go to."""
     return torch.Generator().manual_seed(derive(*seed_key))
 
 
@@ -38,7 +38,7 @@ def seed_globals(*seed_key: str | int) -> None:
 
 @contextmanager
 def seeded_globals(*seed_key: str | int) -> Iterator[None]:
-    """`seed_globals` for one block, after which a caller's own random numbers go on as before."""
+    """Seed the global generators for one block, and then let them go on as before."""
     started = torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
     of_numpy, of_python = np.random.get_state(), random.getstate()
     with torch.random.fork_rng(range(torch.cuda.device_count()) if started else []):

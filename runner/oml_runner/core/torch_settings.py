@@ -12,7 +12,7 @@ import torch
 import torch.utils.deterministic
 
 _Setting = tuple[Callable[[], Any], Callable[[Any], object]]
-"""The function that reads a setting as a plain value, and the one that writes it."""
+"""The function that reads a setting, and the one that writes it."""
 
 _cuda, _cudnn = torch.backends.cuda, torch.backends.cudnn
 _WITH_PRECISION = (
@@ -46,7 +46,7 @@ def _attention(kernel: str) -> _Setting:
 
 
 def _variable(name: str) -> _Setting:
-    """An empty text stands for a variable of the environment that isn't set."""
+    """Return a variable of the environment as a setting. An empty text means that it isn't set."""
 
     def write(value: str) -> None:
         if value:
@@ -98,7 +98,7 @@ def current() -> dict[str, Any]:
 
 
 def _read(name: str) -> Any:
-    """None stands for a precision that torch won't sum up, because its parts differ."""
+    """Return the setting, or None for a precision whose parts differ."""
     try:
         return _SETTINGS[name][0]()
     except RuntimeError:

@@ -112,7 +112,7 @@ def as_toml(value: object) -> str:
 
 
 def holds(value: object, key: Key) -> bool:
-    """Whether `key` leads to a value within nested tables and lists."""
+    """Return whether `key` leads to a value within nested tables and lists."""
     for part in key:
         if isinstance(value, dict) and part in value:  # noqa: SIM114 (mypy narrows each branch)
             value = value[part]

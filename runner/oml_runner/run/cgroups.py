@@ -10,7 +10,7 @@ _MEMBERSHIP = Path("/proc/self/cgroup")
 
 
 def cores() -> float:
-    """The share of processor time, which is infinite where there is no quota."""
+    """Return the share of processor time, which is infinite where there is no quota."""
     quotas = [math.inf]
     for group in _groups("cpu"):
         words = _words(group / "cpu.max") or [
@@ -29,7 +29,7 @@ def memory_bytes() -> float:
 
 
 def _groups(controller: str) -> Iterator[Path]:
-    """This process's group and its parents, whose limits hold too."""
+    """Yield this process's group and its parents, whose limits hold too."""
     with suppress(OSError):
         for line in _MEMBERSHIP.read_text().splitlines():
             _, controllers, path = line.split(":", 2)

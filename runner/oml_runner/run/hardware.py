@@ -23,12 +23,12 @@ _DEVICE = re.compile(r"auto|cpu|cuda(:\d+)?")
 
 @dataclass(frozen=True)
 class Slot:
-    """MemoryBudget for one worker at a time."""
+    """The share of the machine that one worker gets."""
 
     device: str
     threads: int
     memory_share: float = 1.0
-    """Of its GPU."""
+    """The share of its GPU's memory."""
 
     def applied_to(self, options: WorkerOptions) -> WorkerOptions:
         return options.model_copy(update=asdict(self))
@@ -40,7 +40,7 @@ def check_device_name(device: str) -> None:
 
 
 def share_out(device: str, jobs: int | None, units: int, cores: int | None = None) -> list[Slot]:
-    """Slots for at most `jobs` workers: by default one per GPU, or else one per core.
+    """Return slots for at most `jobs` workers: by default one per GPU, or else one per core.
 
     `units` should count finished units too. The thread count decides how sums are rounded, so a
     resumed study must get the slots that it had before.
@@ -75,7 +75,7 @@ def _memory() -> int:
 
 
 def capacity(device: str) -> Capacity:
-    """What one worker can have here at most."""
+    """Return what one worker can have here at most."""
     limit = resource.getrlimit(resource.RLIMIT_AS)[0]
     host = _memory() if limit == resource.RLIM_INFINITY else min(_memory(), limit)
     on_cpu = device == "cpu" or (device == "auto" and not may_have_gpu())
@@ -101,7 +101,7 @@ def _devices(device: str) -> list[str]:
 
 
 def survey_gpus() -> GpuSurvey:
-    """In a process of its own, which loads torch and leaves no memory taken on the cards."""
+    """List the GPUs in a process of its own, which leaves no memory taken on the cards."""
     done = subprocess.run(
         [sys.executable, "-P", "-m", "oml_runner.nn.gpus"],
         capture_output=True,
@@ -117,7 +117,7 @@ def survey_gpus() -> GpuSurvey:
 
 
 def may_have_gpu() -> bool:
-    """Whether a GPU driver is installed."""
+    """Return whether a GPU driver is installed."""
     nodes = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
     tools = ("nvidia-smi", "rocm-smi")
     return any(os.access(node, os.F_OK) for node in nodes) or any(map(shutil.which, tools))

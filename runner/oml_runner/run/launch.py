@@ -54,12 +54,12 @@ class Request:
         return Store(self.results.expanduser().absolute())
 
     def plan(self, *, prepare: bool, capacity: Capacity | None = None) -> Plan:
-        """`capacity` is by default this machine's."""
+        """Plan the study, and refuse it if it outgrows `capacity`, or else this machine."""
         hardware.check_device_name(self.device)
         study = expand(self.spec, self.overrides, smoke=self.smoke)
-        places = DataPaths(self.data and self.data.expanduser(), study.document.path.parent)
+        paths = DataPaths(self.data and self.data.expanduser(), study.document.path.parent)
         plan = make_plan(
-            study, self.store, places, self.only, prepare=prepare, with_weights=self.with_weights
+            study, self.store, paths, self.only, prepare=prepare, with_weights=self.with_weights
         )
         check_memory(plan, capacity or hardware.capacity(self.device))
         for note in plan.notes:
@@ -67,7 +67,7 @@ class Request:
         return plan
 
     def announce_changes(self, plan: Plan) -> None:
-        """What the plan leaves behind of the study's earlier version."""
+        """Say what the plan leaves behind of the study's earlier version."""
         for line in departures(plan):
             say(line)
         if outdated := outdated_jobs(plan.store, plan.manifest):

@@ -34,7 +34,7 @@ def workload(run: PretrainingRun | EvaluationRun) -> str:
 def run_trials(
     units: Sequence[WorkUnit], options: WorkerOptions, slots: Sequence[Slot]
 ) -> dict[str, Timings]:
-    """By the pretraining's workload. The evaluations within are by their workloads too."""
+    """Return the timings under each pretraining's workload, and within under each evaluation's."""
     firsts: dict[str, WorkUnit] = {}
     evaluations: dict[str, dict[str, EvaluationRun]] = {}
     for unit in units:

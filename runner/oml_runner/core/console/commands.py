@@ -54,7 +54,7 @@ def reporting_errors() -> Iterator[None]:
 
 
 def _drop_unwritable_output() -> None:
-    """Python would try to write it again as it exits, and complain a second time."""
+    """Discard output that Python would try to write again as it exits, and complain of twice."""
     try:
         sys.stdout.flush()
     except OSError:

@@ -4,6 +4,8 @@ import functools
 import sys
 from collections.abc import Sequence
 
+from rich import filesize
+
 
 def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
@@ -11,7 +13,7 @@ def say(message: str) -> None:
 
 @functools.cache
 def say_once(message: str) -> None:
-    """For what would otherwise be repeated for each grid point."""
+    """Say what would otherwise be repeated for each grid point."""
     say(message)
 
 
@@ -27,11 +29,7 @@ def duration(seconds: float) -> str:
 
 
 def size(count: float) -> str:
-    """Of so many bytes."""
-    for unit, length in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)):
-        if count >= length:
-            return f"{count / length:,.1f} {unit}"
-    return f"{count / 1e3:.0f} kB"
+    return filesize.decimal(int(count))
 
 
 def abridged(lines: Sequence[str], most: int, hint: str = "") -> list[str]:

@@ -17,5 +17,6 @@ def as_table(
     table = Table.grid(Column(no_wrap=True), *others, padding=(0, 3))
     for row in cells:
         table.add_row(*row)
-    Console(file=(text := io.StringIO()), width=width, force_jupyter=False).print(table)
+    text = io.StringIO()
+    Console(file=text, width=width, force_terminal=False, force_jupyter=False).print(table)
     return "\n".join(map(str.rstrip, text.getvalue().splitlines()))

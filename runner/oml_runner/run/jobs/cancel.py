@@ -26,7 +26,7 @@ class Cancellation:
 
 
 def outdated_jobs(store: Store, manifest: Manifest) -> list[Job]:
-    """The study's live jobs with no work left for this version of it, nor for another study."""
+    """Return the study's live jobs that neither this version of it nor another study needs."""
     claimed = {run for s in Ledger(store).read()[0] for run in s.claims.get(manifest["name"], [])}
     wanted = _ids_in(manifest)
     unwanted = [run for run in claimed - wanted if not is_done(store, run)]
@@ -46,7 +46,7 @@ def cancel(
     *,
     only_outdated: bool = False,
 ) -> Cancellation:
-    """Local pools that haven't checkpointed and left within `grace_seconds` are killed."""
+    """Stop the study's jobs. Kill local pools that haven't left within `grace_seconds`."""
     from oml_runner.run.jobs.processes import PoolProcesses, end_pools
 
     ledger = Ledger(store)
@@ -81,7 +81,7 @@ def _is_here(job: Job) -> bool:
 def _decide(
     queue: Queue, study: str, wanted: set[str], with_processes: Collection[Job] = ()
 ) -> Cancellation:
-    """A job that has one of the `wanted` runs still to make goes on.
+    """Choose which jobs stop. One that has a `wanted` run still to make goes on.
 
     A pool among `with_processes` counts as alive, because a hung worker can outlive its pool.
     """

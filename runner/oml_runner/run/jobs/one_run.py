@@ -18,7 +18,7 @@ _CANDIDATES_SHOWN = 10
 
 
 def find_run(runs: Sequence[ListedRun], wanted: str) -> ListedRun:
-    """The run with this label, this start of an id, or these words of a label."""
+    """Return the run with this label, this start of an id, or these words of a label."""
     words = set(wanted.split())
     matches = (
         [run for run in runs if run.label == wanted]
@@ -37,7 +37,7 @@ def find_run(runs: Sequence[ListedRun], wanted: str) -> ListedRun:
 
 
 def logs_of(store: Store, state: RunState) -> list[Path]:
-    """The run's log, and after it those that may explain a run that isn't done."""
+    """Return the run's log, and after it those that may explain a run that isn't done."""
     paths = [store.log(state.run.id)]
     if state.phase == "failed" and not paths[0].exists():
         paths.append(store.log(state.run.pretraining_id))

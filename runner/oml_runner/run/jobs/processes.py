@@ -29,7 +29,7 @@ class PoolProcesses:
         self._started: set[psutil.Process] = set()
 
     def started(self) -> list[psutil.Process]:
-        """Workers pass the pool's name on, so it also marks processes whose parent has gone."""
+        """Return the running processes that carry the pool's name, even if their parent is gone."""
         for process in psutil.process_iter():
             with suppress(psutil.Error):
                 if process.environ().get(POOL_VARIABLE) == self._name:
@@ -40,7 +40,7 @@ class PoolProcesses:
         return bool(self._owner or self.started())
 
     def ask_to_stop(self) -> None:
-        """The owner then starts no further run, and has its workers checkpoint."""
+        """Ask the owner to start no further run, and to have its workers checkpoint."""
         owners = [self._owner] if self._owner else []
         _each(psutil.Process.terminate, owners)
         # A process that Ctrl-Z has suspended would never see the request.

@@ -63,7 +63,7 @@ class Job:
 
 
 def cluster_of(submission: Submission) -> str | None:
-    """What commands on this host must name to reach its jobs. None for the host's own cluster."""
+    """Return the cluster that commands must name to reach its jobs, or None for this host's."""
     elsewhere = submission.home and slurm.home_cluster() not in (None, submission.home)
     return submission.cluster or (submission.home if elsewhere else None)
 
@@ -104,7 +104,7 @@ class Queue:
         return queue
 
     def may_be_alive(self, name: str) -> bool:
-        """Of a submission whose record is missing, damaged, or names another folder."""
+        """Return whether a submission without a usable record may still have a job."""
         if (lock := self.ledger.pool_lock(name)).exists():
             return is_held(lock)
         # Its cluster can't be read from the record, but the script that was sent names it too.
@@ -144,11 +144,11 @@ class Queue:
         return self._statuses[run_id]
 
     def jobs_of(self, run_id: str) -> list[Job]:
-        """Every job that was given the run, oldest first."""
+        """Return every job that was given the run, oldest first."""
         return self._jobs_of.get(run_id, [])
 
     def maker(self, run_id: str) -> Job | None:
-        """The job that is making the run, or else the first that will."""
+        """Return the job that is making the run, or else the first that will."""
         jobs = [job for job in self.jobs_of(run_id) if job.alive and not self._gave_up(job, run_id)]
         if jobs and (status := self.status(run_id)) and status.state == "running":
             jobs.sort(key=lambda job: not job.wrote(status))
@@ -159,7 +159,7 @@ class Queue:
         return any(s and s.state == "failed" and job.wrote(s) for s in statuses)
 
     def is_being_made(self, run_id: str) -> bool:
-        """Whether a worker has the run in hand, even one that no listed job started."""
+        """Return whether a worker has the run in hand, even one that no listed job started."""
         status = self.status(run_id)
         if not (status and status.state == "running"):
             return False
@@ -169,5 +169,5 @@ class Queue:
         return is_held(self.ledger.store.lock(run_id))
 
     def covering(self, run_ids: Collection[str]) -> set[str]:
-        """Those of the runs that will be made without another submission."""
+        """Return those of the runs that will be made without another submission."""
         return {run_id for run_id in run_ids if self.maker(run_id) or self.is_being_made(run_id)}

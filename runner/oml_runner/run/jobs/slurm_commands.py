@@ -47,11 +47,11 @@ class JobListing(NamedTuple):
 
 
 Listings = dict[tuple[str, int], JobListing]
-"""By job name and array index. A plain job has index 0."""
+"""Listings by job name and array index. A job outside any array has index 0."""
 
 
 def clean_environment() -> dict[str, str]:
-    """This environment without what would steer a command, or leak from an enclosing job."""
+    """Return the environment, less what would steer a command or leak from an enclosing job."""
     return {
         name: value
         for name, value in os.environ.items()
@@ -66,7 +66,7 @@ def clusters_of_the_environment() -> str | None:
 def queued(
     names: Collection[str], clusters: str | None = None, user: str | None = None
 ) -> Listings:
-    """The jobs of these names that the controllers know, which includes those that just ended."""
+    """Return the jobs of these names that the controllers know, with those that just ended."""
     # By name, because an id is unknown after a kill, an error once purged, and reused in the end.
     options = ["--all", "--array", "--states=all", "--format=%i|%T|%r|%j"]
     # With a user, the controller sends that user's jobs instead of everyone's.
@@ -90,7 +90,7 @@ def is_alive(name: str, clusters: str | None, user: str | None = None) -> bool:
 
 
 def accounted(ids: Collection[str], cluster: str | None = None) -> Listings:
-    """What accounting remembers of these jobs. Nothing, on a site that has none."""
+    """Return what accounting remembers of these jobs, if the site has any accounting."""
     options = ["--noheader", "--parsable2", "--allocations", "--format=JobID,State,Reason,JobName"]
     listings: Listings = {}
     try:
@@ -103,19 +103,19 @@ def accounted(ids: Collection[str], cluster: str | None = None) -> Listings:
 
 
 def array_limit(cluster: str | None = None) -> int | None:
-    """The most jobs that this site takes in one array, if it will say."""
+    """Return the most jobs that this site takes in one array, if it will say."""
     limits = re.findall(r"(?:MaxArraySize\s*=\s*|max_array_tasks=)(\d+)", _config(cluster))
     return max(1, min(map(int, limits))) if limits else None
 
 
 def home_cluster() -> str | None:
-    """The one that commands on this host reach by default, if it will say."""
+    """Return the cluster that commands on this host reach by default, if it will say."""
     found = re.search(r"^ClusterName\s*=\s*(\S+)", _config(None), re.MULTILINE)
     return found[1] if found else None
 
 
 def may_hide_jobs(cluster: str | None) -> bool:
-    """Whether one user might not see another's."""
+    """Return whether one user might not see another's."""
     found = re.search(r"^PrivateData\s*=(.*)", _config(cluster), re.MULTILINE)
     return not found or "jobs" in found[1]
 

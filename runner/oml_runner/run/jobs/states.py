@@ -52,7 +52,7 @@ class RunState:
 
 
 def study_names(store: Store, study: str | None) -> list[str]:
-    """The named study, or else all."""
+    """Return the named study, or else all."""
     names = store.studies()
     if not names:
         raise InputError(f"{store.root} holds no study. Name the results folder with --results.")
@@ -166,7 +166,7 @@ def _reason(job: Job) -> str:
 
 
 def _failure(status: Status | None, job: Job | None, causes: Causes) -> str | None:
-    """The cause that a status gives, unless it dates from before the run's last job."""
+    """Return the cause that a status gives, unless it dates from before the run's last job."""
     if not status or status.state != "failed":
         return None
     if job and not job.wrote(status) and status.updated < job.submission.created:

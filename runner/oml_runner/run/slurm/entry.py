@@ -12,7 +12,7 @@ _HELD = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
 
 
 def release_signals() -> None:
-    """Any that came meanwhile arrive now."""
+    """Let the stop signals through. Any that came meanwhile arrive now."""
     signal.pthread_sigmask(signal.SIG_UNBLOCK, _HELD)
 
 

@@ -31,7 +31,7 @@ class _Order(BaseModel):
 
 
 def estimate_in_job(work: MissingWork, site: Site, options: WorkerOptions) -> Forecast:
-    """The job isn't in the ledger, because it makes no run."""
+    """Submit the trials and wait for them. Their job makes no run, so it isn't in the ledger."""
     store, profile = Store(options.results), site.profile
     ledger, snapshot = Ledger(store), Snapshot.take(store)
     folder = ledger.folder(new_name(f"{work.study}-estimate"))
@@ -58,7 +58,7 @@ def estimate_in_job(work: MissingWork, site: Site, options: WorkerOptions) -> Fo
 
 
 def run_trials_job(results: str, name: str, index: int) -> None:
-    """What submitit calls."""
+    """Run the trials inside their job. submitit calls this."""
     release_signals()
     ledger = Ledger(Store(Path(results)))
     order = _Order.model_validate_json((ledger.folder(name) / _ORDER).read_bytes())

@@ -22,7 +22,7 @@ _EARLIEST_WARNING_SECONDS = 60
 
 
 def run_job(results: str, name: str, index: int) -> None:
-    """What submitit calls. It exits with a non-zero status unless every run is done."""
+    """Run a job, and exit with a non-zero status unless every run is done. submitit calls this."""
     ledger = Ledger(Store(Path(results)))
     try:
         exit_status = _Attempt(ledger, name, index).run()
@@ -65,7 +65,7 @@ class _Attempt:
         return STOPPED_STATUS
 
     def _stand_in_for_a_lost_warning(self) -> None:
-        """SLURM warns only what is running, so a job with a very slow setup may have missed it."""
+        """Set a timer, because a job with a very slow setup may have missed SLURM's warning."""
         order = self._order
         left = float(os.environ.get(STARTED_VARIABLE, "inf")) + order.limit_seconds - time.time()
         if left < order.warning_seconds + _EARLIEST_WARNING_SECONDS:
@@ -86,7 +86,7 @@ class _Attempt:
         return run_pool(units, self._order.settings, slots, earlier_signals=self._signals)
 
     def _remainder(self, unit: WorkUnit) -> WorkUnit | None:
-        """What is neither done nor has failed in an earlier attempt of this job."""
+        """Return what is neither done nor has failed in an earlier attempt of this job."""
         if self._failure(unit.pretraining.id):
             return None
         unfailed = (run.id for run in unit.runs if not self._failure(run.id))
@@ -104,7 +104,7 @@ class _Attempt:
         return [(is_done(self._store, i), s.step if s else 0) for i, s in statuses.items()]
 
     def _should_requeue(self, stopped_by: signal.Signals) -> bool:
-        """Not if the job was cancelled, which a requeue would undo, or is requeued already."""
+        """Return False if the job is requeued already, or if a requeue would undo cancelling."""
         try:
             listing = slurm.queued([self._name], user=this_user()).get((self._name, self._index))
         except slurm.SlurmError:

@@ -1,4 +1,4 @@
-"""Divide missing work into work units, jobs and arrays."""
+"""Divide missing work into units, jobs and arrays."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -20,7 +20,7 @@ class JobArray:
 def pack(
     units: Sequence[WorkUnit], profile: Profile, done: Collection[str], queued: Collection[str]
 ) -> list[JobArray]:
-    """Arrays in the order of submission: first those that can start at once."""
+    """Return arrays in the order of submission: first those that can start at once."""
     # Each wave waits for the jobs of the one before that make the representations which it needs.
     waves: dict[int, list[WorkUnit]] = defaultdict(list)
     awaited: dict[int, set[str]] = defaultdict(set)

@@ -49,11 +49,8 @@ class Profile(Settings):
     partition: Line | None = None
     """Left out: the site's default."""
     account: Line | None = None
-    """The account to charge."""
     qos: Line | None = None
-    """The quality of service."""
     constraint: Line | None = None
-    """Features that a node must have."""
     gpus_per_node: Count | str | None = None
     """GPUs for each job, as `1` or `"a100:1"`."""
     gres: Line | None = None
@@ -63,7 +60,7 @@ class Profile(Settings):
     memory_gb: Positive | None = None
     """Memory for each job. Left out: the site's default."""
     gpu_memory_gb: Positive | None = None
-    """Of each GPU. It asks for nothing, but runs that can't fit are then refused at once."""
+    """The memory of each GPU. It asks for nothing, but runs that can't fit are refused at once."""
     time_minutes: Count = 240
     """The time limit. A job that reaches it checkpoints and is requeued."""
     warning_seconds: Annotated[int, Field(ge=1, le=65_535)] = 120
@@ -86,17 +83,17 @@ class Profile(Settings):
     """Any further sbatch options, by their long names. `true` gives a bare flag."""
 
     def options(self) -> dict[str, str | int | bool]:
-        """The further options as sbatch spells them."""
+        """Return the further options as sbatch spells them."""
         return {_spelt(name): value for name, value in self.sbatch.items() if value is not False}
 
     def clusters(self) -> str | None:
-        """Those to submit to, with commas between them. None for this host's own."""
+        """Return the clusters to submit to, with commas between them, or None for this host's."""
         options = self.options()
         named = self.cluster or options.get("clusters") or options.get("cluster")
         return str(named) if named else clusters_of_the_environment()
 
     def gpu_requests(self) -> dict[str, str]:
-        """Each key that asks for GPUs, with its value."""
+        """Return each key that asks for GPUs, with its value."""
         requests = {
             "gpus_per_node": self.gpus_per_node,
             "gres": ",".join(filter(is_gpu, (self.gres or "").split(","))),
@@ -126,7 +123,7 @@ def _spelt(option: str) -> str:
 
 
 def profile_folders() -> list[Path]:
-    """Where a profile's name is looked up, in order."""
+    """Return where a profile's name is looked up, in order."""
     own = platformdirs.user_config_path("oml-runner") / "slurm"
     return [Path("slurm"), own, shipped.folder("slurm")]
 

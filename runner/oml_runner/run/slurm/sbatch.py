@@ -38,7 +38,7 @@ _FIXES = {
 
 class Accepted(NamedTuple):
     id: str
-    """Of the whole array."""
+    """The id of the whole array."""
     cluster: str | None
 
 
@@ -70,7 +70,7 @@ class _Executor(submitit.SlurmExecutor):
 
 
 def _accepted(said: str, script: Script) -> Accepted:
-    """Sites wrap sbatch, and a wrapper may add a banner, reword the answer, or refuse in it."""
+    """Find the job in sbatch's answer, which a site's wrapper may have extended or reworded."""
     clusters = script.profile.clusters()
     if usual := re.findall(
         r"^Submitted batch job (\d+)(?: on cluster (\S+))?\s*$", said, re.MULTILINE
@@ -144,7 +144,7 @@ def _environment(variables: dict[str, str]) -> Iterator[None]:
 
 @contextmanager
 def _standard_input(descriptor: int) -> Iterator[None]:
-    """Standard input is the only descriptor that submitit lets sbatch inherit.
+    """Pass the lock as standard input, the only descriptor that submitit lets sbatch inherit.
 
     If this process is killed, sbatch then keeps the lock until its job is in the queue.
     """

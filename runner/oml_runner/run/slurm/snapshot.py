@@ -39,7 +39,7 @@ class Snapshot:
         self._refuse_other_code()
 
     def _refuse_other_code(self) -> None:
-        """Jobs import from this folder first, and a results folder may have come from anyone."""
+        """Refuse foreign code, since jobs import from here and the folder may be anyone's."""
         for folder, subfolders, names in os.walk(self.folder):
             if folder.endswith("__pycache__"):  # Running jobs compile their modules again.
                 continue

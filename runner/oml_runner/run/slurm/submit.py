@@ -70,9 +70,9 @@ def require_slurm() -> None:
 class Preview(NamedTuple):
     jobs: int
     gpu_hours: float
-    """If every job runs to its time limit once."""
+    """The hours if every job runs to its time limit once."""
     script: str | None
-    """The first array's. The others differ in name, size and dependencies."""
+    """The first array's script. The others differ in name, size and dependencies."""
 
 
 def preview(plan: Plan, site: Site, queued: Collection[str]) -> Preview:

@@ -1,1 +1,1 @@
-"""Carry out one work unit: the only code that joins `learning` to files, locks and signals."""
+"""Carry out one work unit. Only this code joins the engine to files, locks and signals."""

@@ -45,7 +45,7 @@ class EventFile:
             self._last = now, samples
 
     def write_scores(self, arrays: Mapping[str, NDArray[Any]]) -> None:
-        """Against the classes or functions learned."""
+        """Write the scores against the number of classes or functions learned."""
         for row, count in enumerate(arrays["learned"].tolist()):
             means = {name: float(np.mean(arrays[name][row])) for name in _SCORES if name in arrays}
             self._write(count, {f"evaluation/{name}": mean for name, mean in means.items()})
@@ -84,6 +84,6 @@ def _append(path: Path, step: int, scalars: Mapping[str, float], *, is_start: bo
 
 
 def _folder_name(run: PretrainingRun | EvaluationRun) -> str:
-    """The label, as far as one folder's name can hold it, and the id, which an edit changes."""
+    """Return as much of the label as a folder's name holds, and the id, which an edit changes."""
     label = re.sub(r"[^\w =.,+-]", "_", run.label).lstrip(".")
     return f"{label.encode()[:_LONGEST_NAME_BYTES].decode(errors='ignore')} {run.id[:6]}"

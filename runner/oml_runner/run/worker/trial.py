@@ -83,7 +83,7 @@ def time_unit(unit: WorkUnit, options: WorkerOptions) -> Timings:
 
 
 def _peak_bytes(device: torch.device, table_bytes: int) -> int:
-    """The host's memory counts only once it is written, and a trial fills little of the table."""
+    """Return the peak memory. On the host, add the feature table, which a trial hardly fills."""
     if device.type == "cuda":
         return torch.cuda.max_memory_reserved(device)
     scale = 1 if sys.platform == "darwin" else 1024

@@ -15,7 +15,7 @@ class EvaluationTiming(BaseModel):
 class Timings(BaseModel):
     device: str = ""
     start: float = 0.0
-    """Of the worker's process."""
+    """The time that the worker's process takes to start."""
     pretraining: float = 0.0
     evaluations: dict[str, EvaluationTiming] = {}
     peak_bytes: int = 0

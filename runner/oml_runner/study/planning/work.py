@@ -16,7 +16,7 @@ class PretrainingRun(Settings):
     id: str
     label: str
     config: dict[str, Any]
-    """As JSON, so that only the worker has to import any own code that it names."""
+    """It is kept as JSON, so that only the worker has to import any own code that it names."""
     fingerprint: str
     decoded: Path | None
     """The cached samples, if the data set has any."""
@@ -37,7 +37,7 @@ class EvaluationRun(Settings):
     label: str
     config: dict[str, Any]
     fingerprint: str | None = None
-    """Of `evaluation.dataset`, if there is one."""
+    """The fingerprint of `evaluation.dataset`, if there is one."""
     decoded: Path | None = None
     inputs: dict[str, str]
     """By path, the digest of each file and loose module that its own learner reads."""
@@ -70,7 +70,7 @@ class WorkerOptions(Settings):
     """Time between updates of a run's status file."""
     threads: int = 1
     memory_share: float = 1.0
-    """Of the GPU."""
+    """The share of the GPU's memory."""
     graphs: bool = True
     commit: str = "unknown"
     """The code's commit when the work was planned."""

@@ -23,7 +23,7 @@ class Axis:
     key: Key
     form: str
     values: list[Any]
-    """Those of a grid or a choice, or the two ends of a range."""
+    """The values of a grid or a choice, or the two ends of a range."""
     zip: str = ""
     role: Role | None = None
 
@@ -33,7 +33,7 @@ class Axis:
 
 
 def form_of(value: object) -> str | None:
-    """Which of `FORMS` the value is written in, if any."""
+    """Return which of `FORMS` the value is written in, if any."""
     if not isinstance(value, dict):
         return None
     if "grid" in value:
@@ -67,7 +67,7 @@ def _merges(base: object, override: object) -> bool:
 
 
 def written_axes(value: object, key: Key = ()) -> Iterator[tuple[Key, Table]]:
-    """Every outermost axis, with its key."""
+    """Yield every outermost axis, with its key."""
     if is_axis(value):
         yield key, value
     elif isinstance(value, dict | list):
@@ -76,7 +76,7 @@ def written_axes(value: object, key: Key = ()) -> Iterator[tuple[Key, Table]]:
 
 
 def find_axes(table: Table) -> list[Axis]:
-    """They must be free of mistakes."""
+    """Return the table's axes, which must be free of mistakes."""
     return [
         Axis(key, form, axis[form], axis.get("zip", ""), axis.get("role"))
         for key, axis in written_axes(table)
@@ -131,7 +131,7 @@ def first_repeat(values: list[Any]) -> int | None:
 
 
 def comparable(value: object) -> object:
-    """Hashable, and equal for equal settings: 1 is 1.0, but it isn't true."""
+    """Return a hashable value that is equal for equal settings: 1 is 1.0, but it isn't true."""
     if isinstance(value, dict):
         return frozenset((name, comparable(child)) for name, child in value.items())
     if isinstance(value, list):
@@ -140,7 +140,7 @@ def comparable(value: object) -> object:
 
 
 def at_point(table: Table, point: dict[Key, Any]) -> Table:
-    """A copy of `table` with the point's values in place of its axes."""
+    """Return a copy of `table` with the point's values in place of its axes."""
     for key, value in point.items():
         table = _replaced(table, key, value)
     return table

@@ -49,7 +49,7 @@ def _target(name: str, destination: str) -> Path:
 
 
 def _with_parents(spec: Path, target: Path) -> dict[Path, str]:
-    """Each copy gets parents of its own, so that editing one study never changes another."""
+    """Return each file's text. A copy gets its own parents, so no edit changes another study."""
     chain = lineage(spec)
     copies = [target, *(target.parent / f"{target.stem}_base" / p.name for p, _ in chain[1:])]
     files = {}

@@ -34,11 +34,11 @@ class Document:
         return f"{self._origin_of(mistake.key)}: {dotted(mistake.key)}: {mistake.message}"
 
     def folder_of(self, key: Key) -> Path:
-        """That of the file which sets `key`. For `--set` it is the current one."""
+        """Return the folder of the file that sets `key`. For `--set` it is the current one."""
         return Path(self._origin_of(key)).parent
 
     def _origin_of(self, key: Key) -> str:
-        """The last origin that sets `key`, or else the arm or the layer around it."""
+        """Return the last origin that sets `key`, or else the arm or the layer around it."""
         # One origin gives a list as a whole.
         key = tuple(itertools.takewhile(lambda part: isinstance(part, str), key))
         for length in (len(key), *range(len(key) - 1, 1, -1)):
@@ -69,8 +69,8 @@ def find_spec(spec: str | Path) -> Path:
     raise InputError(_not_found(own))
 
 
-def _files_at(*places: Path) -> list[Path]:
-    paths = (path for place in places for path in (place, Path(f"{place}.toml")))
+def _files_at(*names: Path) -> list[Path]:
+    paths = (path for name in names for path in (name, Path(f"{name}.toml")))
     # Unlike Path.is_file, this accepts a name that is too long to exist.
     return [path for path in paths if os.path.isfile(path)]  # noqa: PTH113
 
@@ -84,7 +84,7 @@ def _not_found(path: Path) -> str:
 
 
 def lineage(path: Path) -> list[tuple[Path, Table]]:
-    """The file, then its parent and so on, each with its own tables."""
+    """Return the file, then its parent and so on, each with its own tables."""
     chain: list[tuple[Path, Table]] = []
     while True:
         table = read_toml(path)

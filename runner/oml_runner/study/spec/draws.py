@@ -11,7 +11,7 @@ _DIGITS = 4
 
 
 def draw(axis: Axis, seed: int, index: int, *, whole: bool) -> Any:
-    """The axis's value in draw number `index`. `whole` asks a range for an integer.
+    """Return the axis's value in draw number `index`. `whole` asks a range for an integer.
 
     It depends on no other axis, nor on the number of draws, so a search can grow.
     """

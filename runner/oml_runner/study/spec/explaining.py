@@ -38,7 +38,7 @@ def explain(
     grids: bool = False,
     stray: Callable[[Key, type[Settings]], str] = _likely_key,
 ) -> list[Mistake]:
-    """One mistake for each bad key of `table`.
+    """Return one mistake for each bad key of `table`.
 
     `grids` says whether a grid would be allowed. `stray` gives the fix for an unknown key, from
     the model of the table that it is in.
@@ -48,7 +48,7 @@ def explain(
         by_key.setdefault(_key_in(model, table, details), []).append(details)
 
     def accepts(key: Key, *values: object) -> bool:
-        """Advice is given only if it has been tried."""
+        """Return whether each value would do at this key. Only advice that was tried is given."""
         for value in values:
             changed = at_point(table, {key: value})
             try:
@@ -85,7 +85,7 @@ def explain(
 
 
 def _key_in(model: type[Settings], table: Table, details: ErrorDetails) -> Key:
-    """The error's location, without the names of union members that pydantic puts in it."""
+    """Return the error's location, without the names of union members that pydantic adds."""
     key: Key = ()
     for part in details["loc"]:
         if holds(table, (*key, part)):
@@ -153,7 +153,7 @@ def _message(errors: list[ErrorDetails], could_be_grid: bool, accepts: _Trial) -
 
 
 def _repairs(given: object) -> Iterator[tuple[str, object]]:
-    """What may have been meant."""
+    """Yield what may have been meant, after the words that advise it."""
     if isinstance(given, float) and given.is_integer():
         yield "Write", int(given)
         yield ONE_VALUE_FIX, [int(given)]
@@ -180,7 +180,7 @@ def _shown(value: object) -> str:
 
 
 def _model_around(model: type[Settings], table: Any, key: Key) -> type[Settings]:
-    """The model of the table that holds `key`."""
+    """Return the model of the table that holds `key`."""
     found: type[Settings] | Registry = model
     for part in key[:-1]:
         table = table[part]

@@ -25,10 +25,10 @@ _TOP_KEYS = ("extends", "description", "seeds", "checkpoint_seconds")
 
 
 def alternatives(annotation: Any) -> Iterator[type[Settings] | Registry]:
-    """The models, or the families of kinds, that the tables within an annotation may be."""
+    """Yield the models, or the registries of kinds, that an annotation's tables may be."""
     arguments = typing.get_args(annotation)
-    if families := [argument for argument in arguments if isinstance(argument, Registry)]:
-        yield from families
+    if registries := [argument for argument in arguments if isinstance(argument, Registry)]:
+        yield from registries
     elif Settings in getattr(annotation, "__mro__", ()):
         yield annotation
     else:
@@ -44,7 +44,7 @@ def models_of(table: str) -> dict[str, type[Settings]]:
 
 
 def place_stray_key(key: Key, model: type[Settings]) -> str:
-    """The likely fix for an unknown key of a run's tables, or of the top of a spec."""
+    """Return the likely fix for an unknown key of a run's tables, or of the top of a spec."""
     name, table, valid = str(key[-1]), key[:-1], model.known_keys()
     if model.definition:
         return f"{model.definition.title} has no such setting. {suggest(name, valid)}"
@@ -69,5 +69,5 @@ def place_stray_key(key: Key, model: type[Settings]) -> str:
         return f"It needs another kind: {', '.join(kinds)}"
     if len(table) > 1 or not homes:
         return suggest(name, valid)
-    places = (f"{home}.LABEL.{name}" if home in OVERRIDES else f"{home}.{name}" for home in homes)
-    return f"Did you mean {' or '.join(places)}?"
+    keys = (f"{home}.LABEL.{name}" if home in OVERRIDES else f"{home}.{name}" for home in homes)
+    return f"Did you mean {' or '.join(keys)}?"

@@ -48,7 +48,7 @@ class Outline(Settings):
     """The online arms, by label. Each may override `evaluation`, and name its arms with `on`."""
 
     def pairs(self) -> Iterator[tuple[str, str]]:
-        """The labels of each pretraining arm and of an online arm that evaluates it."""
+        """Yield the labels of each pretraining arm and of an online arm that evaluates it."""
         for pretrain in self.pretrain:
             for online, arm in self.online.items():
                 if pretrain in arm.get("on", self.pretrain):
@@ -113,7 +113,7 @@ def _arm_mistakes(table: Table) -> Iterator[Mistake]:
 
 
 def _lone_zips(document: Document) -> Iterator[Mistake]:
-    """A misspelt name would multiply the axes that were meant to advance together."""
+    """Yield zip names that occur once, since a misspelt one would multiply its axes."""
     # Overridden axes count too, so that `--set` can fix one of them.
     written = {
         (key, str(axis.get("zip", "")))
@@ -127,7 +127,7 @@ def _lone_zips(document: Document) -> Iterator[Mistake]:
 
 
 def _why_no_kind(group: str, label: str, arms: Table) -> str:
-    """An arm without a kind is often none at all, but an override under a misspelt label."""
+    """Explain an arm without a kind, which is often an override under a misspelt label."""
     for name, value in arms[label].items():
         if name not in OVERRIDES[group] and holds(value, ("kind",)):
             return f"a label with a dot needs quotes: [{dotted((group, f'{label}.{name}'))}]"

@@ -29,7 +29,7 @@ class GridPoint:
     axes: dict[str, Any]
     config: RunConfig
     roles: dict[str, Role] = field(default_factory=dict)
-    """Of the axes for which the spec states one."""
+    """The role of each axis for which the spec states one."""
     drawn: dict[str, str] = field(default_factory=dict)
     """The form of each axis that is drawn, such as `log_uniform`."""
 
@@ -46,7 +46,7 @@ class Pair:
 
     @cached_property
     def table(self) -> Table:
-        """Laid out as the tables of a `RunConfig`."""
+        """The pair's settings, laid out as the tables of a `RunConfig`."""
         spec = self.document.table
         method, learner = (
             {k: v for k, v in self.arm(group).items() if k not in ArmSearch.model_fields}
@@ -67,7 +67,7 @@ class Pair:
         return replace(search, whole=self._whole_ranges(search.axes))
 
     def _whole_ranges(self, found: Sequence[axes.Axis]) -> set[Key]:
-        """The ranges between integers whose keys take no other numbers."""
+        """Return the ranges between integers whose keys take no other numbers."""
         fractions = {
             axis.key: axis.values[0] + 0.5
             for axis in found
@@ -124,7 +124,7 @@ class Pair:
         )
 
     def _without_idle_tuning(self, config: RunConfig) -> RunConfig:
-        """A pretrained arm keeps its tuning, whose scores can choose among arms too."""
+        """Drop tuning that chooses nothing. A pretrained arm keeps it, to choose among arms."""
         protocol = config.evaluation
         if protocol.reset != "network" or protocol.widen or self._is_tuned(config):
             return config
@@ -133,7 +133,7 @@ class Pair:
         return config.model_copy(update={"evaluation": protocol._changed({"tuning_streams": 0})})
 
     def placed(self, mistake: Mistake) -> Mistake:
-        """The mistake at the key where the spec wrote it, or else where that would belong."""
+        """Return the mistake at the key where the spec wrote it, or where that would belong."""
         return Mistake(self.spec_key(mistake.key), mistake.message)
 
     def spec_key(self, key: Key) -> Key:
@@ -151,7 +151,7 @@ def search_keys(arm: Table) -> Table:
 
 
 def idle_search_keys(pairs: Sequence[Pair]) -> Iterator[Mistake]:
-    """`draws` and `exclude` entries that act in none of their arm's pairs, or leave no point."""
+    """Yield `draws` and `exclude` entries that act in none of an arm's pairs, or leave no point."""
     matching = {pair.spec_key(key) for pair in pairs for key in pair.search.matching_exclusions()}
     for group in OVERRIDES:
         for label in dict.fromkeys(getattr(pair, group) for pair in pairs):
@@ -186,7 +186,7 @@ def _axis_name(key: Key) -> str:
 
 
 def _reworded(mistake: Mistake) -> Mistake:
-    """A grid of single values where a list belongs was most likely meant as that list."""
+    """Advise a list where one belongs and the spec has a grid of single values."""
     if ONE_VALUE_FIX in mistake.message:
         fix = "Write the list without `grid`, or give the grid a list for each point"
         return Mistake(mistake.key, f"takes a list. {fix}")

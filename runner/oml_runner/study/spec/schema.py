@@ -42,7 +42,7 @@ _NOTES = ("description", "default")
 
 
 def spec_schema() -> Schema:
-    resolved = _plain(RunConfig.model_json_schema(ref_template="#/definitions/{model}"))
+    resolved = _for_editors(RunConfig.model_json_schema(ref_template="#/definitions/{model}"))
     models: dict[str, Schema] = resolved["$defs"]
     tables: dict[str, Schema] = resolved["properties"]
     definitions = {name: _partial(model) for name, model in models.items()}
@@ -53,13 +53,13 @@ def spec_schema() -> Schema:
             definitions[name]["properties"]["kind"]["anyOf"][1] = _axis(
                 {"anyOf": [{"enum": kinds}, OWN_KIND]}
             )
-    top = _plain(Outline.model_json_schema())["properties"]
+    top = _for_editors(Outline.model_json_schema())["properties"]
     for name in SHARED_TABLES:
         top[name] = {"description": top[name]["description"], "allOf": [tables[name]]}
     for group, overridable in OVERRIDES.items():
         top[group]["additionalProperties"] = tables[group]
         extra = {name: tables[name] for name in overridable}
-        extra |= _plain(ArmSearch.model_json_schema())["properties"]
+        extra |= _for_editors(ArmSearch.model_json_schema())["properties"]
         for name in _members(tables[group]):
             definitions[name]["properties"] |= extra | ({"on": ON} if group == "online" else {})
     return {
@@ -73,16 +73,16 @@ def spec_schema() -> Schema:
     }
 
 
-def _plain(schema: Any) -> Any:
-    """Without pydantic's titles, and with a user's own code beside each choice of kinds."""
+def _for_editors(schema: Any) -> Any:
+    """Drop pydantic's titles, and add a user's own code beside each choice of kinds."""
     if isinstance(schema, list):
-        return [_plain(entry) for entry in schema]
+        return [_for_editors(entry) for entry in schema]
     if not isinstance(schema, dict):
         return schema
-    plain = {word: _plain(value) for word, value in schema.items() if word != "title"}
-    if "$ref" in plain.get("anyOf", [{}])[0]:
-        plain["anyOf"].append(_OWN_TABLE)
-    return plain
+    kept = {word: _for_editors(value) for word, value in schema.items() if word != "title"}
+    if "$ref" in kept.get("anyOf", [{}])[0]:
+        kept["anyOf"].append(_OWN_TABLE)
+    return kept
 
 
 def _members(union: Schema) -> list[str]:

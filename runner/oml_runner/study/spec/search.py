@@ -33,21 +33,21 @@ class ArmSearch(Settings):
 
 @dataclass(frozen=True)
 class Search:
-    """That of one pair of arms. Keys are those of a run's tables, as in `pretrain.lr`."""
+    """The search of one pair of arms. Keys are those of a run's tables, as in `pretrain.lr`."""
 
     axes: Sequence[Axis]
     arms: Mapping[str, ArmSearch]
-    """Under `pretrain` and `online`."""
+    """Each arm's keys, under `pretrain` and `online`."""
     whole: Collection[Key] = ()
     """The ranges that give integers."""
 
     def drawn_by(self, axis: Axis) -> str:
-        """The arm whose `draws` count for this axis."""
+        """Return the arm whose `draws` count for this axis."""
         after_pretraining = axis.key[0] == "evaluation" and self.arms["online"].draws
         return "online" if axis.key[0] == "online" or after_pretraining else "pretrain"
 
     def mistakes(self) -> Iterator[Mistake]:
-        """Without these, the points can be counted."""
+        """Yield what keeps the points from being counted."""
         for first, *others in self._groups:
             if first.is_drawn:
                 if not self.arms[self.drawn_by(first)].draws:
@@ -68,15 +68,15 @@ class Search:
                     yield Mistake(first.key, message)
 
     def count(self) -> int:
-        """The points before any is excluded."""
+        """Return the number of points before any is excluded."""
         return math.prod(map(len, self._dimensions))
 
     def points(self) -> Iterator[Point]:
-        """The last axis varies fastest."""
+        """Yield the points that aren't excluded. The last axis varies fastest."""
         return filter(self._is_kept, self._combined(self._dimensions))
 
     def probes(self) -> Iterator[Point]:
-        """A few of the points, which between them hold every value, and so show most mistakes.
+        """Yield a few points, which between them hold every value, and so show most mistakes.
 
         Where that still leaves a small part of the grid, they hold every pair of values too.
         """
@@ -87,14 +87,14 @@ class Search:
             yield from filter(self._is_kept, points)
 
     def matching_exclusions(self) -> Iterator[Key]:
-        """The keys of the `exclude` entries that leave out a point."""
+        """Yield the keys of the `exclude` entries that leave out a point."""
         for key, values in self._exclusions.items():
             varied = [rows for rows in self._dimensions if rows[0].keys() & values.keys()]
             if all(any(_holds(row, values) for row in rows) for rows in varied):
                 yield key
 
     def names_in(self, arm: str) -> dict[str, Key]:
-        """The axes, as an `exclude` entry of this arm spells them."""
+        """Return the axes, as an `exclude` entry of this arm spells them."""
         return {dotted(axis.key).removeprefix(f"{arm}."): axis.key for axis in self.axes}
 
     @cached_property
@@ -144,7 +144,7 @@ class Search:
 
 
 def flattened(table: Table, whole: Collection[str], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Values under dotted names. The tables that `whole` names are values themselves."""
+    """Yield the values under dotted names. The tables that `whole` names are values themselves."""
     for name, value in table.items():
         if isinstance(value, dict) and value and prefix + name not in whole:
             yield from flattened(value, whole, f"{prefix}{name}.")
@@ -157,5 +157,5 @@ def _joined(rows: Sequence[Point]) -> Point:
 
 
 def _holds(point: Point, values: Point) -> bool:
-    """Whether they agree on every key that both have."""
+    """Return whether they agree on every key that both have."""
     return all(comparable(point[key]) == comparable(values[key]) for key in point.keys() & values)

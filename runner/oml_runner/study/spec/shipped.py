@@ -23,7 +23,7 @@ def names(collection: Collection) -> list[str]:
 
 
 def description(collection: Collection, name: str) -> str:
-    """A spec's `description`, or else the first sentence of the file's opening comment."""
+    """Return a spec's `description`, or else the first sentence of its opening comment."""
     text = (folder(collection) / f"{name}.toml").read_text(encoding="utf-8")
     comment = itertools.takewhile(lambda line: line.startswith("#"), text.splitlines())
     sentence, stop, _ = " ".join(line.lstrip("# ") for line in comment).partition(". ")

@@ -48,7 +48,7 @@ def expand(spec: str | Path, overrides: Sequence[str] = (), *, smoke: bool = Fal
     _refuse(document, (m for pair in zip(pairs, points, strict=True) for m in _confounded(*pair)))
     if smoke:
         sources = {point.config.pretrain.start_from for of_pair in points for point in of_pair}
-        points = [_rehearsed(of_pair, sources) for of_pair in points]
+        points = [_for_smoke_test(of_pair, sources) for of_pair in points]
     return Study(
         name=f"{name}-smoke" if smoke else name,
         description=outline.description,
@@ -60,7 +60,7 @@ def expand(spec: str | Path, overrides: Sequence[str] = (), *, smoke: bool = Fal
 
 
 def _study_name(path: Path) -> str:
-    """The file's stem. It goes on to name files and folders, and `...toml` has the stem `..`."""
+    """Return the file's stem, if it can name files and folders. That of `...toml` is `..`."""
     name = path.stem
     if name.startswith(".") or not name.isprintable() or len(name.encode()) > MAX_NAME_BYTES:
         raise InputError(
@@ -84,15 +84,15 @@ def _confounded(pair: Pair, points: list[GridPoint]) -> Iterator[Mistake]:
             return
 
 
-def _rehearsed(points: list[GridPoint], sources: set[str]) -> list[GridPoint]:
-    """The first and the last grid point, or all that others may start from, with budgets cut."""
+def _for_smoke_test(points: list[GridPoint], sources: set[str]) -> list[GridPoint]:
+    """Return the first and last point, or all that others may start from, with budgets cut."""
     whole = len(points) <= 2 or points[0].pretrain in sources
     ends = points if whole else [points[0], points[-1]]
     return [replace(point, config=point.config.for_smoke_test()) for point in ends]
 
 
 def _refuse(document: Document, mistakes: Iterable[Mistake]) -> None:
-    """Many points share a mistake, so only the first at each key is shown."""
+    """Raise the first mistake at each key, since many points share one."""
     first: dict[Key, Mistake] = {}
     for mistake in mistakes:
         first.setdefault(mistake.key, mistake)
