@@ -10,13 +10,12 @@ from torch import nn
 from oml_runner import InputError, Oml, evaluate_online, load_encoder
 from oml_runner.core.errors import DivergedError
 from oml_runner.core.settings import STORED
-from oml_runner.engine.starting_network import starting_network
 from oml_runner.study.configs import RunConfig
 from oml_runner.study.spec.axes import merge
 from oml_runner.study.storage.results import read_result
 from running.project import Project
 from support.images import write_omniglot
-from support.problems import BASES, GATE, finish, make_problem
+from support.problems import BASES, GATE, finish, make_training
 
 ARMS = """
 pretrain.oml = { kind = "oml", steps = 2000 }
@@ -91,13 +90,6 @@ def configured(base, context=None, **tables):
     return RunConfig.model_validate(merge(merge(BASES[base], arms), tables), context=context)
 
 
-def training_of(config):
-    problem = make_problem(config)
-    return config.pretrain.build(
-        starting_network(config.model, config.pretrain, problem, config.seed), problem, 0
-    )
-
-
 @pytest.mark.parametrize("kind", ["oml", "maml_rep", "anml"])
 def test_the_default_inner_rate_bears_long_features(kind):
     tables = {
@@ -107,14 +99,14 @@ def test_the_default_inner_rate_bears_long_features(kind):
     }
     if kind != "maml_rep":
         del tables["pretrain"]["inner_steps"]
-    assert np.isfinite(finish(training_of(configured("sine", **tables))).history["loss"]).all()
+    assert np.isfinite(finish(make_training(configured("sine", **tables))).history["loss"]).all()
     tables["pretrain"]["inner_lr"] = 0.03
     with pytest.raises(DivergedError, match=r"Lower the arm's inner_lr, which is 0\.03"):
-        finish(training_of(configured("sine", **tables)))
+        finish(make_training(configured("sine", **tables)))
 
 
 def test_the_inner_rate_is_the_limit_over_the_squared_length_of_the_features():
-    training = training_of(configured("sine", dataset={"id_scale": 100.0}))
+    training = make_training(configured("sine", dataset={"id_scale": 100.0}))
     with torch.no_grad():
         features = training.network.encoder(training.problem.training_inputs(16))
     expected = 0.25 / (1 + float(features.square().sum(1).mean()))
