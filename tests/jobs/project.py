@@ -23,6 +23,12 @@ def with_seeds(count, text=TINY_SINE):
     return f"seeds = {list(range(count))}\n{text}"
 
 
+def fault_variables(folder):
+    """Return the variables under which workers meet the faults that are planted in `folder`."""
+    startup = f"{Path(__file__).with_name('faults')}{os.pathsep}{STARTUP_FOLDER}"
+    return {"PYTHONPATH": startup, "OML_TEST_FAULTS": str(folder)}
+
+
 class Project:
     def __init__(self, folder, spec=TINY_SINE, **variables):
         self.folder = Path(folder)
@@ -31,8 +37,7 @@ class Project:
             (self.folder / name).mkdir(parents=True)
         self.environment = os.environ | {
             "PATH": f"{self.folder / 'bin'}{os.pathsep}{os.environ['PATH']}",
-            "PYTHONPATH": f"{Path(__file__).with_name('faults')}{os.pathsep}{STARTUP_FOLDER}",
-            "OML_TEST_FAULTS": str(self.folder / "faults"),
+            **fault_variables(self.folder / "faults"),
             **variables,
         }
         self.spec(spec)

@@ -8,14 +8,13 @@ from contextlib import suppress
 import filelock
 import pytest
 
+from jobs.project import fault_variables
 from oml_runner.study.storage.status import read_status
 from running.project import Project, on_one_core
 from support.commands import TINY_SINE, command_line, wait_until
 
-# A checkpoint after every step makes both runs slow enough to be caught midway.
-LONG = "checkpoint_seconds = 1e-9\n" + (
-    TINY_SINE.replace("steps = 5", "steps = 200").replace("streams = 3", "streams = 4000")
-)
+# With a checkpoint after every step, an interruption is likely to come while one is written.
+LONG = "checkpoint_seconds = 1e-9\n" + TINY_SINE.replace("steps = 5", "steps = 60")
 
 
 @pytest.fixture(scope="module")
@@ -26,13 +25,14 @@ def uninterrupted(tmp_path_factory):
 
 
 @pytest.fixture
-def start():
+def start(tmp_path):
     """Start `oml-run` in a process group of its own, as a shell does."""
     commands = []
 
     def started(project):
         command = subprocess.Popen(
             command_line("oml-run", *project.arguments()),
+            env=os.environ | fault_variables(tmp_path),
             stderr=subprocess.PIPE,
             text=True,
             start_new_session=True,
@@ -59,14 +59,16 @@ INTERRUPTIONS = {
 
 
 @pytest.mark.parametrize("how", INTERRUPTIONS)
-def test_the_same_command_resumes_to_the_same_numbers(project, start, uninterrupted, how):
+def test_the_same_command_resumes_to_the_same_numbers(project, start, uninterrupted, how, tmp_path):
     project.text = LONG
     interrupt, exit_status, message = INTERRUPTIONS[how]
     store, (parent, evaluation) = project.store, project.ids()
-    for run_id, checkpoint in (
-        (parent, store.pretraining_checkpoint(parent)),
-        (evaluation, store.evaluation_checkpoint(evaluation)),
+    for run_id, checkpoint, late_step in (
+        (parent, store.pretraining_checkpoint(parent), 50),
+        (evaluation, store.evaluation_checkpoint(evaluation), 2),
     ):
+        # However late the interruption comes, the run hasn't finished.
+        (pause := tmp_path / f"{run_id}@{late_step}").write_text("pause")
         command = start(project)
         wait_until(checkpoint.exists, "the run has a checkpoint")
         interrupt(command.pid, read_status(store, run_id).pid)
@@ -77,6 +79,7 @@ def test_the_same_command_resumes_to_the_same_numbers(project, start, uninterrup
         # The lock is free only when no orphan trains on.
         with filelock.FileLock(store.lock(run_id), timeout=120):
             assert run_id in project.plan().unfinished()
+        pause.unlink()
     project.oml_run("--set", "checkpoint_seconds=60")
     assert all("resumed at step" in project.log(run_id) for run_id in (parent, evaluation))
     assert project.numbers() == uninterrupted
