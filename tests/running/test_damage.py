@@ -33,16 +33,16 @@ def plain(value):
 
 
 def assert_harmless_or_named(path, read, trials):
-    content, expected, named = path.read_bytes(), read(), 0
+    content, expected, refusals = path.read_bytes(), read(), []
     for damaged in damaged_versions(content, trials):
         path.write_bytes(damaged)
         try:
             assert read() == expected
         except DamagedFileError as error:
-            assert str(path) in str(error)  # noqa: PT017
-            named += 1
+            refusals.append(str(error))
     path.write_bytes(content)
-    assert named > trials / 4
+    assert [message for message in refusals if str(path) not in message] == []
+    assert len(refusals) > trials / 4
 
 
 def test_damage_to_any_file_of_a_results_folder_is_harmless_or_named(project):
