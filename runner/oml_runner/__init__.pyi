@@ -15,6 +15,7 @@ from .methods.supervised import BatchMethod as BatchMethod
 from .methods.supervised import Pretraining as Pretraining
 from .methods.supervised import Srnn as Srnn
 from .methods.through_learner import ThroughLearner as ThroughLearner
+from .nn.buffer import Buffer as Buffer
 from .nn.copies import Copies as Copies
 from .scenarios.base import Scenario as Scenario
 from .scenarios.base import Task as Task

@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 from own_code.study import OwnStudy
@@ -7,3 +9,9 @@ from own_code.study import OwnStudy
 def study(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return OwnStudy(tmp_path).with_files()
+
+
+@pytest.fixture
+def seen(monkeypatch):
+    monkeypatch.setattr(sys, "seen", [], raising=False)
+    return sys.seen

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import pytest
 
 from oml_runner.core.errors import InputError
+from oml_runner.run.worker.worker import Worker
+from oml_runner.study.planning.work import WorkerOptions
 from oml_runner.study.storage.results import read_result
-from running.project import Project
+from running.project import Project, StopWhen
 
 FILES = {
     "data.py": """
@@ -124,6 +126,11 @@ class OwnStudy(Project):
         (line,) = str(caught.value).splitlines()
         return line
 
+    def work_on(self, plan, stop_when=lambda: False):
+        """Do the first unit of a plan that was made earlier, and return the exit status."""
+        options = WorkerOptions(results=self.store.root, device="cpu")
+        return Worker(plan.units[0], options, StopWhen(stop_when)).run()
+
     def scores(self, *overrides):
         """Run it, and return the first evaluation's arrays."""
         ids = self.ids(*overrides)
@@ -137,3 +144,42 @@ HEADER = "import torch\nimport torch.nn.functional as F\nfrom torch import nn\ni
 def with_learner(folder, text):
     spec = SPEC.replace('"learner.py:Perceptron", margin_candidates = [0.0, 1.0]', '"mine.py:Mine"')
     return OwnStudy(folder, spec).with_files(FILES | {"mine.py": HEADER + text})
+
+
+FROM_SCRATCH = """
+dataset.kind = "data.py:blobs"
+model.encoder = [{ kind = "linear", width = 8, norm = "batch" }, { kind = "linear", width = 5 }]
+online.mine.kind = "mine.py:Mine"
+
+[evaluation]
+learned = [2, 4]
+classes_per_task = 2
+batch_size = 3
+streams = 1
+streams_per_count = false
+train_samples = 4
+test_samples = 6
+representation_samples = 10
+"""
+# Own code tells a test what it sees through the list `sys.seen`, which no checkpoint holds.
+TRAINER = """
+import copy, sys
+
+class Trainer(nn.Module):
+    def __init__(self, network, lr=0.1):
+        super().__init__()
+        self.network, self.optimizer = network, torch.optim.Adam(network.parameters(), lr)
+    def loss(self, inputs, targets):
+        return F.cross_entropy(self.network(inputs), targets)
+    def learn(self, inputs, targets):
+        self.optimizer.zero_grad()
+        self.loss(inputs, targets).backward()
+        self.optimizer.step()
+    def predict(self, inputs):
+        return self.network(inputs)
+"""
+
+
+def from_scratch(folder, text):
+    files = {"data.py": FILES["data.py"], "mine.py": HEADER + TRAINER + text}
+    return OwnStudy(folder, FROM_SCRATCH).with_files(files)

@@ -13,7 +13,7 @@ from oml_runner.study.spec import shipped
 from oml_runner.study.storage.results import read_result
 from running.project import TINY_IMAGES, Project
 from support.commands import run
-from support.images import write_image_folder, write_omniglot
+from support.images import write_image_folder, write_mnist, write_omniglot
 
 CHECKOUT = Path(__file__).parents[2]
 EXTENDING = (CHECKOUT / "docs" / "extending.md").read_text(encoding="utf-8")
@@ -31,15 +31,14 @@ RECIPES = {
 
 
 @pytest.fixture(scope="module")
-def omniglot(tmp_path_factory):
-    return write_omniglot(
-        tmp_path_factory.mktemp("data"), background=10, evaluation=3, characters=4
-    )
+def data(tmp_path_factory):
+    write_mnist((folder := tmp_path_factory.mktemp("data")) / "mnist")
+    return write_omniglot(folder, background=10, evaluation=3, characters=4)
 
 
 @pytest.mark.parametrize("title", RECIPES)
-def test_a_recipe_of_extending(title, tmp_path, omniglot):
-    environment, checked = os.environ | {"OML_DATA": str(omniglot)}, 0
+def test_a_recipe_of_extending(title, tmp_path, data):
+    environment, checked = os.environ | {"OML_DATA": str(data)}, 0
     for language, text in RECIPES[title]:
         first, _, rest = text.partition("\n")
         if language == "sh":

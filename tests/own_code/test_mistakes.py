@@ -26,7 +26,7 @@ EDITS = [
     ("layers.py", "def forward", "def other", LAYER, 'missing the required "forward"'),
     ("parts/noise.py", "Dropout(rate)", "Dropout(-1)", LAYER, "__init__ > parts/noise.py, line 4"),
     ("method.py", "(Oml)", "", "pretrain.mine.kind", "should be a subclass of a method"),
-    ("method.py", "penalty: float", "cost: float", "pretrain.mine.kind", "a setting called cost"),
+    ("method.py", "penalty: float", "title: float", "pretrain.mine.kind", "setting called title"),
     ("method.py", "penalty: float", "penalty", "pretrain.mine.kind", "method.py, line 7"),
     ("method.py", "def loss(self, step)", "def __init__(self)", METHOD, "can't have an __init__"),
     ("method.py", "penalty: float = 0.1", "smoke_limits = {'step': 1}", METHOD, "mean 'steps'?"),
@@ -100,8 +100,7 @@ def test_a_methods_own_check(study):
     study.write(
         "method.py",
         """
-        from oml_runner import Mistake
-        from oml_runner import Oml
+        from oml_runner import Mistake, Oml
 
         class Noisy(Oml):
             def check(self, run):

@@ -28,41 +28,6 @@ class Mine(nn.Module):
         nearest = torch.cdist(self.project(inputs), self.keys).argmin(1)
         return F.one_hot(self.labels[nearest], self.outputs)
 """,
-    "an optimiser": """
-class Mine(nn.Linear):
-    def __init__(self, features, outputs):
-        super().__init__(features, outputs)
-        self.optimizer = torch.optim.Adam(self.parameters(), 0.1)
-    def learn(self, inputs, targets):
-        F.cross_entropy(self(F.dropout(inputs)), targets).backward()
-        self.optimizer.step()
-        self.optimizer.zero_grad()
-    def predict(self, inputs):
-        return self(inputs)
-""",
-    "a counter": """
-class Mine(nn.Linear):
-    seen = 0
-    def __init__(self, features, outputs):
-        super().__init__(features, outputs, bias=False)
-    def learn(self, inputs, targets):
-        self.seen += 1
-        self.weight.data[targets] += inputs / self.seen
-    def predict(self, inputs):
-        return self(inputs)
-""",
-    "a module's generator": """
-import numpy as np
-RNG = np.random.default_rng(0)
-class Mine(nn.Module):
-    def __init__(self, features, outputs):
-        super().__init__()
-        self.register_buffer("weight", torch.tensor(RNG.normal(size=(outputs, features))).float())
-    def learn(self, inputs, targets):
-        self.weight[targets] += RNG.normal() * inputs
-    def predict(self, inputs):
-        return inputs @ self.weight.T
-""",
     "extra state": """
 class Mine(nn.Module):
     def __init__(self, features, outputs):
@@ -92,7 +57,6 @@ class Mine(oml_runner.Learner):
         return F.one_hot(labels.gather(1, nearest), copies.outputs).float()
 """,
 }
-RESUMES_WITHIN_A_STREAM = {"growing buffers", "extra state", "batched and growing", "perceptron"}
 
 
 def disturb_the_global_generators():
@@ -110,16 +74,15 @@ def test_a_run_that_stops_every_few_steps_ends_as_an_undisturbed_one(name, tmp_p
     )
     assert calm.work() == [0], calm.log(calm.ids()[1])
     checkpoint, mid_stream = stopped.store.evaluation_checkpoint(stopped.ids()[1]), False
-    # A learner that starts its stream again needs ever longer attempts.
     for patience in range(3, 40):
         disturb_the_global_generators()
         calls = iter(range(patience))
         if stopped.work(stop_when=lambda calls=calls: next(calls, None) is None) == [0]:
             break
         if checkpoint.exists() and (rollout := checkpoints.load(checkpoint)["state"]["rollout"]):
-            mid_stream |= rollout["done"] > 0
+            mid_stream |= rollout.get("done", rollout.get("events")) > 0
     assert stopped.numbers() == calm.numbers()
-    assert mid_stream == (name in RESUMES_WITHIN_A_STREAM)
+    assert mid_stream
     assert "resumed at step" in stopped.log(stopped.ids()[0])
 
 

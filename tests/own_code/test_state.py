@@ -298,7 +298,7 @@ def test_parameters_that_nothing_trains_are_refused_by_name(tmp_path):
     assert "starting values of project.weight, project.bias: learn never" in study.refusal()
     test, validation = torch.rand(2, 3, 20, 2)
     tables = {"online": {"kind": f"{tmp_path}/mine.py:Mine"}, "evaluation": {"learned": [2]}}
-    with pytest.raises(OwnCodeError, match="starting values of project"):
+    with pytest.raises(InputError, match="starting values of project"):
         evaluate_online(torch.nn.Identity(), test=test, validation=validation, **tables)
     study.edit("mine.py", "(features, 4)", "(features, 4).requires_grad_(False)")
     assert study.work() == [0]

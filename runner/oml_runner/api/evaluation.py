@@ -24,6 +24,7 @@ from oml_runner.engine.representation import Representation
 from oml_runner.io.arrays import samples_of
 from oml_runner.io.toml_file import dotted
 from oml_runner.learners import AnyLearner
+from oml_runner.learners.user_module import ModuleLearner
 from oml_runner.nn import devices
 from oml_runner.nn.independence import PROBE_SAMPLES
 from oml_runner.nn.network import Encoder, Network
@@ -53,7 +54,7 @@ def evaluate_online(
     encoder: nn.Module,
     *,
     test: ArrayLike | tuple[ArrayLike, ArrayLike],
-    validation: ArrayLike | tuple[ArrayLike, ArrayLike],
+    validation: ArrayLike | tuple[ArrayLike, ArrayLike] | None = None,
     online: Mapping[str, Any],
     evaluation: Mapping[str, Any],
     head_widths: Sequence[int] = (),
@@ -64,18 +65,17 @@ def evaluate_online(
 
     Each is an array [class, sample, ...], or for regression a pair of inputs [task, sample, ...]
     and targets [task, sample]. `online` and `evaluation` hold the keys of a spec's tables. The
-    head is new for each stream. The work runs on the encoder's device, and on a GPU it uses CUDA
-    graphs unless `graphs` is false.
+    head is new for each stream. Without `validation`, rates are chosen on held-out training
+    samples. The work runs on the encoder's device, with CUDA graphs unless `graphs` is false.
     """
     import xarray
 
     # Whatever mode the caller is in, learners need gradients and tensors of one type.
     with torch.inference_mode(False), seeded_globals(as_plain(seed)):
         whole, like = as_encoder(encoder)
-        tasks = {
-            "test": _as_tasks(test, "test", like),
-            "validation": _as_tasks(validation, "validation", like),
-        }
+        tasks = {"test": _as_tasks(test, "test", like)}
+        if validation is not None:
+            tasks["validation"] = _as_tasks(validation, "validation", like)
         given = {
             "online": online,
             "evaluation": evaluation,
@@ -114,9 +114,20 @@ def _evaluate(
     classes = problem.has_classes
     outputs = protocol.stream_outputs(protocol.learned[-1], classes=classes)
     facts = Facts(samples.shape[1:], features, outputs, classes, batch_size=protocol.batch_size)
-    refuse(mistake.message for mistake in tables.online.check_untrained(facts))
     network = Network(encoder, [features, *tables.head_widths, 1], seed=tables.seed).to(like)
-    work = OnlineEvaluation(Representation(network, problem), tables.online, protocol, tables.seed)
+    learner, representation = tables.online, Representation(network, problem)
+
+    def learning_layers() -> tuple[nn.Module, Tensor]:
+        head = representation.starting_head(protocol, outputs, torch.Generator())
+        start = [*representation.learning_weights(protocol), *head]
+        example = representation.frozen(protocol)(samples)[0]
+        return representation.trainable_copy(protocol, outputs, start), example
+
+    mistakes = list(learner.check_untrained(facts))
+    if isinstance(learner, ModuleLearner) and learner.trains_itself:
+        mistakes += learner.check_network(facts, network, learning_layers)
+    refuse(mistake.message for mistake in mistakes)
+    work = OnlineEvaluation(representation, learner, protocol, tables.seed)
     with blaming("the encoder or the learner fails on a stream"):
         while not work.finished:
             work.step()
@@ -173,8 +184,8 @@ def _validated(given: dict[str, Any], encoder: Encoder, tasks: Mapping[str, _Arr
         refuse(f"{dotted(m.key)}: {m.message}" for m in explain(error, _Tables, given))
     protocol = tables.evaluation.with_defaults(reset="head", widen=tables.online.default_widening())
     classes, samples, *shape = tasks["test"].inputs.shape
-    validation = len(tasks["validation"].inputs)
-    supply = StreamSupply([samples] * classes, (), validation, False, tuple(shape))
+    validation = len(tasks["validation"].inputs) if "validation" in tasks else 0
+    supply = StreamSupply([samples] * classes, (), validation, not validation, tuple(shape))
     protocol = protocol.with_defaults(training_mode=tables.online.trains_itself)
     protocol = protocol.resolved().fitted_to(supply)
     facts = Facts(tuple(shape), 0, 0, has_classes=tasks["test"].targets is None)
@@ -196,11 +207,14 @@ def _validated(given: dict[str, Any], encoder: Encoder, tasks: Mapping[str, _Arr
         problems.append("evaluation.augment: arrays have no augmentation")
     if not protocol.tuning_streams and (len(tables.online.candidates()) > 1 or protocol.widen):
         problems.append("evaluation.tuning_streams: must be 1 or more, to choose a candidate")
+    if protocol.tune_on == "validation" and not validation:
+        problems.append("evaluation.tune_on: there are no validation arrays")
     amounts = protocol.train_samples, protocol.test_samples
     needed = protocol.classes_at(protocol.learned[-1]), sum(1 if n == "all" else n for n in amounts)
     regression = tasks["test"].targets is not None
     for split, (inputs, targets) in tasks.items():
-        if inputs.shape[0] < needed[0] or inputs.shape[1] < needed[1]:
+        is_drawn = split == "test" or protocol.tune_on == "validation"
+        if is_drawn and (inputs.shape[0] < needed[0] or inputs.shape[1] < needed[1]):
             problems.append(
                 f"{split}: has {inputs.shape[0]} tasks of {inputs.shape[1]} samples, and the "
                 f"protocol needs {needed[0]} of {needed[1]}"

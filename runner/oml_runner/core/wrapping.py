@@ -20,9 +20,6 @@ class WrappedKind(Kind):
     """
 
     definition: ClassVar[Definition]
-    positional: ClassVar[tuple[str, ...]] = ()
-    """The arguments that come before the settings."""
-    searchable: ClassVar[bool] = False
 
     @classmethod
     def accepts(cls, value: Any) -> bool:
@@ -31,10 +28,7 @@ class WrappedKind(Kind):
 
     @classmethod
     def signature(cls) -> Signature:
-        return cls.definition.remembered(
-            (Signature, cls.positional),
-            lambda: Signature(cls.definition, cls.positional, searchable=cls.searchable),
-        )
+        return cls.definition.remembered(Signature, lambda: Signature(cls.definition))
 
     @classmethod
     def known_keys(cls) -> list[str]:

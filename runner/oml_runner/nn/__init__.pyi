@@ -8,6 +8,7 @@ from .blocks import ForeignBlock as ForeignBlock
 from .blocks import ResidualBlock as ResidualBlock
 from .budget import MemoryBudget as MemoryBudget
 from .calling import Module as Module
+from .calling import copy_of as copy_of
 from .calling import with_weights as with_weights
 from .copies import Copies as Copies
 from .copies import in_turn as in_turn
@@ -17,10 +18,12 @@ from .criteria import SquaredError as SquaredError
 from .criteria import WithinTask as WithinTask
 from .devices import differentiable_kernels as differentiable_kernels
 from .fast import head_sgd as head_sgd
+from .held_state import HeldState as HeldState
 from .independence import require_independent as require_independent
 from .init import draw as draw
 from .network import Encoder as Encoder
 from .network import Network as Network
+from .network import build_head as build_head
 from .online_layers import is_dense as is_dense
 from .online_layers import online_layers_of as online_layers_of
 from .online_layers import per_copy as per_copy
@@ -30,7 +33,10 @@ from .preprocessing import Preprocessing as Preprocessing
 from .preprocessing import published as published
 from .reservoir import Reservoir as Reservoir
 from .states import is_storable as is_storable
+from .states import load_tensors as load_tensors
 from .states import on_device as on_device
+from .trial import Trial as Trial
+from .trial import WatchedEncoder as WatchedEncoder
 from .user_module import UserModule as UserModule
-from .user_module import made_up_batches as made_up_batches
+from .user_module import network_of as network_of
 from .user_module import require_same_parameters as require_same_parameters

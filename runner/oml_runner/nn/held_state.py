@@ -8,12 +8,16 @@ objects in place, so two references to one generator stay one.
 import functools
 import gc
 import io
+import itertools
+import logging
 import pickle
 import random
 import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from enum import Enum
+from pathlib import PurePath
 from types import (
     BuiltinMethodType,
     CellType,
@@ -54,6 +58,9 @@ _WITHOUT_STATE = ("oml_runner.", "logging", "pathlib", "typing", "enum", "pydant
 _REBUILT_BY_TORCH = {"_flat_weights", "_flat_weight_refs"}
 """A recurrent layer lists its weights anew whenever they have been swapped."""
 _CACHE = type(functools.cache(id))
+_CODE = (type, ModuleType, FunctionType, _CACHE, *_WRAPPED)
+_SEEN_THROUGH = (dict, list, tuple, set, deque, CellType, Tensor, np.ndarray, *_GENERATORS)
+_CONSTANT = (frozenset, range, slice, Enum, PurePath, np.dtype, torch.dtype, torch.device)
 _MISSING = object()
 
 _Change = tuple[list[Any], dict[Any, Any], object]
@@ -80,6 +87,19 @@ class HeldState:
                 raise _unsaveable(name, value, "Keep a list and a position in it instead")
             if isinstance(value, _CACHE) and any(map(_holds_generator, gc.get_referents(value))):
                 raise _unsaveable(name, value, "Keep its generator in a variable instead")
+
+    def require_exact(self, under: str) -> None:
+        """Raise if an object whose name starts so can change unseen, as a compiled one can, or
+        if a new tensor is a view of another, which it wouldn't be after `restore`."""
+        known = (*_SEEN_THROUGH, *_CODE, *_CONSTANT, logging.Logger, io.TextIOBase)
+        for name, value in self._objects.items():
+            is_known = isinstance(value, known) or _is_all_state(value) or name in self._pickles
+            if name.startswith(under) and not is_known:
+                raise _unsaveable(name, value, "Keep tensors instead")
+        new = safe_pickle.tensors_in([parts for _, (_, parts, _) in self._changes("")], self._names)
+        old = [value for value in self._objects.values() if isinstance(value, Tensor)]
+        if _overlaps([*old, *new]) > _overlaps(old):
+            raise _unsaveable(under, new[0], "Keep clones instead of views")
 
     def changed(self, under: str = "") -> bool:
         return next(self._changes(under), None) is not None
@@ -176,6 +196,14 @@ def _unsaveable(name: str, value: object, fix: str) -> OwnCodeError:
     )
 
 
+def _overlaps(tensors: list[Tensor]) -> int:
+    """Count the tensors that begin within the memory of another."""
+    dense = (t for t in tensors if not (t.is_sparse or nn.parameter.is_lazy(t)) and t.numel())
+    spans = sorted((t.data_ptr(), t[(-1,) * t.ndim].data_ptr()) for t in dense)
+    ends = itertools.accumulate((end for _, end in spans), max)
+    return sum(start <= end for (start, _), end in zip(spans[1:], ends, strict=False))
+
+
 def _holds_generator(cached: object) -> bool:
     values = cached.values() if isinstance(cached, dict) else [cached]
     return any(isinstance(value, _GENERATORS) for value in values)
@@ -213,9 +241,8 @@ def _is_all_state(value: object) -> bool:
 
 def _checksum(value: object) -> int | None:
     """Sum up a library's object that is data. A handle, such as a file or a logger, gives None."""
-    is_code = isinstance(value, (type, ModuleType, FunctionType, _CACHE, *_WRAPPED))
-    is_known = isinstance(value, (Tensor, *_GENERATORS)) or _is_all_state(value)
-    if is_code or is_known or type(value).__module__.startswith(_WITHOUT_STATE):
+    is_known = isinstance(value, (*_CODE, Tensor, *_GENERATORS)) or _is_all_state(value)
+    if is_known or type(value).__module__.startswith(_WITHOUT_STATE):
         return None
     with suppress(Exception):  # An object's own way of being pickled may raise anything.
         return zlib.crc32(pickle.dumps(value)) if hasattr(value, "__dict__") else None
@@ -249,7 +276,8 @@ def _parts(value: Any) -> dict[Any, Any]:
     if isinstance(value, CellType):
         names = ["cell_contents"]
     elif isinstance(value, Tensor):
-        names = ["requires_grad", "grad"] if isinstance(value, nn.Parameter) else []
+        learns = isinstance(value, nn.Parameter) or (value.requires_grad and value.is_leaf)
+        names = ["requires_grad", "grad"] if learns else []
     else:
         names = _slots(value)
     parts = {}

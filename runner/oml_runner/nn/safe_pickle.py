@@ -7,6 +7,7 @@ generators and torch's own parts can be built, so that loading imports nothing e
 import io
 import pickle
 from collections.abc import Mapping
+from contextlib import suppress
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
@@ -30,7 +31,7 @@ _BUILDABLE = {
 
 
 def dump(value: object, names: Mapping[int, str]) -> dict[str, Any]:
-    """`names` gives the name of each known object, by its `id`."""
+    """Return the value as tensors. `names` has the name of each known object, by its `id`."""
     pickler = _Pickler(file := io.BytesIO(), names)
     pickler.dump(value)
     # As a tensor, because older versions of torch refuse to load bytes.
@@ -44,6 +45,13 @@ def can_dump(value: object, names: Mapping[int, str]) -> bool:
     except ERRORS:
         return False
     return True
+
+
+def tensors_in(value: object, names: Mapping[int, str]) -> list[Tensor]:
+    """Return the tensors without a name, as far as the value can be dumped."""
+    with suppress(*ERRORS):
+        (pickler := _Pickler(io.BytesIO(), names)).dump(value)
+    return [found for found, _ in pickler.described.values() if isinstance(found, Tensor)]
 
 
 def load(dumped: Mapping[str, Any], objects: Mapping[str, object]) -> Any:
@@ -62,15 +70,15 @@ class _Pickler(pickle.Pickler):
         self._names = names
         self.tensors: list[Tensor] = []
         # Each object is kept beside its description, so that no other can take its id.
-        self._described: dict[int, tuple[object, object]] = {}
+        self.described: dict[int, tuple[object, object]] = {}
 
     def persistent_id(self, value: Any) -> object:
         if name := self._names.get(id(value)):
             return name
         if isinstance(value, Tensor | torch.Generator | torch.dtype):
-            if id(value) not in self._described:
-                self._described[id(value)] = value, self._describe(value)
-            return self._described[id(value)][1]
+            if id(value) not in self.described:
+                self.described[id(value)] = value, self._describe(value)
+            return self.described[id(value)][1]
         return None
 
     def _describe(self, value: Tensor | torch.Generator | torch.dtype) -> object:
@@ -80,9 +88,11 @@ class _Pickler(pickle.Pickler):
         if isinstance(value, torch.Generator):
             self.tensors.append(value.get_state())
             return "generator", len(self.tensors) - 1, value.device.type, False
+        learns = value.is_leaf and value.requires_grad
+        gradient = self.persistent_id(value.grad) if learns else None
         self.tensors.append(value.detach().to("cpu", copy=True))
         kind = "parameter" if isinstance(value, nn.Parameter) else "tensor"
-        return kind, len(self.tensors) - 1, value.device.type, value.is_leaf and value.requires_grad
+        return kind, len(self.tensors) - 1, value.device.type, learns, gradient
 
     def reducer_override(self, value: Any) -> Any:
         is_code = isinstance(value, type | FunctionType | BuiltinFunctionType)
@@ -104,15 +114,19 @@ class _Unpickler(pickle.Unpickler):
             self._built[description] = self._build(*description)
         return self._built[description]
 
-    def _build(self, kind: str, position: int, device: str, requires_grad: bool) -> object:
+    def _build(
+        self, kind: str, position: int, device: str, learns: bool, gradient: object = None
+    ) -> object:
         tensor = self._tensors[position]
         device = device if torch.cuda.is_initialized() else "cpu"  # type: ignore[no-untyped-call]
         if kind == "dtype":
             return tensor.dtype
         if kind == "generator":
             return torch.Generator(device).set_state(tensor)
-        tensor = tensor.to(device, copy=True).requires_grad_(requires_grad)
-        return nn.Parameter(tensor, requires_grad) if kind == "parameter" else tensor
+        tensor = tensor.to(device, copy=True).requires_grad_(learns)
+        tensor = nn.Parameter(tensor, learns) if kind == "parameter" else tensor
+        tensor.grad = self.persistent_load(gradient) if gradient else None
+        return tensor
 
     def find_class(self, module: str, name: str) -> Any:
         if not _is_buildable(module, name):

@@ -1,7 +1,8 @@
-"""One stream's instance of a user's plain learner: how it starts, is called and is saved."""
+"""One stream's instance of a user's `nn.Module` learner: how it starts, is called and is saved."""
 
 import copy
-from collections.abc import Callable, Iterable
+from collections import OrderedDict
+from collections.abc import Callable
 from typing import Any, Self
 
 import torch
@@ -10,13 +11,33 @@ from torch import Tensor, nn
 from oml_runner.core.errors import OwnCodeError
 from oml_runner.core.seeds import seeded_globals
 from oml_runner.nn.copies import Copies
-from oml_runner.nn.states import is_storable, load_tensors, loose_attributes
+from oml_runner.nn.states import is_storable, loose_attributes
 
 
-class UserModule:
+class EvaluationOnly(nn.Sequential):
+    """A network that stays in evaluation mode, as do its copies."""
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(False)
+
+
+def network_of(copies: Copies) -> nn.Module:
+    """Return a trainable copy of the layers that learn, in the mode that the protocol asks for."""
+    assert copies.network is not None
+    network = copies.network()
+    if not copies.training_mode:
+        return EvaluationOnly(OrderedDict(network.named_children())).eval()
+    for part in network.train().modules():
+        if {weight.requires_grad for weight in part.parameters()} == {False}:
+            part.eval()  # A frozen layer or a gate keeps its statistics too.
+    return network
+
+
+class UserModule(nn.Module):
     def __init__(self, module: Any, outputs: int, title: str, in_pretraining: bool = False) -> None:
-        self._module, self._outputs, self._title = module, outputs, title
-        self._in_pretraining = in_pretraining
+        super().__init__()
+        self.module: Any = module
+        self._outputs, self._title, self._in_pretraining = outputs, title, in_pretraining
         self._at_start = None if in_pretraining else self._outside_the_state_dict()
 
     @classmethod
@@ -24,9 +45,10 @@ class UserModule:
         prior = copies.prior
         if copies.in_pretraining:
             assert prior is not None
-            # Fresh buffers around the very parameters that are being trained.
+            # The copy has fresh buffers around the very parameters that are being trained.
             shared = {id(weight): weight for weight in prior.parameters()}
-            return cls(copy.deepcopy(prior, shared), copies.outputs, title, in_pretraining=True)
+            module = copy.deepcopy(prior, shared).train()
+            return cls(module, copies.outputs, title, in_pretraining=True)
         # From the prior's seed, random buffers are those that its parameters were trained with.
         with seeded_globals(*(copies.trained_from or (*copies.streams[0], "learner"))):
             module = build()
@@ -35,75 +57,57 @@ class UserModule:
             module.load_state_dict(dict(prior.named_parameters()), strict=False)
         return cls(module.to(copies.device), copies.outputs, title)
 
-    def learn(self, inputs: Tensor, targets: Tensor) -> None:
+    @torch.enable_grad()
+    def learn(self, inputs: Tensor, targets: Tensor, task: Tensor | None = None) -> None:
         """Learn the batches [step, sample, ...] one by one. The module may call `backward`."""
-        self._module.train()
-        shared = list(self._module.parameters()) if self._in_pretraining else []
+
+        def steps() -> None:
+            for step, (batch, wanted) in enumerate(zip(inputs, targets, strict=True)):
+                told = {} if task is None else {"task": task[step].clone()}
+                self.module.learn(batch.clone(), wanted.clone(), **told)
+
+        self._train("learn", steps)
+
+    @torch.enable_grad()
+    def end_task(self) -> None:
+        if hasattr(type(self.module), "end_task"):
+            self._train("end_task", self.module.end_task)
+
+    def _train(self, method: str, call: Callable[[], object]) -> None:
+        if not self.module.training:
+            self.module.train()
+        shared = list(self.module.parameters()) if self._in_pretraining else []
         before = [weight.detach().clone() for weight in shared]
-        with torch.enable_grad():
-            for batch, wanted in zip(inputs, targets, strict=True):
-                self._module.learn(batch.clone(), wanted.clone())
+        call()
         if any(
             w.grad is not None or not w.allclose(b, 0, 0, equal_nan=True)
             for w, b in zip(shared, before, strict=True)
         ):
             raise OwnCodeError(
-                f"{self._title}: learn changes its parameters or calls backward, so pretraining "
+                f"{self._title}: {method} changes its parameters or calls backward, so pretraining "
                 "can't go through it. Keep what it learns in buffers"
             )
-        if not self._in_pretraining:
-            # Otherwise a buffer computed from parameters would keep the whole stream's graph.
-            for name, buffer in list(self._module.named_buffers()):
-                if buffer.grad_fn is not None:
-                    self._replace(name, buffer.detach())
+        # Otherwise a buffer computed from parameters would keep the whole stream's graph.
+        for part in () if self._in_pretraining else self.module.modules():
+            for name, buffer in part._buffers.items():
+                if buffer is not None and buffer.grad_fn is not None:
+                    part._buffers[name] = buffer.detach()
 
-    def never_changed(self, stream: Iterable[tuple[Tensor, Tensor]]) -> list[str]:
-        """Learn and predict until every trainable parameter was written to, and name the rest."""
-        trainable = {name for name, w in self._module.named_parameters() if w.requires_grad}
-        first: dict[str, tuple[Tensor, int]] = {}
-
-        def look() -> list[str]:
-            # A lazy module's parameters get their starting values only in the first step.
-            weights = self._module.named_parameters()
-            built = {n: w for n, w in weights if n in trainable and not nn.parameter.is_lazy(w)}
-            for name in built.keys() - first.keys():
-                first[name] = built[name].detach().clone(), built[name]._version
-            return [
-                name
-                for name, weight in built.items()
-                if weight._version == first[name][1] and weight.equal(first[name][0])
-            ]
-
-        look()
-        for inputs, targets in stream:
-            self.learn(inputs, targets)
-            if not look():
-                return []
-        with torch.no_grad():  # It may put off its fitting until it has to predict.
-            self.predict(inputs[0])
-        return look()
-
-    @torch.enable_grad()
-    def without_gradient(self, stream: Iterable[tuple[Tensor, Tensor]]) -> list[str]:
-        """Learn and predict until a gradient has reached every parameter, and name the rest."""
-        idle = {name: w for name, w in self._module.named_parameters() if w.requires_grad}
-        for step, (inputs, targets) in enumerate(stream, 1):
-            if not idle:
-                break
-            self.learn(inputs, targets)
-            # Each look goes back through the whole stream, so it looks ever more rarely.
-            if step.bit_count() == 1 and (total := self.predict(inputs[0]).sum()).requires_grad:
-                slopes = torch.autograd.grad(
-                    total, list(idle.values()), retain_graph=True, allow_unused=True
-                )
-                idle = {n: w for (n, w), s in zip(idle.items(), slopes, strict=True) if s is None}
-        return list(idle)
-
-    def predict(self, inputs: Tensor) -> Tensor:
-        self._module.train(self._in_pretraining)
-        outputs = self.checked(self._module.predict(inputs.clone()), len(inputs))
+    def predict(self, inputs: Tensor, task: Tensor | None = None) -> Tensor:
+        outputs = self.checked(self.unchecked_prediction(inputs, task), len(inputs))
         # Rounding double outputs could erase the differences between classes.
         return outputs.to(torch.promote_types(outputs.dtype, inputs.dtype))
+
+    def unchecked_prediction(self, inputs: Tensor, task: Tensor | None = None) -> object:
+        # A part that the learner has put in evaluation mode, such as a teacher, stays in it.
+        resting = [part for part in self.module.modules() if not part.training]
+        self.module.train(self._in_pretraining)
+        told = {} if task is None else {"task": task.clone()}
+        outputs = self.module.predict(inputs.clone(), **told)
+        self.module.train()
+        for part in resting:
+            part.training = False
+        return outputs
 
     def checked(self, outputs: object, samples: int) -> Tensor:
         wanted = (samples, self._outputs)
@@ -119,22 +123,17 @@ class UserModule:
         )
 
     def checkpoint(self) -> dict[str, Any] | None:
-        """Its `state_dict`, or None if that may not be all that it has learned."""
-        state = dict(self._module.state_dict())
+        """Return its `state_dict`, or None if that may not be all that it has learned."""
+        state = dict(self.module.state_dict())
         untouched = self._at_start is not None and self._at_start == self._outside_the_state_dict()
         return state if untouched and is_storable(state) else None
 
-    def load(self, saved: dict[str, Any]) -> None:
-        load_tensors(self._module, saved)
-
-    def _replace(self, name: str, tensor: Tensor) -> None:
-        owner, _, attribute = name.rpartition(".")
-        setattr(self._module.get_submodule(owner), attribute, tensor)
-
     def _outside_the_state_dict(self) -> list[object] | None:
-        """All that loading a `state_dict` wouldn't bring back. None if it can change unseen, as
-        an optimiser or a list does."""
-        module = self._module
+        """List all that loading a `state_dict` wouldn't bring back.
+
+        Return None if some of that can change unseen, as an optimiser or a list does.
+        """
+        module = self.module
         keys = list(module.state_dict())
         unsaved_buffers = any(name not in keys for name, _ in module.named_buffers())
         if unsaved_buffers or any(weight.grad is not None for weight in module.parameters()):
@@ -145,7 +144,12 @@ class UserModule:
             if type(part).get_extra_state is nn.Module.get_extra_state
             for key, value in loose_attributes(part).items()
         ]
-        return [keys, attributes] if all(_is_immutable(a[2]) for a in attributes) else None
+        switches = [
+            *(weight.requires_grad for weight in module.parameters()),
+            *((part.training, len(part._forward_hooks)) for part in module.modules()),
+        ]
+        is_visible = all(_is_immutable(value) for *_, value in attributes)
+        return [keys, attributes, switches] if is_visible else None
 
 
 def _is_immutable(value: object) -> bool:
@@ -163,12 +167,3 @@ def require_same_parameters(module: nn.Module, prior: nn.Module, title: str) -> 
                 f"shape {trained.get(name)} there, and {own.get(name)} here. Give it the same "
                 "settings, and no parameter whose size depends on the outputs"
             )
-
-
-def made_up_batches(
-    steps: int, samples: int, features: int, classes: int | None
-) -> tuple[Tensor, Tensor]:
-    """Draw inputs [step, sample, feature], and their classes or else real targets."""
-    shape = (steps, samples)
-    targets = torch.randn(shape) if classes is None else torch.randint(classes, shape)
-    return torch.randn(*shape, features), targets

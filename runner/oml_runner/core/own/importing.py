@@ -21,6 +21,7 @@ from oml_runner.core.errors import OwnCodeError
 from oml_runner.core.own.frames import PACKAGE_PREFIX, calling_own_code
 from oml_runner.core.own.inputs import is_own_module, start_auditing
 from oml_runner.core.own.source import ModuleText, SourceCode
+from oml_runner.core.seeds import seeded_globals
 
 Statement = tuple[str, tuple[str, ...], int]
 """An `import` as Python passes it on: the module, the names from it, and the leading dots."""
@@ -115,8 +116,6 @@ class _Package(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         return ModuleSpec(fullname, self, origin=str(text.path), is_package=text.is_package)
 
     def exec_module(self, module: ModuleType) -> None:
-        from oml_runner.core.seeds import seeded_globals
-
         if not (name := module.__name__.partition(".")[2]):
             return
         text = self._texts[name].text

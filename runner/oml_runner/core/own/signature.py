@@ -22,15 +22,22 @@ _UNSTORABLE = object()
 
 
 class Signature:
-    """The settings of a callable: its parameters after the `positional` ones that we supply.
+    """The settings of a callable: its parameters but for those that we supply.
 
-    If it is `searchable`, any setting may instead be a list under its name and `_candidates`.
+    We supply the `positional` ones, and any of `by_name` that it asks for. If it is `searchable`,
+    any setting may instead be a list under its name and `_candidates`.
     """
 
     def __init__(
-        self, definition: Definition, positional: tuple[str, ...] = (), *, searchable: bool = False
+        self,
+        definition: Definition,
+        positional: tuple[str, ...] = (),
+        by_name: tuple[str, ...] = (),
+        *,
+        searchable: bool = False,
     ) -> None:
-        parameters, self._takes_any = _settings_of(definition, positional)
+        parameters, takes_any = _settings_of(definition, positional)
+        self.by_name = [name for name in by_name if parameters.pop(name, None)]
         self._parameters, self._searchable = parameters, searchable
         self._defaults = {name: _as_json(p.default) for name, p in parameters.items()}
         types = {name: _type_of(p, definition.value) for name, p in parameters.items()}
@@ -44,7 +51,7 @@ class Signature:
         }
         config = ConfigDict(
             strict=True,
-            extra="allow" if self._takes_any else "forbid",
+            extra="allow" if takes_any else "forbid",
             arbitrary_types_allowed=True,
         )
         self._model = create_model(definition.name, __config__=config, **fields)
@@ -96,7 +103,7 @@ def _settings_of(
     definition: Definition, positional: tuple[str, ...]
 ) -> tuple[dict[str, Parameter], bool]:
     """The parameters that a spec may set, and whether `**kwargs` takes any others."""
-    signature = _signature(definition.value)
+    signature = signature_of(definition.value)
     try:
         supplied = signature.bind_partial(*positional).arguments
     except TypeError as error:
@@ -108,7 +115,7 @@ def _settings_of(
     return {p.name: p for p in rest if p.kind in by_name}, takes_any
 
 
-def _signature(function: Any) -> inspect.Signature:
+def signature_of(function: Any) -> inspect.Signature:
     # nn.Module's own constructor says that it takes anything, and takes nothing.
     constructing = next(
         (c for c in getattr(function, "__mro__", ()) if "__init__" in vars(c)), None

@@ -1,5 +1,7 @@
-"""An evaluation that also resumes what own code holds outside its learner's state."""
+"""An evaluation that also resumes whatever own code holds outside a learner's `save`."""
 
+import logging
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -9,41 +11,49 @@ from oml_runner.engine.batching import StreamBatch
 from oml_runner.engine.evaluation import OnlineEvaluation
 from oml_runner.engine.representation import Representation
 from oml_runner.engine.rollout import Rollout
+from oml_runner.engine.schedule import Lesson
+from oml_runner.nn.blocks import ForeignBlock
+from oml_runner.nn.buffer import Buffer
 from oml_runner.nn.held_state import HeldState
+from oml_runner.nn.user_module import EvaluationOnly
 from oml_runner.study.configs import RunConfig
+
+log = logging.getLogger("oml_runner")
+
+_STATE = "the learner's state"
 
 
 class OwnEvaluation(OnlineEvaluation):
-    """Streams that change such state, as by drawing from a module's generator, start again."""
+    """A checkpoint has the changes up to the start of the current streams, and those since."""
 
     def __init__(self, representation: Representation, config: RunConfig) -> None:
         super().__init__(representation, config.online, config.evaluation, config.seed)
         network = representation.network
-        roots = {
+        self._roots = {
             "network": network,
             "learner": config.online,
             "scenario": config.evaluation.scenario,
         }
-        self._held = HeldState(roots, network.parameters())
+        self._held = HeldState(self._roots, network.parameters())
         self._held_before_streams: dict[str, Any] | None = None
 
     def start(self, batch: StreamBatch) -> Rollout:
         self._held_before_streams = self._snapshot()
-        return super().start(batch)
+        settings = [self._candidates[index] for index in batch.candidates]
+        work = self._representation, self._learner, self.protocol, self._seed
+        rollout = _OwnRollout(*work, batch, settings, graphs=self._graphs)
+        rollout.hold(self._roots, self._representation.network)
+        return rollout
 
     def _snapshot(self) -> dict[str, Any] | None:
-        try:
+        with suppress(OwnCodeError):
             return self._held.snapshot()
-        except OwnCodeError:
-            return None
+        return None
 
     def state_dict(self) -> dict[str, Any]:
-        """It is empty if the state can't be saved, and the evaluation must then start again."""
-        now = self._snapshot()
-        if (held := self._held_before_streams if self._rollout else now) is None:
-            return {}
-        state = super().state_dict() | {"held": held}
-        return state if now and _same(now, held) else state | {"rollout": None}
+        """Return nothing if the state can't be saved. The evaluation must then start again."""
+        held = self._held_before_streams if self._rollout else self._snapshot()
+        return {} if held is None else super().state_dict() | {"held": held}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if state and state["held"]:
@@ -52,6 +62,37 @@ class OwnEvaluation(OnlineEvaluation):
             super().load_state_dict(state)
 
 
-def _same(first: dict[str, Any], second: dict[str, Any]) -> bool:
-    tensors = ([snapshot["pickle"], *snapshot["tensors"]] for snapshot in (first, second))
-    return all(map(torch.equal, *tensors))
+class _OwnRollout(Rollout):
+    def hold(self, roots: dict[str, object], network: torch.nn.Module) -> None:
+        """Name all that own code holds now, which a resumed run builds again just so."""
+        # A task's map may keep a generator. A learner may make further modules of these classes.
+        classes = Buffer, EvaluationOnly, ForeignBlock, *(type(part) for part in network.modules())
+        roots = roots | {"streams": tuple(self._streams._streams), "classes": classes}
+        self._around = HeldState(roots, network.parameters())
+        self._box = [self._state]
+        self._with_state = HeldState({_STATE: self._box} | roots, network.parameters())
+
+    def state_dict(self) -> dict[str, Any] | None:
+        try:
+            if saved := super().state_dict():
+                return saved | {"around": self._around.snapshot()}
+            if self._learner.definition:
+                self._box[0] = self._state
+                self._with_state.require_exact(_STATE)
+                held = self._with_state.snapshot()
+                return {"events": self._done, "scores": self.scores, "held": held}
+        except OwnCodeError as error:
+            log.info("%s. As it is, an interrupted stream starts again.", error)
+        return None
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if "around" in state:
+            self._around.restore(state["around"])
+        if "held" not in state:
+            return super().load_state_dict(state)
+        self._with_state.restore(state["held"])
+        self._state, self._done, self.scores = self._box[0], state["events"], state["scores"]
+        for _, action in self._schedule.events[: self._done]:
+            if isinstance(action, Lesson):
+                self._schedule.places(action)  # This brings the shuffling back.
+        return None

@@ -1,52 +1,109 @@
 """Stand-ins for a run's network and data, on which planning tries own code out."""
 
-import torch
-from torch import nn
+from __future__ import annotations
 
+from collections import OrderedDict
+from typing import get_args
+
+from oml_runner import nn
+from oml_runner.core.lazy import np, torch
+from oml_runner.layers.backbone import Backbone
 from oml_runner.layers.model import build_encoder
 from oml_runner.learners.base import Learner
-from oml_runner.nn.copies import Copies
-from oml_runner.nn.criteria import CrossEntropy, SquaredError
-from oml_runner.nn.network import Encoder, Network
-from oml_runner.nn.online_layers import DenseLayers
-from oml_runner.nn.user_module import made_up_batches
+from oml_runner.scenarios.base import Phase, Scenario, StreamData
 from oml_runner.study.configs import RunConfig
 
+LearningLayers = tuple["torch.nn.Module", "torch.Tensor"]
+"""The layers that learn online, and one input of theirs."""
+
 _OUTPUTS = 7
+_SAMPLES_PER_CLASS = 100
 
 
-def network(run: RunConfig) -> Network:
+def network(run: RunConfig) -> nn.Network:
     """Build the run's network, but without a backbone, which may not be downloaded yet."""
     model = run.model
     if any(layer.is_fixed for layer in run.layers):
-        encoder = Encoder([nn.Identity() for _ in model.encoder])
+        encoder = nn.Encoder([torch.nn.Identity() for _ in model.encoder])
     else:
         encoder = build_encoder(model, run.dataset.input_spec, seed=0)
     outputs = _OUTPUTS if run.dataset.has_classes else 1
-    return Network(encoder, [run.features, *model.head_widths, outputs])
+    return nn.Network(encoder, [run.features, *model.head_widths, outputs])
 
 
-@torch.no_grad()
-def learn(learner: Learner, run: RunConfig) -> None:
-    """Let each of the learner's candidates start, learn one batch and predict."""
-    features, outputs, samples = run.features, run.stream_outputs, run.evaluation.batch_size
-    criterion = CrossEntropy() if run.dataset.has_classes else SquaredError()
-    inputs, targets = made_up_batches(
-        1, samples, features, outputs if run.dataset.has_classes else None
-    )
+def _first_learning_layer(run: RunConfig) -> int:
+    """Return the layer whose inputs a learner gets. A gate needs the raw ones."""
+    frozen = int(run.evaluation.frozen_layers)
+    return 0 if run.model.gate and frozen < len(run.model.encoder) else frozen
+
+
+def trains_backbone(run: RunConfig) -> bool:
+    first = _first_learning_layer(run)
+    layers = run.layers[first:] if first < len(run.model.encoder) else []
+    return any(isinstance(layer, Backbone) for layer in layers)
+
+
+def learning_layers(run: RunConfig) -> LearningLayers:
+    first, model = _first_learning_layer(run), run.model
+    inputs = [run.dataset.input_spec, *(layer.output for layer in run.encoder_layers)][first]
+    example = torch.zeros(inputs.shape, dtype=torch.int64 if inputs.integer else None)
+    encoder: torch.nn.Module
+    if first == len(model.encoder):
+        encoder, example = torch.nn.Identity(), torch.zeros(run.features)
+    elif trains_backbone(run):
+        encoder = nn.Encoder([torch.nn.Flatten(), torch.nn.AdaptiveAvgPool1d(run.features)])
+    else:
+        rest = model.model_copy(update={"encoder": model.encoder[first:]})
+        encoder = build_encoder(rest, inputs, seed=0)
+    head = nn.build_head([run.features, *model.head_widths, run.stream_outputs])
+    return torch.nn.Sequential(OrderedDict(encoder=encoder, head=head)), example
+
+
+def learn(learner: Learner, run: RunConfig, layers: LearningLayers | None) -> None:
+    """Let each of the learner's candidates start, learn one batch, end a task and predict."""
+    features, outputs, protocol = run.features, run.stream_outputs, run.evaluation
+    module, example = layers or (torch.nn.Linear(features, outputs), torch.zeros(features))
+    criterion = nn.CrossEntropy() if run.dataset.has_classes else nn.SquaredError()
+    trial = nn.Trial(example, features, outputs, protocol.batch_size, run.dataset.has_classes, ())
+    inputs, targets, tasks = trial.batch(1, protocol.batch_size, task=0)
+    told = {
+        phase: {"task": tasks if phase == "predict" else tasks[None, None]}
+        for phase in get_args(Phase)
+        if learner.task_parameter(phase) and protocol.scenario.tells_task_in(phase)
+    }
     prior = learner.build_prior(features, outputs)
     for candidate in learner.candidates():
-        copies = Copies(
+        copies = nn.Copies(
             candidates=[candidate],
             streams=[("trial",)],
             features=features,
             outputs=outputs,
-            batch_size=samples,
+            batch_size=protocol.batch_size,
             criterion=criterion,
             device=inputs.device,
-            dtype=inputs.dtype,
-            layers=DenseLayers(criterion),
+            dtype=torch.get_default_dtype(),
+            layers=nn.online_layers_of(module, criterion),
             starting_weights=lambda: [torch.zeros(1, outputs, features), torch.zeros(1, outputs)],
+            network=lambda: nn.copy_of(module),
+            training_mode=protocol.training_mode,
             prior=prior,
         )
-        learner.predict_after(copies, inputs[None, None], targets[None, None], inputs)
+        lesson = inputs[None, None], targets[None, None]
+        with torch.no_grad():
+            state = learner.learn(copies, learner.start(copies), *lesson, **told.get("learn", {}))
+            state = learner.end_task(copies, state, [(inputs, targets)])
+            learner.predict(copies, state, inputs, **told.get("predict", {}))
+
+
+def split(scenario: Scenario, run: RunConfig) -> None:
+    """Let the scenario make a stream's tasks, and map one batch of each."""
+    protocol, shape = run.evaluation, run.dataset.input_spec.shape
+    classes = np.arange(protocol.classes_at(protocol.learned[-1]))
+    train, test = (
+        classes.repeat(_SAMPLES_PER_CLASS if samples == "all" else samples)
+        for samples in (protocol.train_samples, protocol.test_samples)
+    )
+    data = StreamData(train, test, shape, protocol.classes_per_task)
+    for task in scenario.tasks_of(data, ("trial",)):
+        if task.map_inputs:
+            task.map_inputs(torch.rand(2, *shape))

@@ -1,4 +1,4 @@
-"""Try own layers, methods and learners out, to find the files and modules that they depend on."""
+"""Try own code out, to find the files and modules that they depend on."""
 
 import os
 import zipfile
@@ -9,18 +9,25 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
+from oml_runner import nn
 from oml_runner.core.errors import OwnCodeError
 from oml_runner.core.kind import Kind, definitions, own_kinds
+from oml_runner.core.mistakes import refuse
 from oml_runner.core.own.frames import calling_own_code
 from oml_runner.core.own.inputs import Inputs, forget_loose_modules, is_library
+from oml_runner.core.seeds import seeded_globals
 from oml_runner.core.settings import Settings
 from oml_runner.layers.base import Layer, TensorSpec
 from oml_runner.layers.model import AnyLayer
 from oml_runner.learners import AnyLearner
 from oml_runner.learners.base import Learner
+from oml_runner.learners.user_module import ModuleLearner
 from oml_runner.methods import Method
 from oml_runner.methods.trained import TrainedMethod
+from oml_runner.scenarios import AnyScenario
+from oml_runner.scenarios.base import Scenario
 from oml_runner.study.configs import METHODS, RunConfig
+from oml_runner.study.planning import made_up
 from oml_runner.study.storage.sources import Sources
 from oml_runner.study.storage.store import Store
 
@@ -32,6 +39,15 @@ class _OneKind(Settings):
     layer: AnyLayer | None = Field(default=None)
     method: Annotated[Method, METHODS] | None = Field(default=None)
     learner: AnyLearner | None = Field(default=None)
+    scenario: AnyScenario | None = Field(default=None)
+
+
+_ROLES: dict[str, Any] = {
+    "layer": Layer,
+    "method": Method,
+    "learner": Learner,
+    "scenario": Scenario,
+}
 
 
 class RunInputs(NamedTuple):
@@ -51,7 +67,17 @@ def of_run(run: RunConfig) -> RunInputs:
             inputs = layer.summary(inputs).output
     for kind in own_kinds(run.pretrain):
         found |= _inputs_of(kind, run, in_training=trains)
-    return RunInputs(found, _inputs_of(run.online, run))
+    if isinstance(run.online, ModuleLearner) and run.online.trains_itself:
+        _check_network(run.online, run)
+    return RunInputs(found, _inputs_of(run.online, run) | _inputs_of(run.evaluation.scenario, run))
+
+
+def _check_network(learner: ModuleLearner, run: RunConfig) -> None:
+    """Try the learner on the layers that it will get, of which `check` isn't told."""
+    if not made_up.trains_backbone(run):
+        key = repr(run.model), run.evaluation.frozen_layers
+        mistakes = learner.check_network(run.facts, key, lambda: made_up.learning_layers(run))
+        refuse(f"online.kind: {mistake.message}" for mistake in mistakes)
 
 
 def with_inputs(fingerprint: str | None, inputs: Mapping[str, str]) -> str:
@@ -67,9 +93,12 @@ def _inputs_of(
         return {}
     key: tuple[object, ...] = (Inputs, in_training, repr(kind), inputs)
     if isinstance(kind, Learner):
-        key += (run.features, run.stream_outputs, run.dataset.has_classes)
+        protocol = run.evaluation
+        key += (run.facts, protocol.frozen_layers, protocol.scenario.kind)
     elif isinstance(kind, Method):
         key += (repr(run.model), run.dataset.input_spec)
+    elif isinstance(kind, Scenario):
+        key += (run.dataset.input_spec, run.evaluation.classes_per_task)
 
     def found() -> dict[str, str]:
         if (seen := _watch(kind, run, inputs, in_training)).written:
@@ -82,17 +111,15 @@ def _inputs_of(
 
 def _watch(kind: Kind, run: RunConfig, inputs: TensorSpec | None, in_training: bool) -> Inputs:
     """Import the code anew, as a job does, so that no cache in it hides a file from us."""
-    from oml_runner.core.seeds import seeded_globals
-    from oml_runner.nn.held_state import HeldState
-    from oml_runner.study.planning import made_up
-
     code = {definition.source.id: definition.source for definition in definitions(kind)}
-    role = "layer" if isinstance(kind, Layer) else "method" if kind is run.pretrain else "learner"
+    role = next(role for role, base in _ROLES.items() if isinstance(kind, base))
     table = _OneKind.model_validate({role: kind}).model_dump(mode="json", include={role})
     seen, sources, built = Inputs(code.values()), Sources(Store(Path()), code), None
     with seeded_globals("trial"), calling_own_code(kind.title):
         prepares = isinstance(kind, TrainedMethod) and kind.has_own_prepare
         network = made_up.network(run) if prepares else None
+        needs_layers = kind is run.online and run.online.trains_itself
+        layers = made_up.learning_layers(run) if needs_layers else None
         forget_loose_modules()
         with sources, seen.watching():
             fresh = getattr(sources.parse(_OneKind, table), role)
@@ -103,10 +130,12 @@ def _watch(kind: Kind, run: RunConfig, inputs: TensorSpec | None, in_training: b
                 elif network:
                     fresh.prepare(built := network)
                 elif role == "learner":
-                    made_up.learn(fresh, run)
+                    made_up.learn(fresh, run, layers)
+                elif role == "scenario":
+                    made_up.split(fresh, run)
             if in_training:
                 try:
-                    HeldState({role: built, kind.title: fresh}).require_saveable()
+                    nn.HeldState({role: built, kind.title: fresh}).require_saveable()
                 except OwnCodeError as error:
                     raise OwnCodeError(f"{kind.title}: {error}.") from error
     for source in code.values():
