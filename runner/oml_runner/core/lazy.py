@@ -3,7 +3,9 @@
 `importlib`'s own lazy modules lie in `sys.modules`, where any scan of that table would load them.
 """
 
+import functools
 import importlib
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 __all__ = ["PIL", "F", "Image", "ImageOps", "np", "torch"]
@@ -13,8 +15,12 @@ class _LazyModule:
     def __init__(self, name: str) -> None:
         self._name = name
 
+    @functools.cached_property
+    def _module(self) -> ModuleType:
+        return importlib.import_module(self._name)
+
     def __getattr__(self, attribute: str) -> Any:
-        return getattr(importlib.import_module(self._name), attribute)
+        return getattr(self._module, attribute)
 
 
 if TYPE_CHECKING:

@@ -281,10 +281,10 @@ class ImageProblem(FiniteProblem):
 
     def _scaled(self, rows: Tensor, variants: Tensor | None) -> Tensor:
         pixels = self._images.index_select(0, rows)
-        if variants is not None:
-            pixels = nn.transforms.apply_symmetries(
-                pixels, variants % SYMMETRIES, self._symmetry_table
-            )
+        symmetries = None if variants is None else variants % SYMMETRIES
+        # Most streams turn no image. A GPU would have to be waited for to tell.
+        if symmetries is not None and (not pixels.is_cpu or symmetries.any()):
+            pixels = nn.transforms.apply_symmetries(pixels, symmetries, self._symmetry_table)
         return self.dataset.scaled(pixels)
 
     def _normalised(self, images: Tensor) -> Tensor:

@@ -45,6 +45,8 @@ def encoding_cost(representation: Representation, protocol: Evaluation, measure:
     Afterwards streams use only a few classes, so `evaluation_cost` has little left to encode.
     """
     problem = representation.problem
+    if not representation.features_key(protocol)[0]:
+        return 0.0
     streams = Counter[Split](["test"] * protocol.streams)
     streams[protocol.sampling(tuning=True).split] += protocol.tuning_streams
     classes = problem.streamed_classes(protocol.classes_at(protocol.learned[-1]), +streams)

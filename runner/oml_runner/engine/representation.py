@@ -74,8 +74,17 @@ class Representation:
         """Return the layers that run before any that learns, as a function."""
         return functools.partial(_in_pieces, self._frozen_part(protocol))
 
-    def redraws_frozen_layers(self, protocol: Evaluation) -> bool:
-        return protocol.reset == "network" and bool(self._frozen_part(protocol).state_dict())
+    def shared_inputs(self, protocol: Evaluation, announced: Tensor) -> Encode | None:
+        """Return a function from keys to the frozen layers' outputs, if streams share those.
+
+        The `announced` keys name the classes that will be asked for.
+        """
+        if not self._first_online_layer(protocol):
+            return self.problem.raw_inputs
+        if protocol.reset == "network" and self._frozen_part(protocol).state_dict():
+            return None
+        (features := self.features(protocol)).prepare(announced)
+        return features
 
     def features(self, protocol: Evaluation) -> Features:
         """Return the cached outputs of the frozen layers."""

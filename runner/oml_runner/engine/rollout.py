@@ -52,14 +52,7 @@ class Rollout:
             draw_stream(problem, protocol, n, batch.length, tuning=batch.tuning) for n in names
         ]
         own = [representation.of_stream(protocol, name) for name in names]
-        self._streams = Streams(
-            drawn,
-            problem,
-            protocol,
-            lambda: representation.features(protocol),
-            [network.frozen(protocol) for network in own],
-            share_features=not representation.redraws_frozen_layers(protocol),
-        )
+        self._streams = Streams(drawn, own, protocol)
         one = self._streams.samples("test", np.zeros((len(names), 1), np.int64), ("size",))
         self._schedule = Schedule(learner, protocol, drawn, batch.counts, one.inputs[0].numel())
         self._done = 0

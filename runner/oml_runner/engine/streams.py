@@ -1,7 +1,7 @@
 """Draw streams, and look their samples up when they are needed. No input is held ahead."""
 
-from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 import torch
@@ -10,7 +10,8 @@ from torch import Tensor
 from oml_runner.core.errors import OwnCodeError
 from oml_runner.core.own.frames import calling_own_code
 from oml_runner.core.seeds import SeedKey, derive, numpy_generator, seeded_globals
-from oml_runner.datasets.problem import Drawn, Encode, Features, Numbers, Problem
+from oml_runner.datasets.problem import Drawn, Encode, Numbers, Problem
+from oml_runner.engine.representation import Representation
 from oml_runner.scenarios.base import StreamData, Task
 from oml_runner.scenarios.protocol import Evaluation
 
@@ -86,28 +87,20 @@ class Samples(NamedTuple):
 
 
 class Streams:
-    """Streams of one layout, side by side."""
+    """Streams of one layout, side by side, each with the network that it starts from."""
 
     def __init__(
-        self,
-        streams: Sequence[Stream],
-        problem: Problem,
-        protocol: Evaluation,
-        features: Callable[[], Features],
-        frozen: Sequence[Encode],
-        *,
-        share_features: bool,
+        self, streams: Sequence[Stream], networks: Sequence[Representation], protocol: Evaluation
     ) -> None:
-        """`frozen` are each stream's frozen layers. If they are alike, `features` caches them."""
-        self._streams, self._problem, self._protocol = streams, problem, protocol
-        self.sides = {s: _TaskSamples(streams, s, problem.device) for s in ("train", "test")}
-        self._frozen = frozen
+        self._streams, self._protocol, self._problem = streams, protocol, networks[0].problem
+        self.sides = {s: _TaskSamples(streams, s, self._problem.device) for s in get_args(Side)}
+        self._frozen = [network.frozen(protocol) for network in networks]
         tasks = [task for stream in streams for task in stream.tasks]
         self._maps_labels = any(task.map_labels for task in tasks)
-        self._features = None
-        if share_features and not any(task.map_inputs for task in tasks):
-            self._features = features()
-            self._features.prepare(self.sides["test"].host_keys)
+        self._shared: Encode | None = None
+        """It resolves the keys of all streams at once, where they treat an input alike."""
+        if not any(task.map_inputs for task in tasks):
+            self._shared = networks[0].shared_inputs(protocol, self.sides["test"].host_keys)
 
     def samples(
         self, side: Side, places: Numbers, draw: SeedKey, *, augment: bool = False
@@ -117,16 +110,16 @@ class Streams:
         tasks, rows = source.locate(places.reshape(len(places), -1))
         at = torch.arange(len(rows), device=device)[:, None], uploaded(rows, device)
         keys, targets = source.keys[at], source.targets[at]
-        if self._features and not augment:
-            inputs = self._features(keys)
+        if self._shared and not augment:
+            inputs = self._shared(keys.flatten(0, 1))
         else:
             own = zip(self._streams, self._frozen, keys, tasks, strict=True)
-            inputs = torch.stack([self._encoded(*of_stream, draw, augment) for of_stream in own])
+            inputs = torch.cat([self._encoded(*of_stream, draw, augment) for of_stream in own])
         if self._maps_labels:
             pairs = zip(self._streams, targets, tasks, strict=True)
             targets = torch.stack([self._mapped("map_labels", *pair, draw) for pair in pairs])
-        parts = inputs, targets, uploaded(tasks, device)
-        return Samples(*(part.view(*places.shape, *part.shape[2:]) for part in parts))
+        parts = inputs, targets.flatten(), uploaded(tasks.ravel(), device)
+        return Samples(*(part.reshape(*places.shape, *part.shape[1:]) for part in parts))
 
     def _encoded(
         self,
