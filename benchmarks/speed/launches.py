@@ -9,6 +9,7 @@ from torch.utils._pytree import tree_leaves
 
 from oml_runner.engine import forecast, representation
 from oml_runner.engine.evaluation import OnlineEvaluation
+from oml_runner.engine.training import Training
 from oml_runner.methods import inner_rate
 from oml_runner.nn import devices
 from oml_runner.run.trials import workload_key
@@ -113,9 +114,9 @@ def count_study(name):
 
 
 def _pretraining(config):
-    training = config.pretrain.build(*workloads.start(config, META), config.seed)
-    if training is None:
+    if not config.pretrain.needs_data:
         return 0
+    training = Training(*workloads.start(config, META), config.pretrain, config.seed)
     # A meta tensor has no value to read back for the history.
     with mock.patch.object(training, "_record_loss"):
         return forecast.training_cost(training, MetaLaunches.of)

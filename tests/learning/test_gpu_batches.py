@@ -103,7 +103,7 @@ def test_the_forecast_charges_a_class_its_share_of_a_block(gib, claim):
         work()
         return sum(passes)
 
-    expected = 7 * start.problem.streamed_classes(4, {"test": 3, "validation": 2})
+    expected = 7 * start.problem.streamed_classes(2, {"test": 3, "validation": 2})
     network = Representation(start.network, start.problem)
     found = forecast.encoding_cost(network, config.evaluation, images_encoded)
     assert found == pytest.approx(expected)

@@ -170,7 +170,7 @@ def _flat(inputs: Tensor, start: int, weights: list[Tensor]) -> Tensor:
 
 @dataclass
 class ModuleLayers(OnlineLayers):
-    """Any module, by the textbook loop. Parameters other than `names` stay as they are."""
+    """Any module, step by step. Parameters other than `names` stay as they are."""
 
     criterion: Criterion
     module: nn.Module
