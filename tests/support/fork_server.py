@@ -34,7 +34,7 @@ UNFORKED = {SERVER_VARIABLE: ""}
 
 _PRELOADED = (
     *("torch", "torch._dynamo", "numba", "netCDF4", "xarray", "scipy.stats", "typer"),
-    *("oml_runner.run.launch", "oml_runner.run.worker.tasks"),
+    *("oml_runner.run.launch", "oml_runner.run.worker.worker"),
 )
 _READ_AT_START = re.compile(r"PYTHON(?!PATH)|LANG|LC_|TZ$|LD_|ATEN_|CUDA_|MKL_|NUMBA_|TORCH")
 _LONGEST_REQUEST = 2**20
@@ -59,11 +59,12 @@ def fork_server():
             stdin=subprocess.PIPE,
             pass_fds=[listener.fileno()],
             start_new_session=True,
-        ):
+        ) as server:
             # If the server ends early, its clients are then refused and don't wait for ever.
             listener.close()
             paths = filter(None, [str(STARTUP_FOLDER), os.environ.get("PYTHONPATH")])
             yield {SERVER_VARIABLE: address, "PYTHONPATH": os.pathsep.join(paths)}
+    assert server.returncode == 0, "the fork server failed, so every process started slowly"
 
 
 def _preload():
