@@ -98,8 +98,8 @@ def test_oml_loss_is_the_textbook_loop_on_any_head(classes, name):
 
     fast = dict(head.named_parameters())
     for rows in torch.arange(6).split(2):
-        slopes = torch.autograd.grad(loss_at(fast, rows), list(fast.values()), create_graph=True)
-        fast = {name: w - 0.1 * g for (name, w), g in zip(fast.items(), slopes, strict=True)}
+        gradients = torch.autograd.grad(loss_at(fast, rows), list(fast.values()), create_graph=True)
+        fast = {name: w - 0.1 * g for (name, w), g in zip(fast.items(), gradients, strict=True)}
     pairs = (inputs[:6], targets[:6]), (inputs[6:], targets[6:])
     losses = (
         oml_loss(encoder, head, *pairs, inner_lr=0.1, batch_size=2),
@@ -184,12 +184,12 @@ def test_evaluate_online_runs_a_modules_own_forward_on_tokens():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"evaluation": {"learned": [5]}}, "has 4 tasks of 20 samples"),
+        ({"evaluation": {"learned": [5]}}, "has 4 rows of 20 samples"),
         ({"evaluation": {"learned": [2], "stream": 1}}, "Did you mean 'streams'"),
         ({"evaluation": {"learned": [2], "frozen_layers": 3}}, "only 1 layers"),
         ({"validation": np.zeros((4, 20, 4))}, "for both"),
         ({"test": (np.zeros((4, 20, 4)), np.zeros((4, 20), int))}, "give only the inputs"),
-        ({"test": np.zeros((4, 20))}, r"\[task, sample, \.\.\.\]"),
+        ({"test": np.zeros((4, 20))}, r"\[class, sample, \.\.\.\]"),
     ],
 )
 def test_evaluate_online_names_mistakes(change, message):

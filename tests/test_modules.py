@@ -152,8 +152,8 @@ def unrolled(encoder, head, inputs, labels):
         for row in range(3):
             outputs = functional_call(head, weights, features[row][None].clone())
             loss = F.cross_entropy(outputs, labels[row][None])
-            slopes = torch.autograd.grad(loss, list(weights.values()), create_graph=True)
-            weights = {k: w - 0.3 * g for (k, w), g in zip(weights.items(), slopes, strict=True)}
+            gradients = torch.autograd.grad(loss, list(weights.values()), create_graph=True)
+            weights = {k: w - 0.3 * g for (k, w), g in zip(weights.items(), gradients, strict=True)}
     return F.cross_entropy(functional_call(head, weights, features[3:].clone()), labels[3:])
 
 
@@ -169,8 +169,8 @@ def assert_meta_trained_plainly(names, mode=torch.enable_grad):
     torch.testing.assert_close(head.state_dict(), built(names).state_dict())
     torch.testing.assert_close(found, expected)
     if mode is torch.enable_grad:
-        slopes = (torch.autograd.grad(loss, encoder[0].weight) for loss in (found, expected))
-        torch.testing.assert_close(*slopes)
+        gradients = (torch.autograd.grad(loss, encoder[0].weight) for loss in (found, expected))
+        torch.testing.assert_close(*gradients)
 
 
 @pytest.mark.parametrize("name", LAYERS)
@@ -233,7 +233,7 @@ def test_settings_may_be_tuples_and_numpy_values():
         (
             linear(),
             {"inputs": np.where(INPUTS > 1.6, np.nan, INPUTS)},
-            r"sample \d of task \d is NaN",
+            r"sample \d of row \d is NaN",
         ),
         (linear(), {"inputs": INPUTS.astype(str)}, "should hold numbers"),
         (linear(), {"inputs": INPUTS + 1j}, "complex"),

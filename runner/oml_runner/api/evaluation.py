@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from pydantic import ValidationError
 from torch import Tensor, nn
 
-from oml_runner.api.given import as_plain, as_tensor, blaming
+from oml_runner.api.given import as_spec_value, as_tensor, blaming
 from oml_runner.api.own_encoder import accepted_type, as_encoder, check_cut
 from oml_runner.core.errors import InputError
 from oml_runner.core.kind import Facts
@@ -38,9 +38,9 @@ if TYPE_CHECKING:
 
 class _Arrays(NamedTuple):
     inputs: Tensor
-    """[task, sample, ...]"""
+    """[class or function, sample, ...]"""
     targets: Tensor | None
-    """[task, sample] for regression. Without them, each task is a class."""
+    """[function, sample], or None for classes."""
 
 
 class _Tables(Settings):
@@ -61,33 +61,33 @@ def evaluate_online(
     seed: int = 0,
     graphs: bool = True,
 ) -> xarray.Dataset:
-    """Learn streams of the `test` tasks on a copy of `encoder`, with rates chosen on `validation`.
+    """Learn streams of the `test` data on a copy of `encoder`, with rates chosen on `validation`.
 
-    Each is an array [class, sample, ...], or for regression a pair of inputs [task, sample, ...]
-    and targets [task, sample]. `online` and `evaluation` hold the keys of a spec's tables. The
+    Each is an array [class, sample, ...], or for regression a pair of inputs and targets that lead
+    with [function, sample]. `online` and `evaluation` hold the keys of a spec's tables. The
     head is new for each stream. Without `validation`, rates are chosen on held-out training
     samples. The work runs on the encoder's device, with CUDA graphs unless `graphs` is false.
     """
     import xarray
 
     # Whatever mode the caller is in, learners need gradients and tensors of one type.
-    with torch.inference_mode(False), seeded_globals(as_plain(seed)):
+    with torch.inference_mode(False), seeded_globals(as_spec_value(seed)):
         whole, like = as_encoder(encoder)
-        tasks = {"test": _as_tasks(test, "test", like)}
+        data = {"test": _as_arrays(test, "test", like)}
         if validation is not None:
-            tasks["validation"] = _as_tasks(validation, "validation", like)
+            data["validation"] = _as_arrays(validation, "validation", like)
         given = {
             "online": online,
             "evaluation": evaluation,
             "head_widths": head_widths,
             "seed": seed,
         }
-        tables = _validated(as_plain(given), whole, tasks)
+        tables = _validated(as_spec_value(given), whole, data)
         with (
             devices.borrowed(like.device, graphs=graphs),
             torch.autocast(like.device.type, enabled=False),
         ):
-            work = _evaluate(whole, like, tasks, tables)
+            work = _evaluate(whole, like, data, tables)
     described = {name: (results.describe(name), array) for name, array in work.arrays().items()}
     return xarray.Dataset(
         {
@@ -98,12 +98,12 @@ def evaluate_online(
 
 
 def _evaluate(
-    encoder: Encoder, like: Tensor, tasks: Mapping[str, _Arrays], tables: _Tables
+    encoder: Encoder, like: Tensor, data: Mapping[str, _Arrays], tables: _Tables
 ) -> OnlineEvaluation:
     protocol = tables.evaluation
-    dtype = accepted_type(encoder, tasks["test"].inputs[0, :PROBE_SAMPLES], like)
-    tasks = {name: t._replace(inputs=t.inputs.to(like.device, dtype)) for name, t in tasks.items()}
-    problem = _as_problem(tasks, protocol, encoder.seen)
+    dtype = accepted_type(encoder, data["test"].inputs[0, :PROBE_SAMPLES], like)
+    data = {name: t._replace(inputs=t.inputs.to(like.device, dtype)) for name, t in data.items()}
+    problem = _as_problem(data, protocol, encoder.seen)
     samples = problem.training_inputs(PROBE_SAMPLES)
     if isinstance(protocol.frozen_layers, int):
         check_cut(encoder, protocol.frozen_layers, samples)
@@ -135,17 +135,17 @@ def _evaluate(
 
 
 def _as_problem(
-    tasks: Mapping[str, _Arrays], protocol: Evaluation, seen: Sequence[str]
+    data: Mapping[str, _Arrays], protocol: Evaluation, seen: Sequence[str]
 ) -> ArrayProblem:
     samples = None if protocol.draw_samples else protocol.samples_per_class
 
     def joined(parts: list[Tensor]) -> Tensor:
         return torch.cat([part[:, :samples].flatten(0, 1) for part in parts])
 
-    inputs = joined([split.inputs for split in tasks.values()])
-    targets = [split.targets for split in tasks.values() if split.targets is not None]
-    sizes = np.array([len(task[:samples]) for split in tasks.values() for task in split.inputs])
-    test, validation = np.split(np.arange(len(sizes)), [len(tasks["test"].inputs)])
+    inputs = joined([split.inputs for split in data.values()])
+    targets = [split.targets for split in data.values() if split.targets is not None]
+    sizes = np.array([len(row[:samples]) for split in data.values() for row in split.inputs])
+    test, validation = np.split(np.arange(len(sizes)), [len(data["test"].inputs)])
     splits = {"train": test[:0], "validation": validation, "test": test}
     values = joined(targets) if targets else None
     used = splits if protocol.tune_on == "validation" else splits | {"validation": test[:0]}
@@ -158,13 +158,13 @@ def _as_problem(
     return ArrayProblem(inputs, values, sizes, splits, samples=known)
 
 
-def _as_tasks(given: ArrayLike | tuple[ArrayLike, ArrayLike], name: str, like: Tensor) -> _Arrays:
+def _as_arrays(given: ArrayLike | tuple[ArrayLike, ArrayLike], name: str, like: Tensor) -> _Arrays:
     parts = given if isinstance(given, tuple) else (given,)
     inputs, *targets = (as_tensor(part, name).detach() for part in parts)
     if [t.shape for t in targets] == [(*inputs.shape[:2], 1)]:
         targets = [targets[0].squeeze(2)]
     if inputs.ndim < 3 or [t.shape for t in targets] not in ([], [inputs.shape[:2]]):
-        raise InputError("Give inputs as [task, sample, ...], and any targets as [task, sample].")
+        raise InputError("Give inputs as [class, sample, ...], any targets as [function, sample].")
     if targets and not targets[0].is_floating_point():
         raise InputError(
             "Targets are for regression, as floats. For classes, give only the inputs."
@@ -172,23 +172,23 @@ def _as_tasks(given: ArrayLike | tuple[ArrayLike, ArrayLike], name: str, like: T
     arrays = [part.to(like) if part.is_floating_point() else part for part in (inputs, *targets)]
     for array in arrays:
         if len(spoilt := (~array.isfinite()).nonzero()):
-            task, sample = spoilt[0, :2].tolist()
-            raise InputError(f"{name}: sample {sample} of task {task} is NaN or infinite.")
+            row, sample = spoilt[0, :2].tolist()
+            raise InputError(f"{name}: sample {sample} of row {row} is NaN or infinite.")
     return _Arrays(arrays[0], arrays[1] if targets else None)
 
 
-def _validated(given: dict[str, Any], encoder: Encoder, tasks: Mapping[str, _Arrays]) -> _Tables:
+def _validated(given: dict[str, Any], encoder: Encoder, data: Mapping[str, _Arrays]) -> _Tables:
     try:
         tables = _Tables.model_validate(given)
     except ValidationError as error:
         refuse(f"{dotted(m.key)}: {m.message}" for m in explain(error, _Tables, given))
     protocol = tables.evaluation.with_defaults(reset="head", widen=tables.online.default_widening())
-    classes, samples, *shape = tasks["test"].inputs.shape
-    validation = len(tasks["validation"].inputs) if "validation" in tasks else 0
+    classes, samples, *shape = data["test"].inputs.shape
+    validation = len(data["validation"].inputs) if "validation" in data else 0
     supply = StreamSupply([samples] * classes, (), validation, not validation, tuple(shape))
     protocol = protocol.with_defaults(training_mode=tables.online.trains_itself)
     protocol = protocol.resolved().fitted_to(supply)
-    facts = Facts(tuple(shape), 0, 0, has_classes=tasks["test"].targets is None)
+    facts = Facts(tuple(shape), 0, 0, has_classes=data["test"].targets is None)
     mistakes = [
         *protocol.check(len(encoder.layers)),
         *protocol.check_against(supply),
@@ -197,7 +197,7 @@ def _validated(given: dict[str, Any], encoder: Encoder, tasks: Mapping[str, _Arr
         *tables.online.check_widening(protocol.widen),
     ]
     problems = [f"{dotted(mistake.key)}: {mistake.message}" for mistake in mistakes]
-    if len(shapes := {tuple(split.inputs.shape[2:]) for split in tasks.values()}) > 1:
+    if len(shapes := {tuple(split.inputs.shape[2:]) for split in data.values()}) > 1:
         problems.append(f"test and validation have samples of other shapes: {sorted(shapes)}")
     if protocol.reset != "head":
         problems.append('evaluation.reset: must be "head", because no trained head is given')
@@ -211,12 +211,12 @@ def _validated(given: dict[str, Any], encoder: Encoder, tasks: Mapping[str, _Arr
         problems.append("evaluation.tune_on: there are no validation arrays")
     amounts = protocol.train_samples, protocol.test_samples
     needed = protocol.classes_at(protocol.learned[-1]), sum(1 if n == "all" else n for n in amounts)
-    regression = tasks["test"].targets is not None
-    for split, (inputs, targets) in tasks.items():
+    regression = data["test"].targets is not None
+    for split, (inputs, targets) in data.items():
         is_drawn = split == "test" or protocol.tune_on == "validation"
         if is_drawn and (inputs.shape[0] < needed[0] or inputs.shape[1] < needed[1]):
             problems.append(
-                f"{split}: has {inputs.shape[0]} tasks of {inputs.shape[1]} samples, and the "
+                f"{split}: has {inputs.shape[0]} rows of {inputs.shape[1]} samples, and the "
                 f"protocol needs {needed[0]} of {needed[1]}"
             )
         if (targets is not None) != regression:

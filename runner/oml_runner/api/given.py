@@ -14,7 +14,7 @@ from oml_runner.nn.devices import out_of_memory
 
 
 def as_tensor(given: Any, name: str) -> Tensor:
-    """Of real numbers, whatever the array's layout, byte order or width."""
+    """Return a tensor of real numbers, whatever the array's layout, byte order or width."""
     if isinstance(given, list) and given and all(isinstance(part, Tensor) for part in given):
         given = [part.detach().cpu() for part in given]
     if isinstance(given, Tensor):
@@ -42,12 +42,12 @@ def _as_array(given: Any, name: str) -> np.ndarray[Any, Any]:
     return array.astype(np.float64 if too_wide else array.dtype.newbyteorder("="), order="C")
 
 
-def as_plain(value: Any) -> Any:
-    """Tuples, ranges, arrays and their scalars, as the lists and numbers of a spec."""
+def as_spec_value(value: Any) -> Any:
+    """Turn tuples, ranges, arrays and their scalars into the lists and numbers of a spec."""
     if isinstance(value, Mapping):
-        return {key: as_plain(child) for key, child in value.items()}
+        return {key: as_spec_value(child) for key, child in value.items()}
     if isinstance(value, list | tuple | range):
-        return [as_plain(child) for child in value]
+        return [as_spec_value(child) for child in value]
     if isinstance(value, np.ndarray | np.generic | Tensor):
         return value.tolist()
     return value
@@ -60,7 +60,7 @@ def require_module(module: object, name: str) -> None:
 
 @contextmanager
 def blaming(context: str) -> Iterator[None]:
-    """Around a call of the caller's module. Running out of memory stays what it is."""
+    """Turn what the caller's module raises into an `InputError`, unless memory ran out."""
     try:
         yield
     except OmlError:

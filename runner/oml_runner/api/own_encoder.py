@@ -1,4 +1,4 @@
-"""Any module as an encoder, tried out before a stream begins."""
+"""Make an encoder of any module, and try it out before a stream begins."""
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +15,7 @@ _ORDINARY = (nn.Linear, nn.Conv2d, nn.ReLU, nn.Tanh, nn.GELU, nn.Flatten, nn.Max
 
 
 def as_encoder(module: nn.Module) -> tuple[Encoder, Tensor]:
-    """A copy in evaluation mode, and a tensor with its device and its type of float."""
+    """Return a copy in evaluation mode, and a tensor with its device and its type of float."""
     require_module(module, "encoder")
     with blaming("the encoder can't be copied"):
         module = copy_of(module).eval()
@@ -28,7 +28,7 @@ def as_encoder(module: nn.Module) -> tuple[Encoder, Tensor]:
 
 
 def _layers(module: nn.Module) -> list[nn.Module]:
-    """The layers of a plain sequence. Any other module is one layer."""
+    """Return the layers of an ordinary `nn.Sequential`. Any other module is one layer."""
     layers = [module]
     is_sequence = isinstance(module, nn.Sequential) and not is_hooked(module)
     if is_sequence and type(module).forward is nn.Sequential.forward:
@@ -42,7 +42,7 @@ def _is_ordinary(layer: nn.Module) -> bool:
 
 @torch.no_grad()
 def accepted_type(encoder: Encoder, samples: Tensor, like: Tensor) -> torch.dtype:
-    """Integers stay if the encoder takes them. Else they are pixels, or tokens of a wider type."""
+    """Return the first type that the encoder takes. Integers may be pixels, or tokens to widen."""
     types = (
         [like.dtype] if samples.is_floating_point() else [samples.dtype, like.dtype, torch.int64]
     )
@@ -72,7 +72,7 @@ def accepted_type(encoder: Encoder, samples: Tensor, like: Tensor) -> torch.dtyp
 
 @torch.no_grad()
 def check_cut(encoder: Encoder, frozen: int, samples: Tensor) -> None:
-    """That the layers after the first `frozen` can learn on what those give them."""
+    """Raise unless the layers after the first `frozen` can learn on what those give them."""
     before, after = encoder.layers[:frozen], encoder.layers[frozen:]
     if frozen == len(encoder.layers):
         return

@@ -12,13 +12,13 @@ Module = TypeVar("Module", bound=nn.Module)
 
 
 def with_weights(module: nn.Module) -> Callable[..., Tensor]:
-    """A function of tensors, named as in `named_parameters` or `named_buffers`, and of inputs.
+    """Return the module as a function of its named parameters and buffers, and of inputs.
 
     A shared weight is replaced wherever it is used. torch's own `tie_weights` would leave a layer
     that is used twice with the wrong weights afterwards.
     """
     names = {id(t): name for name, t in (*module.named_parameters(), *module.named_buffers())}
-    places = {
+    uses = {
         f"{prefix}.{attribute}".lstrip("."): names[id(tensor)]
         for prefix, part in module.named_modules()
         for attribute, tensor in (*part._parameters.items(), *part._buffers.items())
@@ -26,8 +26,8 @@ def with_weights(module: nn.Module) -> Callable[..., Tensor]:
     }
 
     def call(tensors: Mapping[str, Tensor], *inputs: Any) -> Tensor:
-        placed = {place: tensors[name] for place, name in places.items() if name in tensors}
-        outputs: Tensor = functional_call(module, placed, inputs, tie_weights=False)
+        given = {use: tensors[name] for use, name in uses.items() if name in tensors}
+        outputs: Tensor = functional_call(module, given, inputs, tie_weights=False)
         return outputs
 
     return call
@@ -35,7 +35,7 @@ def with_weights(module: nn.Module) -> Callable[..., Tensor]:
 
 @torch.no_grad()
 def copy_of(module: Module, replaced: Mapping[Tensor, Tensor] | None = None) -> Module:
-    """Return a deep copy, with other tensors in the places of any that are `replaced`."""
+    """Return a deep copy, with other tensors instead of any that are `replaced`."""
     # Weight norm and its like keep a computed tensor on the module, which deepcopy refuses.
     computed = {
         id(value): value.detach().clone()

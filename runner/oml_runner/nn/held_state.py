@@ -41,7 +41,7 @@ from oml_runner.core.own.inputs import is_own_module
 from oml_runner.core.settings import Settings
 from oml_runner.nn import safe_pickle
 
-_PLAIN = (type(None), bool, int, float, complex, str, bytes, np.generic)
+_SCALARS = (type(None), bool, int, float, complex, str, bytes, np.generic)
 _GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
 _GLOBAL_GENERATORS = (torch.default_generator, np.random.rand.__self__, random.random.__self__)  # type: ignore[attr-defined]
 """These are seeded before each step, so they hold no state."""
@@ -105,7 +105,7 @@ class HeldState:
         return next(self._changes(under), None) is not None
 
     def snapshot(self, under: str = "") -> dict[str, Any]:
-        """Return the changes to the objects whose names start so, as tensors and plain values."""
+        """Return the changes to the objects whose names start so, in a form for a checkpoint."""
         self.require_saveable()
         changes = dict(self._changes(under))
         try:
@@ -115,7 +115,7 @@ class HeldState:
         return dumped | {"imports": list(self._imports)}
 
     def _without_caches(self, changes: dict[str, _Change]) -> Iterator[tuple[str, _Change]]:
-        """A library's object that pickles as it did has only filled a cache. Refuse all else."""
+        """Drop the changes of library objects that pickle as before. They only filled a cache."""
         same = (n for n, was in self._pickles.items() if _checksum(self._objects[n]) == was)
         unchanged = tuple(f"{name}." for name in same)
         for name, change in changes.items():
@@ -152,7 +152,7 @@ class HeldState:
         queue = deque(roots.items())
         while queue:
             name, value = queue.popleft()
-            if isinstance(value, _PLAIN) or id(value) in self._names:
+            if isinstance(value, _SCALARS) or id(value) in self._names:
                 continue
             name = _defined_as(value) or name
             while name in self._objects:
@@ -166,7 +166,7 @@ class HeldState:
             queue += (
                 (f"{name}.{key if isinstance(key, str) else position}", part)
                 for position, (key, part) in enumerate([*parts.items(), *links.items()])
-                if not isinstance(part, _PLAIN)
+                if not isinstance(part, _SCALARS)
             )
 
     def _summary(self, value: object) -> object:
@@ -210,11 +210,11 @@ def _holds_generator(cached: object) -> bool:
 
 
 def _same(old: object, new: object) -> bool:
-    return old is new or (type(old) is type(new) and isinstance(old, _PLAIN) and bool(old == new))
+    return old is new or (type(old) is type(new) and isinstance(old, _SCALARS) and bool(old == new))
 
 
 def _is_namespace(value: object) -> bool:
-    """Whether it is the dict of a module's global variables."""
+    """Return whether it is the dict of a module's global variables."""
     return type(value) is dict and "__builtins__" in value
 
 
@@ -234,7 +234,7 @@ def _defined_as(value: Any) -> str | None:
 
 
 def _is_all_state(value: object) -> bool:
-    """Whether all of an object's attributes are state, whatever they hold."""
+    """Return whether all of an object's attributes are state, whatever they hold."""
     is_own = is_own_module(type(value).__module__) and not isinstance(value, (type, *_GENERATORS))
     return is_own or isinstance(value, nn.Module | Settings | Optimizer | LRScheduler)
 

@@ -1,4 +1,4 @@
-"""Turn Python objects into tensors and plain values, which a checkpoint can hold, and back.
+"""Turn Python objects into tensors, which a checkpoint can hold, and back.
 
 Objects that exist on both sides travel as their names. Besides those, only containers, numbers,
 generators and torch's own parts can be built, so that loading imports nothing else.
@@ -34,7 +34,7 @@ def dump(value: object, names: Mapping[int, str]) -> dict[str, Any]:
     """Return the value as tensors. `names` has the name of each known object, by its `id`."""
     pickler = _Pickler(file := io.BytesIO(), names)
     pickler.dump(value)
-    # As a tensor, because older versions of torch refuse to load bytes.
+    # The bytes become a tensor, because older versions of torch can't load them.
     pickled = torch.from_numpy(np.frombuffer(file.getvalue(), np.uint8).copy())
     return {"pickle": pickled, "tensors": pickler.tensors}
 

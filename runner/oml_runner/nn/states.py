@@ -1,4 +1,4 @@
-"""A learner's or a module's state on its way into a checkpoint and back."""
+"""Move a learner's or a module's state into a checkpoint and back."""
 
 from collections import OrderedDict
 from contextlib import suppress
@@ -6,13 +6,14 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
 _MODULE_INTERNALS = frozenset(vars(nn.Module()))
 _VALUES = (Tensor, bool, int, float, str, type(None))
 
 
 def is_storable(state: Any) -> bool:
-    """Whether it is only tensors and plain values, which load without running any code."""
+    """Return whether it is only tensors, numbers and text, which load without running code."""
     if type(state) in (dict, OrderedDict):
         return is_storable(list(state.items()))
     if type(state) in (list, tuple):
@@ -21,15 +22,11 @@ def is_storable(state: Any) -> bool:
 
 
 def on_device(state: Any, device: torch.device) -> Any:
-    if isinstance(state, dict):
-        return {key: on_device(value, device) for key, value in state.items()}
-    if isinstance(state, list | tuple):
-        return type(state)(on_device(value, device) for value in state)
-    return state.to(device) if isinstance(state, Tensor) else state
+    return tree_map_only(Tensor, lambda tensor: tensor.to(device), state)
 
 
 def load_tensors(module: nn.Module, saved: dict[str, Any]) -> None:
-    """`load_state_dict`, also for buffers that have grown, or that were None or shared at first."""
+    """Load a `state_dict`, also into buffers that have grown, or were None or shared at first."""
     tensors = (*module.parameters(), *module.buffers())
     saved = on_device(saved, tensors[0].device if tensors else torch.device("cpu"))
     parameters = dict(module.named_parameters(remove_duplicate=False))
@@ -47,5 +44,5 @@ def load_tensors(module: nn.Module, saved: dict[str, Any]) -> None:
 
 
 def loose_attributes(module: nn.Module) -> dict[str, Any]:
-    """What a module holds besides its parameters, buffers and children."""
+    """Return what a module holds besides its parameters, buffers and children."""
     return {name: value for name, value in vars(module).items() if name not in _MODULE_INTERNALS}

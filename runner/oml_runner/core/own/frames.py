@@ -28,7 +28,7 @@ def _own_frames(error: BaseException) -> list[str]:
 
 
 def describe(error: BaseException) -> str:
-    """One line: the user's frames if there are any, outermost first, and then the exception."""
+    """Return one line with any of the user's frames, outermost first, and the exception."""
     frames = _own_frames(error)
     # A first line that ends in a colon only announces the cause.
     first_line = re.sub(r":\s*\n\s*", ": ", str(error).strip(), count=1).partition("\n")[0]
@@ -51,7 +51,7 @@ def calling_own_code(context: str) -> Iterator[None]:
 
 @contextmanager
 def blaming_own_code() -> Iterator[None]:
-    """Around planning, which may call any method that a user's subclass overrides."""
+    """Turn an exception that passed through own code into an `OwnCodeError`."""
     try:
         yield
     except Exception as error:

@@ -34,7 +34,7 @@ class Listener(Protocol):
 
 
 listeners: weakref.WeakSet[Listener] = weakref.WeakSet()
-"""They are told whenever own code imports other own code."""
+"""These are told whenever own code imports other own code."""
 
 _package_numbers = itertools.count()
 
@@ -136,7 +136,7 @@ class _Package(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         fromlist: Sequence[str] | None = (),
         level: int = 0,
     ) -> ModuleType:
-        """The `import` statement of own code, which finds the modules `beside` it first."""
+        """Run an `import` statement of own code, which finds the modules `beside` it first."""
         top, names = name.partition(".")[0], tuple(fromlist or ())
         is_beside = not level and top in beside
         full_name = f"{self.name}.{name}" if is_beside else name

@@ -104,7 +104,7 @@ def _digest(path: Path, version: object) -> str:
 
 
 def is_library(file: str) -> bool:
-    """Whether a file belongs to Python, the system or an installed package."""
+    """Return whether a file belongs to Python, the system or an installed package."""
     modules = filter(None, map(sys.modules.get, LIBRARIES))
     folders = (*_SYSTEM_FOLDERS, *(folder for module in modules for folder in module.__path__))
     folders += tuple(place for folder in sys.path for place in _installed_into(folder))
@@ -120,7 +120,7 @@ def _installed_into(folder: str) -> set[str]:
 
 
 def is_own_module(name: object) -> bool:
-    """Whether a module is captured own code, or a loose module that own code has loaded."""
+    """Return whether a module is captured own code, or a loose module that own code has loaded."""
     file = getattr(sys.modules.get(str(name)), "__file__", None)
     return str(name).startswith(PACKAGE_PREFIX) or file in _loaded_modules
 

@@ -1,4 +1,4 @@
-"""From `kind = "mine.py:Name"` to the class or function that it names."""
+"""Find the class or function that `kind = "mine.py:Name"` names."""
 
 import ast
 import inspect
@@ -32,13 +32,13 @@ class Definition:
     name: str
     value: Any
     torch_settings: Mapping[str, Any]
-    """Those that its import changes, such as the default dtype."""
+    """The settings of torch that its import changes, such as the default dtype."""
     _memory: dict[Hashable, Any] = field(default_factory=dict)
 
     @cached_property
     def identity(self) -> dict[str, Any]:
         """What stands for the code in an id."""
-        # Not an inherited revision, which wouldn't be raised for an edit of the subclass.
+        # An inherited revision doesn't count: nobody would raise it for an edit of the subclass.
         if inspect.isclass(self.value) and "revision" in vars(self.value):
             revision = repr(vars(self.value)["revision"])
             return {"module": self.source.main, "name": self.name, "revision": revision}
@@ -48,7 +48,7 @@ class Definition:
 
     @cached_property
     def title(self) -> str:
-        """As in `Name (mine.py, line 3)`."""
+        """Its name in messages, as in `Name (mine.py, line 3)`."""
         if (module := self.source.modules.get(self.source.main)) is None:
             return f"{self.source.main}.{self.name}"
         lines = (
@@ -60,7 +60,7 @@ class Definition:
 
     @contextmanager
     def with_its_settings(self) -> Iterator[None]:
-        """Within the block, torch is set as its import left it. No change outlives the block."""
+        """Set torch as the code's import left it, and undo every change after the block."""
         from oml_runner.core import torch_settings
 
         with torch_settings.restored():
@@ -120,7 +120,7 @@ class Reference(str):
 
 
 def located(value: Any, folders: Sequence[Path], imports: Imports, in_kind: bool = False) -> Any:
-    """A spec's tables, in which each `kind` that names code looks for it in `folders`."""
+    """Make each `kind` of a spec's tables that names code look for it in `folders`."""
     if isinstance(value, dict):
         of_kinds = ("kind", "grid", "choice") if in_kind else ("kind",)
         return {
@@ -132,7 +132,7 @@ def located(value: Any, folders: Sequence[Path], imports: Imports, in_kind: bool
 
 
 def as_submitted(value: Any, read: Callable[[str], SourceCode], imports: Imports) -> Any:
-    """A stored config, in which each own `kind` leads to the source that `read` gives for it."""
+    """Make each own `kind` of a stored config lead to the source that `read` gives for it."""
     if isinstance(value, list):
         return [as_submitted(child, read, imports) for child in value]
     if not isinstance(value, dict):

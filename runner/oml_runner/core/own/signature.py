@@ -45,7 +45,7 @@ class Signature:
             number = Annotated[types[name], AfterValidator(_require_number)]  # type: ignore[valid-type]
             types.setdefault(name + CANDIDATES, Choices[number])
         self.keys = list(types)
-        # Aliases, because a setting may be called `copy` or `json`, as pydantic's methods are.
+        # The fields have aliases, because a setting may share a name with a pydantic method.
         fields: dict[str, Any] = {
             f"setting {name}": (kind, Field(None, alias=name)) for name, kind in types.items()
         }
@@ -60,10 +60,10 @@ class Signature:
         return self._searchable and key.endswith(CANDIDATES) and key not in self._parameters
 
     def resolved(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """The settings as JSON values, with their defaults. Raises pydantic's `ValidationError`."""
+        """Return the settings and their defaults as JSON values, or raise `ValidationError`."""
         searched = {key.removesuffix(CANDIDATES) for key in given if self.is_searched(key)}
         errors = [
-            *(_error(k, "isn't finite, or isn't a plain value") for k in _unstorable(given)),
+            *(_error(k, "isn't finite, or can't be stored as JSON") for k in _unstorable(given)),
             *(_error(n, f"{n}{CANDIDATES} is set too. Keep one") for n in searched & given.keys()),
             *(_error(k, "is a name that stored configs use") for k in given.keys() & {SOURCE_KEY}),
         ]
@@ -84,14 +84,14 @@ class Signature:
         return {**defaults, **validated.model_dump(mode="json", by_alias=True, exclude_unset=True)}
 
     def arguments(self, settings: Mapping[str, Any]) -> dict[str, Any]:
-        """Resolved settings as the callable takes them, such as a tuple where it asks for one."""
+        """Convert resolved settings to the types that the callable asks for, such as tuples."""
         single = {key: value for key, value in settings.items() if not self.is_searched(key)}
         changed = self._changed(single)
         values = dict(self._model.model_validate_json(json.dumps(changed)))
         return {name: values.get(f"setting {name}", values.get(name)) for name in changed}
 
     def _changed(self, settings: Mapping[str, Any]) -> dict[str, Any]:
-        """Without those at their default, which needn't fit its own annotation."""
+        """Leave out the settings at their default, which needn't fit its own annotation."""
         return {
             name: value
             for name, value in settings.items()
@@ -102,7 +102,7 @@ class Signature:
 def _settings_of(
     definition: Definition, positional: tuple[str, ...]
 ) -> tuple[dict[str, Parameter], bool]:
-    """The parameters that a spec may set, and whether `**kwargs` takes any others."""
+    """Return the parameters that a spec may set, and whether `**kwargs` takes any others."""
     signature = signature_of(definition.value)
     try:
         supplied = signature.bind_partial(*positional).arguments
@@ -126,7 +126,7 @@ def signature_of(function: Any) -> inspect.Signature:
 
 
 def _type_of(parameter: Parameter, function: Any) -> Any:
-    """The annotation, or else what the default suggests."""
+    """Return the annotation, or else the type that the default suggests."""
     if parameter.annotation is not Parameter.empty:
         owner = inspect.unwrap(function.__init__ if inspect.isclass(function) else function)
         alone = SimpleNamespace(__annotations__={"it": parameter.annotation})

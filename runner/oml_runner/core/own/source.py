@@ -51,12 +51,12 @@ class SourceCode(BaseModel, frozen=True):
 
     @cached_property
     def id(self) -> str:
-        """Changes with every character, so that a traceback shows the lines as submitted."""
+        """A digest of every character, so that a traceback shows the lines as submitted."""
         return _digest(self.model_dump(mode="json"))
 
     @cached_property
     def syntax_id(self) -> str:
-        """Changes with what the code does: not with comments, docstrings, layout or its folder."""
+        """A digest of what the code does, without its comments, docstrings, layout or folder."""
         trees = {name: _meaning(module.parse()) for name, module in self.modules.items()}
         return _digest([trees.pop(self.main, None), trees])
 
@@ -105,7 +105,7 @@ class SourceCode(BaseModel, frozen=True):
 
     @classmethod
     def of_module(cls, name: str, folders: Sequence[Path]) -> Self:
-        """Looks in `folders` first, and then wherever Python would."""
+        """Look for the module in `folders` first, and then wherever Python would."""
         package = name.partition(".")[0]
         if not all(part.isidentifier() for part in name.split(".")):
             raise OwnCodeError(f"{name!r} is neither a file that ends in .py nor a module's name")
@@ -127,7 +127,7 @@ def is_installed(path: Path) -> bool:
 
 
 def _if_compiled(package: Path) -> list[Path]:
-    """All of a package's code if any is compiled, because nothing shows what that imports."""
+    """List all of a package's code if any is compiled, since nothing shows what that imports."""
     compiled = [*package.parent.glob(f"{package.name}.*so"), *package.rglob(f"*{COMPILED}")]
     return compiled and [*compiled, *package.rglob("*.py")]
 
@@ -135,13 +135,13 @@ def _if_compiled(package: Path) -> list[Path]:
 def _import_roots(package: str) -> list[Path]:
     try:
         found = importlib.util.find_spec(package)
-    except ValueError:  # A module that was made in memory, such as a notebook's __main__.
+    except ValueError:  # The module was made in memory, as a notebook's __main__ is.
         return []
     if found is None:
         return []
     file = found.origin if found.has_location else None
-    places = found.submodule_search_locations or [file or ""]
-    return [Path(place).parent for place in places if place]
+    paths = found.submodule_search_locations or [file or ""]
+    return [Path(path).parent for path in paths if path]
 
 
 def _read(path: Path) -> ModuleText:
@@ -154,7 +154,7 @@ def _read(path: Path) -> ModuleText:
 
 
 def _along(name: str, root: Path) -> dict[str, ModuleText]:
-    """The module and the packages around it, as far as they have files under `root`."""
+    """Read the module and the packages around it, as far as they have files under `root`."""
     found: dict[str, ModuleText] = {}
     without_files: dict[str, ModuleText] = {}
     parts = name.split(".")
@@ -188,7 +188,7 @@ def _with_imports(
 
 
 def _imports(name: str, module: ModuleText) -> Iterator[str]:
-    """Every name that may be an imported module, also within functions."""
+    """Yield every name that may be an imported module, also within functions."""
     package = name.split(".") if module.is_package else name.split(".")[:-1]
     for node in ast.walk(module.parse()):
         if isinstance(node, ast.Import):
@@ -200,7 +200,7 @@ def _imports(name: str, module: ModuleText) -> Iterator[str]:
 
 
 def _meaning(node: object) -> object:
-    """A syntax tree as plain values. Unlike `ast.dump`, it is the same in every Python."""
+    """Turn a syntax tree into JSON values, which unlike `ast.dump` are alike in every Python."""
     if isinstance(node, list):
         return [_meaning(child) for child in node if not _does_nothing(child)]
     if not isinstance(node, ast.AST):

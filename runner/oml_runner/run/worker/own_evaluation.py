@@ -4,9 +4,8 @@ import logging
 from contextlib import suppress
 from typing import Any
 
-import torch
-
 from oml_runner.core.errors import OwnCodeError
+from oml_runner.core.own.inputs import is_own_module
 from oml_runner.engine.batching import StreamBatch
 from oml_runner.engine.evaluation import OnlineEvaluation
 from oml_runner.engine.representation import Representation
@@ -15,6 +14,7 @@ from oml_runner.engine.schedule import Lesson
 from oml_runner.nn.blocks import ForeignBlock
 from oml_runner.nn.buffer import Buffer
 from oml_runner.nn.held_state import HeldState
+from oml_runner.nn.network import Network
 from oml_runner.nn.user_module import EvaluationOnly
 from oml_runner.study.configs import RunConfig
 
@@ -29,12 +29,8 @@ class OwnEvaluation(OnlineEvaluation):
     def __init__(self, representation: Representation, config: RunConfig) -> None:
         super().__init__(representation, config.online, config.evaluation, config.seed)
         network = representation.network
-        self._roots = {
-            "network": network,
-            "learner": config.online,
-            "scenario": config.evaluation.scenario,
-        }
-        self._held = HeldState(self._roots, network.parameters())
+        roots = {"learner": config.online, "scenario": config.evaluation.scenario}
+        self._held = HeldState({"network": network} | roots, network.parameters())
         self._held_before_streams: dict[str, Any] | None = None
 
     def start(self, batch: StreamBatch) -> Rollout:
@@ -42,7 +38,7 @@ class OwnEvaluation(OnlineEvaluation):
         settings = [self._candidates[index] for index in batch.candidates]
         work = self._representation, self._learner, self.protocol, self._seed
         rollout = _OwnRollout(*work, batch, settings, graphs=self._graphs)
-        rollout.hold(self._roots, self._representation.network)
+        rollout.hold(self._representation.network)
         return rollout
 
     def _snapshot(self) -> dict[str, Any] | None:
@@ -63,13 +59,20 @@ class OwnEvaluation(OnlineEvaluation):
 
 
 class _OwnRollout(Rollout):
-    def hold(self, roots: dict[str, object], network: torch.nn.Module) -> None:
+    def hold(self, network: Network) -> None:
         """Name all that own code holds now, which a resumed run builds again just so."""
-        # A task's map may keep a generator. A learner may make further modules of these classes.
-        classes = Buffer, EvaluationOnly, ForeignBlock, *(type(part) for part in network.modules())
-        roots = roots | {"streams": tuple(self._streams._streams), "classes": classes}
+        parts, scenario = list(network.modules()), self._protocol.scenario
+        own = (p for p in parts if type(p) is ForeignBlock or is_own_module(type(p).__module__))
+        roots = {
+            "network": (network.prior, *own),
+            "learner": self._learner,
+            # A task's map may keep a generator.
+            "scenario": scenario.definition and (scenario, *self._streams._streams),
+            # A learner may make further modules of these classes.
+            "classes": (Buffer, EvaluationOnly, ForeignBlock, *map(type, parts)),
+        }
         self._around = HeldState(roots, network.parameters())
-        self._box = [self._state]
+        self._box = [self._state if self._learner.definition else None]
         self._with_state = HeldState({_STATE: self._box} | roots, network.parameters())
 
     def state_dict(self) -> dict[str, Any] | None:

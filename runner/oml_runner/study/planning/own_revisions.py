@@ -25,7 +25,7 @@ def check_revisions(own_code: Collection[Definition], store: Store) -> None:
 
 
 def _check_against_earlier_studies(definition: Definition, stored: list[SourceCode]) -> None:
-    """An edit keeps its file's path, and a move keeps its code. All else is another class."""
+    """Refuse another class of this revision. An edit keeps its path, and a move keeps its code."""
     own = definition.source
     versions: dict[Path, set[str]] = {_path(own): {own.syntax_id}}
     for source in stored:
@@ -42,7 +42,7 @@ def _check_against_earlier_studies(definition: Definition, stored: list[SourceCo
 
 
 def _has_parted(path: Path, definition: Definition) -> bool:
-    """Whether a copy of the file is still there, and now has other code under the same revision."""
+    """Return whether a copy of the file remains, with other code under the same revision."""
     with suppress(OwnCodeError):
         copy, own = (SourceCode.of_one_module(file) for file in (path, _path(definition.source)))
         return copy.syntax_id != own.syntax_id and _declares_the_same(copy, definition)
