@@ -78,7 +78,7 @@ def test_every_troubled_run_is_named_and_the_rest_is_analysed(troubled):
 def test_the_outputs_have_fixed_names_and_the_page_links_to_each(troubled):
     figures = "figure2_accuracy figure3_representations forgetting_accuracy learning_rates"
     figures += " published_accuracy"
-    tables = "scores continual compute published sparsity chosen_settings"
+    tables = "scores continual accuracy_matrix compute published sparsity chosen_settings"
     expected = {"summary.csv"}
     for names, suffixes in ((f"{figures} training_loss", "png pdf"), (tables, "csv tex")):
         expected |= {f"{name}.{suffix}" for name in names.split() for suffix in suffixes.split()}

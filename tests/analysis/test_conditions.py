@@ -1,12 +1,11 @@
 """Conditions are reported side by side, and only hyperparameters are chosen."""
 
-import csv
-
 import pytest
 
+from oml_analysis import load_study, summary_table
 from oml_analysis.figures import curves, grid_axes
 from oml_analysis.tables import measures, scores
-from support.commands import TINY_SINE, run, write_spec
+from running.project import Project
 from support.studies import FakePoint
 
 SHOTS = "evaluation.train_samples"
@@ -41,7 +40,7 @@ def test_each_condition_gets_its_own_rows_panels_and_comparisons(viewed):
         f"{SHOTS}=1",
         f"{SHOTS}=15",
     ]
-    [drawing] = curves.online_curves(view, "test_accuracy")
+    [drawing] = curves.score_curves(view, "test_accuracy")
     assert [(panel.get_title(), len(panel.lines)) for panel in drawing.figure.axes] == [
         (f"Online SGD, train_samples = {n}", 2) for n in (1, 15)
     ]
@@ -60,6 +59,8 @@ def test_each_condition_gets_its_own_rows_panels_and_comparisons(viewed):
         ("dataset.jitter.shift", None, 1),
         ("evaluation.output_init", None, 1),
         ("evaluation.classes_per_task", None, 2),
+        ("evaluation.epochs", None, 2),
+        ("evaluation.epochs", "hyperparameter", 1),
     ],
 )
 def test_a_field_has_a_role_that_the_spec_may_overrule(viewed, axis, role, selected):
@@ -109,9 +110,6 @@ def test_an_arm_that_fixes_the_axis_stands_under_its_value(viewed):
 
 def test_a_stated_role_reaches_the_report(tmp_path):
     axis = '{ grid = [0.01, 0.02], role = "condition" }'
-    spec = write_spec(tmp_path, TINY_SINE)
-    run("oml-run", spec, "--results", tmp_path, "--set", f"pretrain.oml.inner_lr={axis}")
-    run("oml-analyze", tmp_path)
-    with (tmp_path / "report" / "tiny" / "summary.csv").open() as file:
-        rows = {(row["inner_lr"], row["selected"]) for row in csv.DictReader(file)}
-    assert rows == {("0.01", "True"), ("0.02", "True")}
+    (project := Project(tmp_path)).work(f"pretrain.oml.inner_lr={axis}")
+    table = summary_table(load_study(project.store.root))
+    assert set(table[table.selected].inner_lr) == {0.01, 0.02}

@@ -41,7 +41,7 @@ def test_curves_show_the_selected_point_with_its_band(viewed):
     arrays = {"test_accuracy": lambda seed: np.tile(scores[seed, :, None], 6)}
     points = [FakePoint(axes={"lr": 1}, skill=0.1), FakePoint(axes={"lr": 2}, arrays=arrays)]
     view = viewed(points, seeds=(0, 1))
-    [drawing] = curves.online_curves(view)
+    [drawing] = curves.score_curves(view)
     train, test = drawing.figure.axes
     assert (train.get_ylabel(), test.get_ylabel()) == ("Train accuracy", "Test accuracy")
     [ours] = test.lines
@@ -64,13 +64,13 @@ def test_published_scores_have_a_panel_for_each_method(viewed):
     [((10, 50, 100, 200, 600), "log"), ((10, 50, 75, 100, 150, 200), "linear")],
 )
 def test_counts_that_would_crowd_get_a_logarithmic_axis(viewed, learned, scale):
-    [drawing] = curves.online_curves(viewed([FakePoint(learned=learned)]), "test_accuracy")
+    [drawing] = curves.score_curves(viewed([FakePoint(learned=learned)]), "test_accuracy")
     assert drawing.figure.axes[0].get_xscale() == scale
     assert drawing.figure.get_figwidth() == 3.25
 
 
 def test_the_learners_are_the_lines_where_there_is_one_pretraining_arm(viewed):
-    [drawing] = curves.online_curves(viewed([FakePoint(online=arm) for arm in ("sgd", "lda")]))
+    [drawing] = curves.score_curves(viewed([FakePoint(online=arm) for arm in ("sgd", "lda")]))
     assert legend(drawing)[:2] == ["Online SGD", "LDA"]
 
 
@@ -89,7 +89,7 @@ def test_huge_errors_are_marked_at_the_top_of_a_readable_scale(viewed):
     errors = np.tile([[0.1], [1e30], [np.inf]], 6)
     point = FakePoint(**SINE, arrays={"test_mse": errors, "final_task_score": errors.T})
     view = viewed([point])
-    for draw in (curves.online_curves, tasks.error_per_function):
+    for draw in (curves.score_curves, tasks.error_per_function):
         [drawing] = draw(view)
         [panel] = drawing.figure.axes
         [marks] = [line for line in panel.lines if line.get_label() == OFF_SCALE]
@@ -173,7 +173,7 @@ def test_labels_stay_text_and_test_images_are_marked(viewed):
     labels = ["_hidden", r"$\nosuchcommand$", "日本"]
     leaky = FakePoint(evaluation={"tune_on": "test_images"})
     view = viewed([*(FakePoint(label) for label in labels), leaky])
-    [drawing] = curves.online_curves(view)
+    [drawing] = curves.score_curves(view)
     assert legend(drawing)[:4] == [*labels, "OML †"]
     assert legend(drawing)[-1] == "† Tuned on test images"
     assert b"/Subtype /Image" not in render(drawing, ["pdf"]).files["pdf"]

@@ -1,18 +1,19 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import stats
 
-from oml_analysis.scores.intervals import (
-    ACCURACIES,
-    across_seeds,
-    holm,
-    paired_test,
-    t_band,
-    t_estimate,
-    unpaired_test,
-)
+from oml_analysis.scores.intervals import holm, t_band, t_estimate, t_test
+from support.studies import point_of
 
 TRIALS = 20_000
+paired_test, unpaired_test = (partial(t_test, paired=paired) for paired in (True, False))
+
+
+def across_seeds(scores, **evaluation):
+    """Return the band that a point gives `scores[seed, stream, column]`."""
+    return point_of(dict.fromkeys(range(len(scores)), 0), **evaluation).band(np.asarray(scores))
 
 
 def test_an_interval_worked_by_hand():
@@ -25,13 +26,13 @@ def test_intervals_cover_the_true_accuracy_95_times_in_100(seeds):
     generator = np.random.default_rng(seeds)
     of_pretrainings = generator.beta(80, 20, (seeds, 1, TRIALS))
     scores = generator.binomial(250, of_pretrainings, (seeds, 10, TRIALS)) / 250
-    _, low, high = across_seeds(scores, ACCURACIES)
+    _, low, high = across_seeds(scores)
     assert np.mean((low <= 0.8) & (high >= 0.8)) == pytest.approx(0.95, abs=0.007)
 
 
 def test_one_seeds_interval_covers_that_seeds_accuracy():
     scores = np.random.default_rng(0).binomial(250, 0.8, (1, 10, TRIALS)) / 250
-    _, low, high = across_seeds(scores, ACCURACIES)
+    _, low, high = across_seeds(scores)
     assert np.mean((low <= 0.8) & (high >= 0.8)) == pytest.approx(0.95, abs=0.007)
 
 
@@ -44,11 +45,17 @@ def test_skewed_errors_are_covered_less_often_as_the_manual_says():
 
 def test_streams_of_one_seed_are_one_observation():
     streams_differ = np.tile([[0.0, 0.8], [0.2, 1.0]], 25)
-    assert across_seeds(streams_differ[..., None]).at(0) == pytest.approx(t_estimate([0.4, 0.6]))
+    assert across_seeds(streams_differ[..., None]).at(0) == pytest.approx((0.5, 0, 1))
+
+
+def test_independent_streams_of_all_seeds_are_an_observation_each():
+    scores = np.random.default_rng(0).normal(0.7, 0.02, (2, 3, 1))
+    expected = stats.ttest_1samp(scores.ravel(), 0).confidence_interval()
+    assert across_seeds(scores, reset="network").at(0)[1:] == pytest.approx(tuple(expected))
 
 
 def test_an_interval_stays_within_what_is_possible():
-    assert t_estimate([0.1, 0.9], ACCURACIES) == (0.5, 0, 1)
+    assert t_estimate([0.1, 0.9], (0, 1)) == (0.5, 0, 1)
 
 
 def test_one_stream_gives_no_interval():

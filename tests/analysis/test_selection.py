@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from oml_analysis.reading.study import read_study
-from oml_analysis.scores.selection import select
+from oml_analysis.scores.selection import Selection
 from support.studies import FakePoint, write_study
 
 
@@ -15,7 +15,7 @@ def tuned(value, score, **options):
 
 
 def winner(store):
-    [point] = select(read_study(store, "study")).selected
+    [point] = Selection(read_study(store, "study")).selected
     return point.axes["beta"]
 
 
@@ -45,7 +45,7 @@ def test_selection_agrees_with_a_plain_loop(tmp_path, dataset, best_of):
             for seed in seeds:
                 totals[value] += sum(scores[index, value, seed, 2, chosen[index, value, seed, 2]])
         expected[arm] = best_of(totals, key=totals.get)
-    selection = select(read_study(write_study(tmp_path, points, seeds), "study"))
+    selection = Selection(read_study(write_study(tmp_path, points, seeds), "study"))
     assert {point.online: point.axes["beta"] for point in selection.selected} == expected
 
 

@@ -69,7 +69,7 @@ def test_tuning_on_test_images_is_marked_in_every_output(outputs, tmp_path):
     files = outputs(tmp_path)
     figures = {name.removesuffix(".svg").removesuffix("_lr") for name in files if ".svg" in name}
     assert figures == set(FigureName.__args__)
-    assert sum(name.endswith(".tex") for name in files) == 8
+    assert sum(name.endswith(".tex") for name in files) == 9
     for name, text in files.items():
         lines = text.splitlines()
         if name.endswith(".svg"):

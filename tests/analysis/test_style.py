@@ -102,7 +102,7 @@ def test_the_frames_of_a_saved_dataset_equal_the_commands_files(
     [page] = analyze.analyze([results], tmp_path, [], print, Style())
     study.to_netcdf(tmp_path / "saved.nc")
     saved = xr.load_dataset(tmp_path / "saved.nc")
-    for name in ("summary", "scores", "comparisons", "continual", "compute"):
+    for name in ("summary", "scores", "comparisons", "continual", "accuracy_matrix", "compute"):
         frame = getattr(oml_analysis, f"{name}_table")(saved)
         ours = pd.read_csv(io.StringIO(frame.to_csv(index=False)))
         pd.testing.assert_frame_equal(ours, pd.read_csv(page.with_name(f"{name}.csv")))

@@ -29,10 +29,11 @@ def test_the_summary_matches_a_hand_computation(viewed):
     view = viewed([point], seeds=(0, 1))
     assert summary_csv(view).splitlines() == [
         "pretrain,online,model.head_widths,first_order,inner_lr,selected,metric,learned,"
-        "mean,ci_low,ci_high,seeds,streams,diverged,ci_over,tuned_on,provisional",
+        "mean,ci_low,ci_high,seeds,streams,diverged,ci_over,tuned_on,provisional,scenario",
         'oml,sgd,"[8, 8]",True,3e-05,True,test_mse,1,'
-        "4.0,0.0,29.4124094723,2,4,0,seeds,validation,False",
-        'oml,sgd,"[8, 8]",True,3e-05,True,test_mse,2,inf,,,2,4,1,seeds,validation,False',
+        "4.0,0.0,29.4124094723,2,4,0,seeds,validation,False,class_incremental",
+        'oml,sgd,"[8, 8]",True,3e-05,True,test_mse,2,'
+        "inf,,,2,4,1,seeds,validation,False,class_incremental",
     ]
 
 
@@ -92,6 +93,10 @@ def test_published_scores_stand_beside_ours_at_the_last_shared_count(viewed):
         {"evaluation": {"train_samples": 5}},
         {"evaluation": {"classes_per_task": 5}},
         {"evaluation": {"frozen_layers": 1}},
+        {"evaluation": {"train_samples": "all"}},
+        {"evaluation": {"epochs": 2}},
+        {"evaluation": {"scenario": {"kind": "class_incremental", "blur": 0.1}}},
+        {"evaluation": {"scenario": {"kind": "permuted", "tasks": 200}}},
     ],
     ids=str,
 )

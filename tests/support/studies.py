@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from oml_analysis.reading.study import FinishedRun
+from oml_analysis.scores.points import PointResults
 from oml_runner.io.atomic import write_json
 from oml_runner.study.storage.results import Result, write_result
 from oml_runner.study.storage.store import Store
@@ -41,7 +43,14 @@ class FakePoint:
     def config(self, seed):
         sine = self.dataset == "sine"
         protocol = {
+            "scenario": {"kind": "class_incremental", "blur": 0.0},
             "learned": list(self.learned),
+            "epochs": 1,
+            "class_order": "random",
+            "replacement": False,
+            "rate_per_count": True,
+            "widen": {},
+            "reset": "last_layer",
             "train_samples": 320 if sine else 15,
             "test_samples": 100 if sine else 5,
             "classes_per_task": 1,
@@ -97,6 +106,8 @@ class FakePoint:
             return 10 ** (1 - 4 * accuracy) if self.dataset == "sine" else accuracy
 
         learned, per_task = np.array(self.learned), config["evaluation"]["classes_per_task"]
+        if not config["evaluation"]["scenario"]["kind"].endswith("_incremental"):
+            per_task = 1
         counts, tasks = len(learned), learned[-1] // per_task
         skill = self.skill + generator.normal(0, 0.015)
         level = (skill * (1 - 0.3 * learned / learned[-1]))[:, None]
@@ -111,6 +122,9 @@ class FakePoint:
             "final_task_score": noisy(skill * (1 - 0.6 * age[-1]), self.streams, tasks),
             "forgetting": np.where(age < 0, np.nan, noisy(skill * (1 - 0.6 * age), counts, tasks)),
         }
+        if config["evaluation"].get("tuning_streams") == 0:
+            del arrays["tuning_score"]
+            arrays["chosen"], rates = np.zeros(counts, int), rates[:1]
         if rates:
             arrays["candidate_lr"] = np.array(rates)
         if self.dataset == "sine":
@@ -137,6 +151,19 @@ def scoring(scores, *labels, learned=(50,), **options):
         return np.broadcast_to(scores if np.isscalar(scores) else scores[seed], (len(learned), 6))
 
     return FakePoint(*labels, learned=learned, arrays={"test_accuracy": of_seed}, **options)
+
+
+def point_of(by_seed, pretrain="arm", online="sgd", **evaluation):
+    """Make a point of `{seed: its streams' accuracies}`, without storing anything."""
+    config = FakePoint(evaluation=evaluation).config(0)
+    runs = []
+    for seed, streams in by_seed.items():
+        scores = np.array(streams, ndmin=2)
+        arrays = {"learned": np.array([5]), "test_accuracy": scores, "diverged": scores < 0}
+        entry = {"pretrain": pretrain, "online": online, "axes": {}, "seed": seed}
+        attributes = {"metric": "test_accuracy", "shuffled_passes": 0}
+        runs.append(FinishedRun(entry, arrays, attributes, config))
+    return PointResults(runs)
 
 
 def write_study(root, points, seeds=(0,), name="study"):

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,23 +12,22 @@ from numpy.typing import NDArray
 
 from oml_analysis.api.restoring import RECORD, records
 from oml_analysis.reading.combining import combine
-from oml_analysis.reading.study import (
-    FinishedRun,
-    StudyResults,
-    as_text,
-    find_studies,
-    flattened,
-    read_study,
-)
-from oml_analysis.scores.selection import Selection, select
+from oml_analysis.reading.study import FinishedRun, as_text, find_studies, flattened, read_study
+from oml_analysis.scores.points import PointResults
+from oml_analysis.scores.selection import Selection
 from oml_runner.core.errors import InputError
-from oml_runner.study.storage.results import CANDIDATE_PREFIX, VARIABLES, describe
+from oml_runner.study.storage.results import CANDIDATE_PREFIX, VARIABLES, Variable, describe
 
 log = logging.getLogger(__name__)
 
 Folder = str | os.PathLike[str]
 
 _LABELS = ("id", "pretraining_id", "pretrain", "online", "seed")
+_INDEXES = ("learned", "after_task")
+_DERIVED = {
+    "after_task": Variable(("after_task",), "tasks learned"),
+    "accuracy_matrix": Variable(("after_task", "task"), "mean score of each task"),
+}
 
 
 def load_study(results: Folder, name: str | None = None) -> xr.Dataset:
@@ -37,7 +36,7 @@ def load_study(results: Folder, name: str | None = None) -> xr.Dataset:
     `name` may be left out if the folder holds one study. Runs that differ in their counts, streams
     or features are padded with NaN. The attribute `unfinished` names the runs that are left out.
     """
-    found = find_studies([Path(results)], [] if name is None else [name])
+    found = dict(find_studies([Path(results)], [] if name is None else [name]))
     if len(found) > 1:
         raise InputError(f"{results} holds several studies. Name one of: {', '.join(found)}.")
     return load_studies(results, list(found))
@@ -50,8 +49,7 @@ def load_studies(results: Folder | Sequence[Folder], names: str | Sequence[str] 
     """
     folders = [results] if isinstance(results, str | os.PathLike) else results
     found = find_studies(list(map(Path, folders)), [names] if isinstance(names, str) else names)
-    parts = [read_study(store, name) for name, stores in found.items() for store in stores]
-    study = combine(" + ".join(found), parts)
+    study = combine(" + ".join(dict(found)), [read_study(store, name) for name, store in found])
     if not study.runs:
         raise InputError(
             f"No run of {study.name} in {' or '.join(map(str, folders))} has a readable result yet."
@@ -61,16 +59,28 @@ def load_studies(results: Folder | Sequence[Folder], names: str | Sequence[str] 
             "%s: %d of %d runs are left out. The attribute 'unfinished' names them.",
             *(study.name, len(study.unfinished), len(study.entries)),
         )
-    learned = np.unique(np.concatenate([run.arrays["learned"] for run in study.runs]))
-    selection = select(study)
-    coordinates = _run_coordinates(study, selection)
+    selection = Selection(study)
+    points = {run: point for point in selection.points for run in point.runs}
+    # As coordinates, these stay with every variable that is taken out of the study.
+    labels = [
+        {key: value for key, value in run.entry.items() if key in _LABELS}
+        | {"selected": points[run] in selection.rivals}
+        | {"tuned_on": points[run].tuned_on, "scenario": points[run].scenario}
+        for run in study.runs
+    ]
+    settings = _columns([dict(flattened(run.config)) | run.entry["axes"] for run in study.runs])
+    axes = study.axes
+    coordinates = _columns(labels) | {
+        name: column
+        for name, column in settings.items()
+        if name in axes or (column.values != column.values[0]).any()
+    }
     provenance = _columns([run.attributes for run in study.runs])
     provenance[RECORD] = xr.Variable("run", _column(list(records(study, selection))))
     return xr.Dataset(
-        _stored_variables(study.runs, learned)
-        | _chosen_settings(study.runs, learned)
+        dict(_stacked([_arrays(run, points[run]) for run in study.runs]))
         | {key: column for key, column in provenance.items() if key not in coordinates},
-        coords=coordinates | {"learned": xr.Variable("learned", learned, _described("learned"))},
+        coords=coordinates,
         attrs={
             "study": study.name,
             "description": study.description,
@@ -79,80 +89,50 @@ def load_studies(results: Folder | Sequence[Folder], names: str | Sequence[str] 
     )
 
 
-def _described(name: str) -> dict[str, str]:
-    return {"long_name": describe(name).long_name, "units": describe(name).units}
+def _arrays(run: FinishedRun, point: PointResults) -> dict[str, NDArray[Any]]:
+    """Return the run's stored variables, and those that are derived from them."""
+    arrays = {name: array for name, array in run.arrays.items() if name in VARIABLES}
+    for setting in point.candidates:
+        arrays[CANDIDATE_PREFIX + setting] = tried = run.arrays[CANDIDATE_PREFIX + setting]
+        # Once `chosen` is padded, it can't serve as an index.
+        arrays[f"chosen_{setting}"] = tried[arrays["chosen"]].astype(np.float64)
+    if "forgetting" in arrays:
+        arrays["accuracy_matrix"] = arrays["forgetting"]
+    return arrays | {"after_task": np.array(point.task_counts)}
 
 
-def _stored_variables(runs: Sequence[FinishedRun], learned: NDArray[Any]) -> dict[str, xr.Variable]:
-    stored = dict.fromkeys(name for run in runs for name in run.arrays)
-    names = [n for n in stored if n in VARIABLES or n.startswith(CANDIDATE_PREFIX)]
-    sizes: dict[str, int] = {}
-    for run in runs:
-        for name in run.arrays.keys() & names:
-            for dimension, size in zip(
-                describe(name).dimensions, run.arrays[name].shape, strict=True
-            ):
-                sizes[dimension] = max(size, sizes.get(dimension, 0))
-    sizes["learned"] = len(learned)
-    return {name: _padded(name, runs, sizes, learned) for name in names if name != "learned"}
+def _describe(name: str) -> Variable:
+    if name.startswith("chosen_"):
+        return Variable(("learned",), f"the {name.removeprefix('chosen_')} that was used")
+    return _DERIVED.get(name) or describe(name)
 
 
-def _padded(
-    name: str, runs: Sequence[FinishedRun], sizes: Mapping[str, int], learned: NDArray[Any]
-) -> xr.Variable:
-    dimensions = describe(name).dimensions
-    shape = tuple(sizes[dimension] for dimension in dimensions)
-    arrays = {row: run.arrays[name] for row, run in enumerate(runs) if name in run.arrays}
-    if len(arrays) == len(runs) and all(array.shape == shape for array in arrays.values()):
-        values = np.stack(list(arrays.values()))
-    else:
-        dtype = np.result_type(np.float32, *{array.dtype for array in arrays.values()})
-        values = np.full((len(runs), *shape), np.nan, dtype)
-        for row, array in arrays.items():
-            counts = np.searchsorted(learned, runs[row].arrays["learned"])
-            places = [
-                counts if dimension == "learned" else slice(size)
-                for dimension, size in zip(dimensions, array.shape, strict=True)
-            ]
-            values[row, *places] = array
-    return xr.Variable(("run", *dimensions), values, _described(name))
-
-
-def _chosen_settings(runs: Sequence[FinishedRun], learned: NDArray[Any]) -> dict[str, xr.Variable]:
-    """`chosen_lr` and its like, since `chosen` can't serve as an index once it is padded."""
-    settings: dict[str, NDArray[np.float64]] = {}
-    for row, run in enumerate(runs):
-        counts = np.searchsorted(learned, run.arrays["learned"])
-        for name, candidates in run.arrays.items():
-            if (setting := name.removeprefix(CANDIDATE_PREFIX)) != name:
-                if setting not in settings:
-                    settings[setting] = np.full((len(runs), len(learned)), np.nan)
-                settings[setting][row, counts] = candidates[run.arrays["chosen"]]
-    return {
-        f"chosen_{setting}": xr.Variable(
-            ("run", "learned"), values, {"long_name": f"the {setting} that was used", "units": "1"}
-        )
-        for setting, values in settings.items()
-    }
-
-
-def _run_coordinates(study: StudyResults, selection: Selection) -> dict[str, xr.Variable]:
-    """Labels, grid axes, and every other setting in which the runs differ."""
-    selected = {run for point in selection.selected for run in point.runs}
-    # As a coordinate, it stays with every variable that is taken out of the study.
-    tuned_on = {run: point.tuned_on for point in selection.points for run in point.runs}
-    labels = [
-        {key: value for key, value in run.entry.items() if key in _LABELS}
-        | {"selected": run in selected, "tuned_on": tuned_on[run]}
-        for run in study.runs
-    ]
-    settings = _columns([dict(flattened(run.config)) | run.entry["axes"] for run in study.runs])
-    axes = study.axes
-    return _columns(labels) | {
-        name: column
-        for name, column in settings.items()
-        if name in axes or (column.values != column.values[0]).any()
-    }
+def _stacked(runs: Sequence[Mapping[str, NDArray[Any]]]) -> Iterator[tuple[str, xr.Variable]]:
+    """Yield each variable along `run`. Runs line up by their counts, and NaN pads the rest."""
+    indexes = {name: np.unique(np.concatenate([run[name] for run in runs])) for name in _INDEXES}
+    sizes = {name: len(values) for name, values in indexes.items()}
+    for name, array in (item for run in runs for item in run.items()):
+        for dimension, size in zip(_describe(name).dimensions, array.shape, strict=True):
+            sizes[dimension] = max(size, sizes.get(dimension, 0))
+    for name in dict.fromkeys(name for run in runs for name in run):
+        dimensions, long_name, units = _describe(name)
+        shape = tuple(sizes[dimension] for dimension in dimensions)
+        arrays = {row: run[name] for row, run in enumerate(runs) if name in run}
+        if name in indexes:
+            values = indexes[name]
+        elif len(arrays) == len(runs) and all(array.shape == shape for array in arrays.values()):
+            values = np.stack(list(arrays.values()))
+        else:
+            dtype = np.result_type(np.float32, *{array.dtype for array in arrays.values()})
+            values = np.full((len(runs), *shape), np.nan, dtype)
+            for row, array in arrays.items():
+                block = (
+                    indexes[d].searchsorted(runs[row][d]) if d in indexes else slice(size)
+                    for d, size in zip(dimensions, array.shape, strict=True)
+                )
+                values[row, *block] = array
+        along = dimensions if name in indexes else ("run", *dimensions)
+        yield name, xr.Variable(along, values, {"long_name": long_name, "units": units})
 
 
 def _columns(rows: Sequence[Mapping[str, Any]]) -> dict[str, xr.Variable]:
@@ -161,7 +141,7 @@ def _columns(rows: Sequence[Mapping[str, Any]]) -> dict[str, xr.Variable]:
 
 
 def _column(values: list[Any]) -> NDArray[Any]:
-    """The plainest type that netCDF can store. A value that a run lacks is NaN or empty text."""
+    """Choose the simplest type that netCDF can store. A missing value is NaN or empty text."""
     types = set(map(type, values))
     if types in ({bool}, {int}):
         return np.array(values)

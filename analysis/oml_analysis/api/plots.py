@@ -12,19 +12,21 @@ from oml_analysis.scores.points import METRIC_NAMES
 from oml_analysis.styling.view import View
 from oml_runner.core.errors import InputError, suggest
 
+Draw = Callable[[View], Iterator[Drawing]]
+
 
 def plot_curves(
     study: xr.Dataset, style: StyleGiven = None, *, metric: str | None = None, iid: bool = False
 ) -> Figure:
-    """Scores against the classes or functions learned. `iid` takes the learners that shuffle."""
-    _check_metric(metric)
-    draw = curves.iid_curves if iid else curves.online_curves
+    """Draw scores against the count learned. `iid` takes the learners that shuffle."""
     wanted = f"{metric or 'scores'} of a learner that {'shuffles' if iid else 'follows'} its stream"
-    return _plot(study, style, lambda view: draw(view, metric), wanted)
+    return _plot(
+        study, style, lambda view: curves.score_curves(view, metric, iid=iid), wanted, metric
+    )
 
 
 def plot_final_scores(study: xr.Dataset, style: StyleGiven = None) -> Figure:
-    """A row for each pair of arms and condition, at its last count."""
+    """Draw a row for each pair of arms and condition, at its last count."""
     most = 300
     wanted = f"scores that fit {most} rows"
     return _plot(study, style, lambda view: finals.final_scores(view, range(most + 1)), wanted)
@@ -33,51 +35,49 @@ def plot_final_scores(study: xr.Dataset, style: StyleGiven = None) -> Figure:
 def plot_published(
     study: xr.Dataset, style: StyleGiven = None, *, metric: str | None = None
 ) -> Figure:
-    """Each method's curve beside published scores."""
-    _check_metric(metric)
+    """Draw each method's curve beside published scores."""
     wanted = "arm under a published protocol"
-    return _plot(study, style, lambda view: published.beside_published(view, metric), wanted)
+    return _plot(
+        study, style, lambda view: published.beside_published(view, metric), wanted, metric
+    )
 
 
 def plot_axis(study: xr.Dataset, axis: str, style: StyleGiven = None) -> Figure:
-    """The final score against an axis of the grid, or a drawn setting."""
+    """Draw the final score against an axis of the grid, or a drawn setting."""
 
     def draw(view: View) -> Iterator[Drawing]:
         if axis not in view.study.axes:
             raise InputError(f"The study has no axis {axis!r}. {suggest(axis, view.study.axes)}")
         return grid_axes.one_axis(view, axis)
 
-    return _plot(study, style, draw, f"two values of {axis}")
+    return _plot(study, style, draw, f"two values of {axis} under one scenario")
 
 
 def plot_learning_rates(study: xr.Dataset, style: StyleGiven = None) -> Figure:
-    """The tuning score against the online rate."""
+    """Draw the tuning score against the online rate."""
     return _plot(study, style, rates.learning_rates, "learner that tried several rates")
 
 
 def plot_forgetting(study: xr.Dataset, style: StyleGiven = None) -> Figure:
-    """Each task's score as the stream goes on."""
+    """Draw each task's score as the stream goes on."""
     return _plot(study, style, tasks.forgetting_maps, "learner that follows its stream")
 
 
 def plot_task_errors(study: xr.Dataset, style: StyleGiven = None) -> Figure:
-    """Each function's error at the end of the stream."""
+    """Draw each function's error at the end of the stream."""
     return _plot(study, style, tasks.error_per_function, "regression on an ordered stream")
 
 
 def plot_representations(study: xr.Dataset, style: StyleGiven = None) -> Figure:
-    """The features of three inputs, and their mean over many."""
-    return _plot(study, style, representations.activations, "stored features")
-
-
-def _check_metric(metric: str | None) -> None:
-    if metric is not None and metric not in METRIC_NAMES:
-        raise InputError(f"There is no metric {metric!r}. {suggest(metric, METRIC_NAMES)}")
+    """Draw the features of three inputs, and their mean over many."""
+    return _plot(study, style, representations.activations, "pretrained features")
 
 
 def _plot(
-    study: xr.Dataset, style: StyleGiven, draw: Callable[[View], Iterator[Drawing]], wanted: str
+    study: xr.Dataset, style: StyleGiven, draw: Draw, wanted: str, metric: str | None = None
 ) -> Figure:
+    if metric not in (None, *METRIC_NAMES):
+        raise InputError(f"There is no metric {metric!r}. {suggest(str(metric), METRIC_NAMES)}")
     view = view_of(study, style)
     with paper_style(view.style):
         drawings = list(draw(view))

@@ -44,11 +44,7 @@ def view_of(study: xr.Dataset, style: StyleGiven) -> View:
         study = study.expand_dims("run")
     if not study.sizes["run"]:
         raise InputError("This part of the study holds no run.")
-    columns = {
-        str(name): np.broadcast_to(column.values, (study.sizes["run"], *column.shape[1:]))
-        for name, column in study.variables.items()
-        if name != "learned"
-    }
+    columns = {str(name): column.values for name, column in study.data_vars.items()}
     counts = np.atleast_1d(study["learned"].values).tolist()
     stored = list(map(json.loads, columns[RECORD]))
     runs = [_run(record, columns, row, counts) for row, record in enumerate(stored)]
@@ -70,13 +66,13 @@ def _run(
     for name in [name for name in record["shapes"] if name in columns]:
         dimensions, shape = describe(name).dimensions, tuple(record["shapes"][name])
         try:
-            places = [
+            indexes = [
                 list(map(counts.index, record["learned"]))
                 if dimension == "learned"
                 else slice(size)
                 for dimension, size in zip(dimensions, shape, strict=True)
             ]
-            values = columns[name][row, *places]
+            values = columns[name][row, *indexes]
         except (ValueError, IndexError):
             values = None
         if values is None or values.shape != shape:

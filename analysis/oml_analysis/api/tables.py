@@ -12,32 +12,37 @@ from oml_analysis.tables.summary import summary
 
 
 def summary_table(study: xr.Dataset) -> pd.DataFrame:
-    """A row for each grid point, metric and count."""
+    """Return a row for each grid point, metric and count."""
     view = view_of(study, None)
     return _frame(*summary(view.selection, view.study.axes))
 
 
 def scores_table(study: xr.Dataset, style: StyleGiven = None) -> pd.DataFrame:
-    """Each pair of arms at its last count, with accuracies in percent."""
+    """Return each pair of arms at its last count, with accuracies in percent."""
     return _frame(*scores.final_scores(view_of(study, style)).data())
 
 
 def comparisons_table(study: xr.Dataset, style: StyleGiven = None) -> pd.DataFrame:
-    """Differences between arms, with intervals and corrected p-values where seeds allow a test."""
+    """Return the differences between arms, with intervals and corrected p-values."""
     return _frame(*measures.comparisons(view_of(study, style)).data())
 
 
 def continual_table(study: xr.Dataset, style: StyleGiven = None) -> pd.DataFrame:
-    """Average accuracy, forgetting and backward transfer."""
+    """Return average accuracy, forgetting and backward transfer."""
     return _frame(*measures.continual(view_of(study, style)).data())
 
 
+def accuracy_matrix_table(study: xr.Dataset, style: StyleGiven = None) -> pd.DataFrame:
+    """Return the mean score on each task, with a row for each task that was just learned."""
+    return _frame(*measures.accuracy_matrix(view_of(study, style)).data())
+
+
 def compute_table(study: xr.Dataset, style: StyleGiven = None) -> pd.DataFrame:
-    """Each arm's parameters, samples and time."""
+    """Return each arm's parameters, samples and time."""
     return _frame(*measures.compute(view_of(study, style)).data())
 
 
 def _frame(columns: Sequence[str], rows: Sequence[Row]) -> pd.DataFrame:
     header, cells = spread(columns, rows)
-    plain = [[str(cell) if isinstance(cell, str) else cell for cell in row] for row in cells]
-    return pd.DataFrame(plain, columns=header)
+    values = [[str(cell) if isinstance(cell, str) else cell for cell in row] for row in cells]
+    return pd.DataFrame(values, columns=header)

@@ -24,9 +24,9 @@ def make_figures(view: View) -> list[RenderedFigure]:
 
 
 def draw_figures(view: View) -> Iterator[Drawing]:
-    yield from curves.online_curves(view)
+    yield from curves.score_curves(view)
     yield from tasks.error_per_function(view)
-    yield from curves.iid_curves(view)
+    yield from curves.score_curves(view, iid=True)
     yield from finals.final_scores(view)
     yield from published.beside_published(view)
     yield from representations.activations(view)

@@ -1,4 +1,4 @@
-"""Scores against the classes or functions learned: Figures 1a and 2, and the IID panels."""
+"""Scores against the count learned: Figures 1a and 2, and the IID panels."""
 
 from collections.abc import Iterator, Sequence
 
@@ -11,23 +11,16 @@ from oml_analysis.tables.cells import describe_intervals
 _MOST_PANELS_WITH_TRAIN = 3
 
 
-def online_curves(view: View, metric: str | None = None) -> Iterator[Drawing]:
-    ordered = [point for point in view.selected if not point.is_iid]
-    for regression, points in grouped(ordered, lambda point: point.is_regression).items():
-        name, title = (
-            ("figure1a_error", "Figure 1a. Error against functions learned")
-            if regression
-            else ("figure2_accuracy", "Figure 2. Accuracy against classes learned")
-        )
-        yield from _curves(view, name, title, points, metric)
-
-
-def iid_curves(view: View, metric: str | None = None) -> Iterator[Drawing]:
-    shuffled = [point for point in view.selected if point.is_iid]
-    for regression, points in grouped(shuffled, lambda point: point.is_regression).items():
-        score = "Error" if regression else "Accuracy"
-        title = f"{score} on shuffled streams"
-        yield from _curves(view, f"iid_{score.lower()}", title, points, metric)
+def score_curves(view: View, metric: str | None = None, *, iid: bool = False) -> Iterator[Drawing]:
+    """Draw the learners that follow their stream, or with `iid` those that shuffle it."""
+    shown = [point for point in view.selected if point.is_iid == iid]
+    for regression, points in grouped(shown, lambda point: point.is_regression).items():
+        number, score = ("1a", "Error") if regression else ("2", "Accuracy")
+        counted = " or ".join(sorted({point.counted for point in points}))
+        name, title = f"figure{number}", f"Figure {number}. {score} against {counted} learned"
+        if iid:
+            name, title = "iid", f"{score} on shuffled streams"
+        yield from _curves(view, f"{name}_{score.lower()}", title, points, metric)
 
 
 def _curves(
@@ -35,11 +28,10 @@ def _curves(
 ) -> Iterator[Drawing]:
     # A learner that was scored at one count has no curve. The final scores show it.
     curved = {point.online for point in points if len(point.learned) > 1}
+    lone = {}
     if curved and len(view.selected) in finals.ROWS:
         lone = dict.fromkeys(view.arms(p)[1].shown for p in points if p.online not in curved)
         points = [point for point in points if point.online in curved]
-    else:
-        lone = {}
     arranged = layout.arrange(view, view.selection.by_condition(points))
     metrics = [m for m in METRIC_NAMES if only in (m, None) and all(m in p.curves for p in points)]
     if len(arranged.panels) > _MOST_PANELS_WITH_TRAIN:
@@ -50,13 +42,9 @@ def _curves(
     figure, axes = layout.panel_grid(view, name, len(contents), 2 if len(metrics) > 1 else None)
     for panel, (heading, of_panel, metric) in zip(axes, contents, strict=True):
         for point in of_panel:
-            marks.draw_band(
-                panel,
-                point.learned,
-                point.curves[metric],
-                arranged.look(point),
-                errors=point.is_regression,
-            )
+            marks.draw_curve(panel, point, metric, arranged.look(point))
+        if chance := of_panel[0].chance:
+            panel.axhline(chance, **marks.CHANCE)
         layout.set_title(panel, heading)
         panel.set_ylabel(METRIC_NAMES[metric])
         scales.count_axis(panel, of_panel)

@@ -11,6 +11,7 @@ from matplotlib.ticker import PercentFormatter
 
 from oml_analysis.figures import layout, marks, scales
 from oml_analysis.figures.render import Drawing
+from oml_analysis.scores.conditions import as_key, scenario_settings
 from oml_analysis.scores.points import METRIC_NAMES, PointResults, grouped
 from oml_analysis.styling.lines import LineLook
 from oml_analysis.styling.names import marked
@@ -23,7 +24,7 @@ _ROW_EMS = 1.4
 
 
 def final_scores(view: View, rows: Container[int] = ROWS) -> Iterator[Drawing]:
-    """Made only if the number of points is among `rows`."""
+    """Draw a row for each point, if their number is among `rows`."""
     for metric, points in grouped(view.selected, lambda point: point.metric).items():
         if len(points) in rows:
             name = "final_error" if metric == "test_mse" else "final_accuracy"
@@ -34,53 +35,57 @@ def final_scores(view: View, rows: Container[int] = ROWS) -> Iterator[Drawing]:
 
 def _rows(view: View, name: str, points: Sequence[PointResults]) -> Figure:
     arranged = layout.arrange(view, view.selection.by_condition(points))
-    places: dict[PointResults, float] = {}
-    blocks = [of_panel for _, of_panel in arranged.panels]
-    for gaps, block in enumerate([*blocks, points]):
-        for point in block:
-            places.setdefault(point, len(places) + gaps / 2)
-    bottom = max(places.values())
-    [(usual, _)] = Counter(point.learned[-1] for point in points).most_common(1)
-    labels = [_label(view, point, usual) for point in places]
-    is_small = max(map(len, labels)) <= layout.characters_in(0.65 * view.style.column_width)
+    # Half a row is left empty between the points that the curves show in different panels.
+    blocks = enumerate([*(of_panel for _, of_panel in arranged.panels), points])
+    block_of = {point: number for number, block in reversed(list(blocks)) for point in block}
+    ordered = sorted(points, key=block_of.__getitem__)
+    scenarios = list(grouped(ordered, lambda point: as_key(scenario_settings(point))).values())
+    gaps = [np.unique([block_of[p] for p in some], return_inverse=True)[1] for some in scenarios]
+    positions = [np.arange(len(before)) + before / 2 for before in gaps]
+    usual = [Counter(p.learned[-1] for p in some).most_common(1)[0][0] for some in scenarios]
+    labels = {
+        point: view.point(point) + f", after {point.learned[-1]}" * int(point.learned[-1] != count)
+        for some, count in zip(scenarios, usual, strict=True)
+        for point in some
+    }
+    longest = max(map(len, labels.values()))
+    is_small = longest <= layout.characters_in(0.65 * view.style.column_width)
     width = layout.width_of(view, name, is_small=is_small)
-    figure = layout.blank_figure(view, width, (5 + _ROW_EMS * bottom) * layout.em())
-    panel = figure.add_subplot()
-    for point, place in places.items():
-        _draw_row(panel, point, place, arranged.look(point))
-    room = layout.characters_in(0.65 * width)
-    short = (textwrap.shorten(label, room) for label in labels)
-    ticks = [marked(label, [point]).shown for label, point in zip(short, places, strict=True)]
-    panel.set_yticks(list(places.values()), ticks)
-    panel.set_ylim(bottom + 0.7, -0.7)
-    tasks = "functions" if points[0].is_regression else "classes"
-    # Right-aligned, because long row labels leave the panel narrower than this one.
-    panel.set_xlabel(f"{METRIC_NAMES[points[0].metric]} after {usual} {tasks}", loc="right")
-    panel.grid(axis="x")
-    if points[0].is_regression:
-        means = np.maximum(
-            scales.on_scale([p.curves[p.metric].mean[-1] for p in points]), scales.ERROR_FLOOR
-        )
-        low, high = means.min() / 2, means.max() * 2
-        panel.set(xlim=(low, high), xscale="log")
-        scales.plain_log_ticks(panel.xaxis, high / low, width - layout.inches_of(labels, room))
-    else:
-        panel.set_xlim(0, 1)
-        panel.xaxis.set_major_formatter(PercentFormatter(1.0, decimals=0))
+    characters = min(longest, layout.characters_in(0.65 * width))
+    rows = [y[-1] + 1.4 for y in positions]
+    figure = layout.blank_figure(view, width, (3 * len(rows) + _ROW_EMS * sum(rows)) * layout.em())
+    panels = figure.subplots(len(rows), squeeze=False, height_ratios=rows).flat
+    for panel, some, y, count in zip(panels, scenarios, positions, usual, strict=True):
+        for point, position in zip(some, y, strict=True):
+            _draw_row(panel, point, position, arranged.look(point))
+        ticks = [marked(textwrap.shorten(labels[p], characters), [p]).shown for p in some]
+        panel.set_yticks(y, ticks)
+        panel.set_ylim(y[-1] + 0.7, -0.7)
+        # It is right-aligned, because long row labels leave the panel narrower than this one.
+        score = METRIC_NAMES[some[0].metric]
+        panel.set_xlabel(f"{score} after {count} {some[0].counted}", loc="right")
+        _score_axis(panel, some, width - layout.inches_of(characters))
     marks.add_legend(figure, [marks.interval_entry(points, band=False)], points)
     return figure
 
 
-def _label(view: View, point: PointResults, usual_count: int) -> str:
-    name, count = view.point(point), point.learned[-1]
-    return name if count == usual_count else f"{name}, after {count}"
+def _score_axis(panel: Axes, points: Sequence[PointResults], inches: float) -> None:
+    panel.grid(axis="x")
+    if points[0].is_regression:
+        means = scales.on_scale([point.curves[point.metric].mean[-1] for point in points])
+        low, high = np.maximum([means.min(), means.max()], scales.ERROR_FLOOR) * [0.5, 2]
+        panel.set(xlim=(low, high), xscale="log")
+        scales.log_ticks(panel.xaxis, high / low, inches)
+    else:
+        panel.set_xlim(0, 1)
+        panel.xaxis.set_major_formatter(PercentFormatter(1.0, decimals=0))
 
 
-def _draw_row(panel: Axes, point: PointResults, place: float, look: LineLook) -> None:
+def _draw_row(panel: Axes, point: PointResults, y: float, look: LineLook) -> None:
     score = point.curves[point.metric].at(-1)
     floor = scales.ERROR_FLOOR if point.is_regression else 0
     mean, low, high = np.maximum(scales.on_scale(score), floor)
-    panel.plot([mean], [place], color=look["color"], marker=look["marker"])
-    panel.plot([low, high], [place, place], color=look["color"], marker="|", linewidth=0.8)
+    panel.plot([mean], [y], color=look["color"], marker=look["marker"])
+    panel.plot([low, high], [y, y], color=look["color"], marker="|", linewidth=0.8)
     text = f"{score.mean:.3g}" if point.is_regression else f"{100 * score.mean:.1f}"
-    panel.text(1.03, place, text, transform=panel.get_yaxis_transform(), va="center", size="small")
+    panel.text(1.03, y, text, transform=panel.get_yaxis_transform(), va="center", size="small")

@@ -17,11 +17,12 @@ from oml_analysis.scores.points import METRIC_NAMES, PointResults, grouped
 from oml_analysis.scores.selection import best
 from oml_analysis.styling.view import View
 from oml_analysis.tables.cells import describe_intervals
+from oml_runner.study.roles import sets_scenario
 
 _TICK_LABELS = 12
 _TICK_CHARACTERS = 40
-_TUNING_LINE: dict[str, Any] = {"linestyle": ":", "marker": "", "lw": 0.8}
-_TUNING_DOTS: dict[str, Any] = {"linestyle": "", "marker": "+", "mew": 0.6}
+_TUNING_LINE: marks.Look = {"linestyle": ":", "marker": "", "lw": 0.8}
+_TUNING_DOTS: marks.Look = {"linestyle": "", "marker": "+", "mew": 0.6}
 
 
 def every_axis(view: View) -> Iterator[Drawing]:
@@ -31,19 +32,20 @@ def every_axis(view: View) -> Iterator[Drawing]:
 
 def one_axis(view: View, axis: str) -> Iterator[Drawing]:
     points = [point for point in view.selection.points if axis in point.axes]
-    if len(_axis_values(points, axis)) < 2:
+    arranged = layout.arrange(view, _other_conditions(view, points, axis))
+    # Scenarios never share a panel, so an axis that varies with them has nothing to show.
+    if all(len(_axis_values(of_panel, axis)) < 2 for _, of_panel in arranged.panels):
         return
     is_condition = all(point.is_condition(axis) for point in points)
     is_drawn = any(point.drawn_from(axis) for point in points)
-    arranged = layout.arrange(view, _other_conditions(view, points, axis))
     figure, axes = layout.panel_grid(view, "figure4", len(arranged.panels))
     for panel, (title, of_panel) in zip(axes, arranged.panels, strict=True):
-        places = _lay_out(panel, of_panel, axis)
+        x_of = _lay_out(panel, of_panel, axis)
         for of_arm in arranged.lines(of_panel).values():
             if not is_drawn:
-                rivals = grouped(of_arm, places.__getitem__)
-                of_arm = [best(rivals[place]) for place in sorted(rivals)]
-            x = np.array([places[point] for point in of_arm])
+                rivals = grouped(of_arm, x_of.__getitem__)
+                of_arm = [best(rivals[position]) for position in sorted(rivals)]
+            x = np.array([x_of[point] for point in of_arm])
             _draw(panel, arranged, x, of_arm, is_drawn=is_drawn, is_tuned=not is_condition)
         layout.set_title(panel, title)
         panel.set(xlabel=view.setting(axis), ylabel=METRIC_NAMES[of_panel[0].metric])
@@ -69,13 +71,16 @@ def one_axis(view: View, axis: str) -> Iterator[Drawing]:
 
 
 def _other_conditions(view: View, points: Sequence[PointResults], axis: str) -> list[Condition]:
-    """Without the axis, and without the settings that follow from it, such as zipped ones."""
+    """Group the points without the axis and the settings that follow it, such as zipped ones."""
     settings = view.selection.settings
-    following = {axis} if any(axis in settings[point] for point in points) else set()
-    for key in {key for point in points for key in settings[point]} if following else ():
-        pairs = {(as_text(p.axes[axis]), as_text(settings[p].get(key))) for p in points}
-        if len(pairs) == len(_axis_values(points, axis)):
-            following.add(key)
+    keys = {key for point in points for key in settings[point]}
+    values = len(_axis_values(points, axis))
+    following = {
+        key
+        for key in (keys if axis in keys else ())
+        if not sets_scenario(key)
+        and len({as_text([p.axes[axis], settings[p].get(key)]) for p in points}) == values
+    }
     return conditions(
         {p: {k: v for k, v in settings[p].items() if k not in following} for p in points}
     )
@@ -106,7 +111,7 @@ def _draw(
 
 
 def _axis_values(points: Sequence[PointResults], axis: str) -> list[str]:
-    """Numbers in rising order, and anything else in the spec's."""
+    """Return the axis's values: numbers in rising order, and anything else in the spec's."""
     values: list[Any] = [point.axes[axis] for point in points]
     if all(isinstance(value, int | float) for value in values):
         values.sort()
@@ -114,21 +119,21 @@ def _axis_values(points: Sequence[PointResults], axis: str) -> list[str]:
 
 
 def _lay_out(panel: Axes, points: Sequence[PointResults], axis: str) -> dict[PointResults, float]:
-    """Each point's place: its value in a drawn range, or else the value's rank."""
+    """Return each point's position: its value in a drawn range, or else the value's rank."""
     forms = {point.drawn_from(axis) for point in points}
     if forms <= {"uniform", "log_uniform"}:
-        places = {point: float(point.axes[axis]) for point in points}
+        x_of = {point: float(point.axes[axis]) for point in points}
         if forms == {"log_uniform"}:
             panel.set_xscale("log")
-            scales.plain_log_ticks(panel.xaxis, max(places.values()) / min(places.values()))
-        return places
+            scales.log_ticks(panel.xaxis, max(x_of.values()) / min(x_of.values()))
+        return x_of
     values = _axis_values(points, axis)
-    room = layout.characters_in(layout.panel_inches(panel))
-    ticks = range(0, len(values), 1 + (len(values) - 1) // min(_TICK_LABELS, max(room // 3, 1)))
-    # A whole encoder can be a value. Its place in the grid names it better than its first words.
-    is_long = max(map(len, values)) > min(_TICK_CHARACTERS, room)
+    width = layout.characters_in(layout.panel_inches(panel))
+    ticks = range(0, len(values), 1 + (len(values) - 1) // min(_TICK_LABELS, max(width // 3, 1)))
+    # A whole encoder can be a value. Its position in the grid names it better than its first words.
+    is_long = max(map(len, values)) > min(_TICK_CHARACTERS, width)
     labels = [f"value {tick + 1}" if is_long else values[tick] for tick in ticks]
-    if len(labels) * (1 + max(map(len, labels))) > room:
+    if len(labels) * (1 + max(map(len, labels))) > width:
         panel.set_xticks(ticks, labels, rotation=40, ha="right", rotation_mode="anchor")
     else:
         panel.set_xticks(ticks, labels)

@@ -3,7 +3,7 @@
 import math
 import textwrap
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -24,8 +24,7 @@ _LOWEST_PANEL_EMS = 14
 _CHARACTER_EMS = 0.58
 
 
-@dataclass(frozen=True)
-class Arrangement:
+class Arrangement(NamedTuple):
     """A panel for each condition and online arm, and in it a line for each pretraining arm.
 
     With a single pretraining arm, the online arms are the lines.
@@ -49,24 +48,26 @@ class Arrangement:
 
 def arrange(view: View, conditions: Sequence[Condition]) -> Arrangement:
     every = [point for condition in conditions for point in condition.points]
-    by_learner = len({p.pretrain for p in every}) == 1 < len({p.online for p in every})
+    has_one_encoder = len({p.pretrain for p in every}) == 1 < len({p.online for p in every})
+    by_learner = has_one_encoder or not view.names_pretraining
     lines_by: Group = "online" if by_learner else "pretrain"
     panels_by: Group = "pretrain" if by_learner else "online"
     panels = []
     for condition in conditions:
         for arm, points in grouped(condition.points, lambda p: p.label(panels_by)).items():
-            title = [view.name(panels_by, arm).shown, view.settings(condition.settings).shown]
+            name = view.name(panels_by, arm).shown if view.names_pretraining else None
+            title = [name, view.settings(condition.settings).shown]
             panels.append((", ".join(filter(None, title)), points))
     return Arrangement(view, lines_by, panels[:MAX_PANELS])
 
 
 def abridged(panels: int) -> str:
-    """A sentence for the caption."""
+    """Return a sentence for the caption if panels may have been left out."""
     return f" At most {MAX_PANELS} panels are drawn." if panels >= MAX_PANELS else ""
 
 
 def em() -> float:
-    """The font's size in inches."""
+    """Return the font's size in inches."""
     return float(matplotlib.rcParams["font.size"]) / 72
 
 
@@ -84,7 +85,7 @@ def blank_figure(view: View, width: float, height: float) -> Figure:
 def panel_grid(
     view: View, name: str, count: int, columns: int | None = None
 ) -> tuple[Figure, list[Axes]]:
-    """One panel is as wide as a column, and several are as wide as the text."""
+    """Make a figure as wide as a column for one panel, and as wide as the text for several."""
     width = width_of(view, name, is_small=count == 1)
     fitting = max(1, int(width / (_NARROWEST_PANEL_EMS * em())))
     columns = min(count, fitting, columns or (2 if count == 4 else 3 if count <= 9 else 4))
@@ -96,7 +97,7 @@ def panel_grid(
 
 
 def grid_shape(panel: Axes) -> tuple[int, int]:
-    """The rows and columns of the grid that holds the panel."""
+    """Return the rows and columns of the grid that holds the panel."""
     grid = panel.get_gridspec()
     return grid.get_geometry() if grid else (1, 1)
 
@@ -105,23 +106,23 @@ def characters_in(inches: float) -> int:
     return max(4, int(inches / (_CHARACTER_EMS * em())))
 
 
-def inches_of(labels: Sequence[str], most_characters: int) -> float:
-    return min(max(map(len, labels)), most_characters) * _CHARACTER_EMS * em()
+def inches_of(characters: int) -> float:
+    return characters * _CHARACTER_EMS * em()
 
 
 def panel_inches(panel: Axes) -> float:
-    """About the width that is left beside its tick labels."""
+    """Estimate the width that is left beside the panel's tick labels."""
     return panel.figure.bbox.width / panel.figure.dpi / grid_shape(panel)[1] - 3 * em()
 
 
 def set_title(panel: Axes, text: str, points: Iterable[PointResults] = ()) -> None:
-    """The mark of the points' test images comes last, so that no shortening can drop it."""
+    """Set a title. Any mark of test images is added last, so that no shortening can drop it."""
     title = textwrap.fill(text, characters_in(panel_inches(panel)), max_lines=4)
     panel.set_title(marked(title, points).shown)
 
 
 def drop_inner_labels(panels: Sequence[Axes]) -> None:
-    """An axis's label goes if the panel below it, or to its left, has the same."""
+    """Drop an axis's label if the panel below it, or to its left, has the same."""
     columns = grid_shape(panels[0])[1]
     labels = [(panel.get_xlabel(), panel.get_ylabel()) for panel in panels]
     for index, panel in enumerate(panels):

@@ -19,10 +19,14 @@ from oml_analysis.styling.lines import LineLook
 from oml_analysis.styling.names import TEST_IMAGES_NOTE, marked
 from oml_analysis.tables.cells import interval_units
 
-OFF_SCALE = f"Error over {ERROR_CEILING:g}, or diverged"
-
+Look = dict[str, Any]
 LegendEntry = tuple[str, Line2D]
 
+OFF_SCALE = f"Error over {ERROR_CEILING:g}, or diverged"
+# The legend explains each of these by its label, in any figure that uses it.
+CHANCE: Look = {"color": "0.4", "lw": 0.7, "linestyle": (0, (1, 2)), "label": "Chance"}
+DOTS: Look = {"linestyle": "", "marker": ".", "ms": 3, "label": "Tried by some seeds only"}
+_CROSSES: Look = {"marker": "x", "ms": 7, "mew": 1.2, "linestyle": "", "label": OFF_SCALE}
 _UPPER_HALF = "Upper half only, where a band reaches 0"
 _LEGEND_LINE_EMS = 1.3
 _HANDLE_CHARACTERS = 7
@@ -46,13 +50,13 @@ def draw_band(panel: Axes, x: ArrayLike, band: Band, look: LineLook, *, errors: 
     draw_scores(panel, x, band.mean, look)
 
 
-def _off_scale_marker(x: ArrayLike, y: ArrayLike, colour: str) -> Line2D:
-    return Line2D(x, y, color=colour, marker="x", ms=7, mew=1.2, linestyle="", label=OFF_SCALE)
+def draw_curve(panel: Axes, point: PointResults, metric: str, look: LineLook) -> None:
+    draw_band(panel, point.learned, point.curves[metric], look, errors=point.is_regression)
 
 
 def mark_off_scale(panel: Axes, x: ArrayLike, scores: Floats, colour: str) -> None:
     if (beyond := scores > ERROR_CEILING).any():
-        panel.add_line(_off_scale_marker(np.asarray(x)[beyond], on_scale(scores[beyond]), colour))
+        panel.plot(np.asarray(x)[beyond], on_scale(scores[beyond]), color=colour, **_CROSSES)
 
 
 def ring(x: ArrayLike = (), scores: ArrayLike = ()) -> Line2D:
@@ -70,7 +74,7 @@ def arm_entries(arranged: layout.Arrangement, **line: Any) -> list[LegendEntry]:
 
 
 def interval_entry(points: Sequence[PointResults], *, band: bool = True) -> LegendEntry:
-    """Says what the intervals cover, also where the figure is shown without its caption."""
+    """Say what the intervals cover, also where the figure is shown without its caption."""
     shaded = Line2D([], [], color="0.87", linewidth=6, solid_capstyle="butt")
     whisker = Line2D([], [], color="0.15", linestyle="", marker="|", markersize=8)
     return f"95% CI over {interval_units(points)}", shaded if band else whisker
@@ -79,19 +83,19 @@ def interval_entry(points: Sequence[PointResults], *, band: bool = True) -> Lege
 def add_legend(
     figure: Figure, entries: Sequence[LegendEntry], points: Sequence[PointResults]
 ) -> None:
-    """One legend under the panels, which also explains the marks that they use."""
-    entries = list(entries)
-    if any(line.get_label() == OFF_SCALE for panel in figure.axes for line in panel.lines):
-        entries.append((OFF_SCALE, _off_scale_marker([], [], "black")))
+    """Add one legend under the panels, which also explains the marks that they use."""
+    drawn = {line.get_label() for panel in figure.axes for line in panel.lines}
+    looks = [Look(color="black") | m for m in (CHANCE, DOTS, _CROSSES) if m["label"] in drawn]
+    entries = [*entries, *((look["label"], Line2D([], [], **look)) for look in looks)]
     if any(band.get_label() == _UPPER_HALF for panel in figure.axes for band in panel.collections):
         entries.append((_UPPER_HALF, Line2D([], [], linestyle="")))
     if any(point.used_test_images for point in points):
         entries.append((TEST_IMAGES_NOTE, Line2D([], [], linestyle="")))
     if not entries:
         return
-    room = layout.characters_in(figure.get_figwidth() / _SMALL_FONT)
-    labels = [textwrap.wrap(label, min(50, room - 10)) for label, _ in entries]
-    columns = _columns([max(map(len, lines), default=0) for lines in labels], room)
+    characters = layout.characters_in(figure.get_figwidth() / _SMALL_FONT)
+    labels = [textwrap.wrap(label, min(50, characters - 10)) for label, _ in entries]
+    columns = _columns([max(map(len, lines), default=0) for lines in labels], characters)
     legend = figure.legend(
         [handle for _, handle in entries],
         ["label"] * len(entries),
@@ -99,20 +103,18 @@ def add_legend(
         ncols=columns,
         columnspacing=1.0,
     )
-    # Set afterwards, because older matplotlib drops the labels that start with an underscore.
+    # Older matplotlib would drop the labels that start with an underscore, if given them at once.
     for text, lines in zip(legend.get_texts(), labels, strict=True):
         text.set_text("\n".join(lines))
     height = max(part.sum() for part in np.array_split(list(map(len, labels)), columns))
     figure.set_figheight(figure.get_figheight() + _LEGEND_LINE_EMS * layout.em() * (height + 1))
 
 
-def _columns(lengths: list[int], room: int) -> int:
-    """As few rows as fit, filled evenly."""
+def _columns(lengths: list[int], characters: int) -> int:
+    """Return the number of columns that fills as few rows as fit, evenly."""
     for rows in range(1, len(lengths)):
         columns = math.ceil(len(lengths) / rows)
-        if (
-            sum(part.max() + _HANDLE_CHARACTERS for part in np.array_split(lengths, columns))
-            <= room
-        ):
+        widths = (part.max() + _HANDLE_CHARACTERS for part in np.array_split(lengths, columns))
+        if sum(widths) <= characters:
             return columns
     return 1

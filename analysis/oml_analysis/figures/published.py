@@ -1,7 +1,6 @@
 """A study's curves beside published scores, with a panel for each method."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from matplotlib.lines import Line2D
 
@@ -17,7 +16,7 @@ _MARKERS = dict(zip(published.PUBLICATIONS, "*Dsp", strict=True))
 
 
 def beside_published(view: View, metric: str | None = None) -> Iterator[Drawing]:
-    """`metric` is by default that of the test."""
+    """Draw a figure for each metric that has matches. `metric` is by default the test's."""
     matches = [
         (point, series)
         for point in view.selected
@@ -31,18 +30,13 @@ def _figure(
     view: View, metric: str, matches: list[tuple[PointResults, published.Series]]
 ) -> Drawing:
     name = "published_error" if metric == "test_mse" else "published_accuracy"
-    methods = grouped(
-        matches, lambda m: (m[1].method, view.settings(view.selection.own_condition(m[0])))
-    )
+    methods = grouped(matches, lambda match: (match[1].method, view.condition(match[0])))
     figure, axes = layout.panel_grid(view, name, len(methods))
     contents = []
     for panel, ((method, condition), of_method) in zip(axes, methods.items(), strict=True):
         points = _namesakes(method, list(dict.fromkeys(point for point, _ in of_method)))
         for point in points:
-            look = view.look("online", point.online)
-            marks.draw_band(
-                panel, point.learned, point.curves[metric], look, errors=point.is_regression
-            )
+            marks.draw_curve(panel, point, metric, view.look("online", point.online))
         for series in {s.source: s for point, s in of_method if point in points}.values():
             panel.plot(list(series.scores), list(series.scores.values()), **_look(series.source))
         arm, title = view.arms(points[0])[0], PROPER_NAMES["pretrain"][method]
@@ -72,14 +66,14 @@ def _figure(
 
 
 def _namesakes(method: str, points: list[PointResults]) -> list[PointResults]:
-    """Of several arms of one method, the one named after it is drawn, or else the first."""
+    """Keep one of a method's arms: the one named after it, or else the first."""
     arms = [point.pretrain for point in points]
     arm = method if method in arms else arms[0]
     of_arm = grouped((p for p in points if p.pretrain == arm), lambda point: point.online)
     return [of_learner[0] for of_learner in of_arm.values()]
 
 
-def _look(source: published.Publication) -> dict[str, Any]:
+def _look(source: published.Publication) -> marks.Look:
     marker = _MARKERS[source]
     size = 7 if marker == "*" else 4
     return {"color": "0.2", "lw": 0.5, "marker": marker, "ms": size, "mfc": "white", "mew": 0.7}

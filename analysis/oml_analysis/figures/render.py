@@ -50,7 +50,7 @@ _UNDATED: dict[str, dict[str, None]] = {"pdf": {"CreationDate": None}, "svg": {"
 
 
 class StyledFigure(Figure):
-    """Keeps its style when it is drawn or saved later, as in a notebook."""
+    """A figure that keeps its style when it is drawn or saved later, as in a notebook."""
 
     style = Style.model_construct()
 
@@ -82,13 +82,13 @@ class RenderedFigure(NamedTuple):
     caption: str
     screen_width: int
     png: bytes
-    """For the page, whichever formats are written."""
+    """The image for the page, whichever formats are written."""
     files: dict[Format, bytes]
 
 
 @contextmanager
 def paper_style(style: Style) -> Iterator[None]:
-    """Figures are built inside this. The user's matplotlibrc has no say."""
+    """Apply the style to the figures that are built within, whatever matplotlibrc says."""
     with matplotlib.style.context("default"), _settings_of(style):
         yield
 
@@ -125,7 +125,7 @@ def _vector(figure: Figure, form: Format) -> bytes:
 
 
 def _small_png(image: Image.Image) -> bytes:
-    """A palette image, with as many colours as leave it small enough to commit."""
+    """Encode a palette image, with as many colours as leave it small enough to commit."""
     for colours in (256, 64, 32):
         png = io.BytesIO()
         image.quantize(colours, Image.Quantize.MAXCOVERAGE).save(png, format="png")

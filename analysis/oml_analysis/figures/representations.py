@@ -19,7 +19,7 @@ _ASPECT = 72 / 32
 
 
 def activations(view: View) -> Iterator[Drawing]:
-    stored = [p for p in view.selected if p.has("sample_activation") and p.has("mean_activation")]
+    stored = [point for point in view.representations if point.has("sample_activation")]
     columns, name = _SAMPLES + 1, "figure3_representations"
     points = [of_arm[0] for of_arm in grouped(stored, lambda point: point.pretrain).values()]
     if not (points := points[: layout.MAX_PANELS // 2]):
@@ -60,7 +60,7 @@ def activations(view: View) -> Iterator[Drawing]:
 
 
 def sheet_shape(features: int) -> tuple[int, int]:
-    """Rows and columns near the report's 32×72: an exact fit if one is near, or else padded."""
+    """Return rows and columns shaped like the report's 32×72: an exact fit, or else padded."""
     ideal = math.sqrt(features / _ASPECT)
     near = range(math.ceil(ideal / 1.3), math.floor(ideal * 1.3) + 1)
     exact = [rows for rows in near if features % rows == 0]

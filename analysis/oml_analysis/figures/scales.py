@@ -24,12 +24,12 @@ _WIDEST_GAP_DECADES = 1.5
 
 
 def on_scale(scores: ArrayLike) -> Floats:
-    """Scores as they are drawn. Accuracies lie well inside the limits; errors may not."""
+    """Return scores as they are drawn. Accuracies lie well inside the limits; errors may not."""
     return np.minimum(np.asarray(scores, dtype=np.float64), ERROR_CEILING)
 
 
 def colour_map(name: str) -> Colormap:
-    """NaN cells are white. Left transparent, they get grey fringes in PDF viewers."""
+    """Return the map with white NaN cells. Transparent ones get grey fringes in PDF viewers."""
     return colormaps[name].with_extremes(bad="white")
 
 
@@ -37,19 +37,19 @@ def whole_ticks(axis: Axis) -> None:
     axis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5]))
 
 
-def plain_log_ticks(axis: Axis, span: float, inches: float | None = None) -> None:
-    """Label a logarithmic axis whose ends differ by the factor `span` with plain numbers."""
-    room = 7
-    if isinstance(axis, XAxis):  # Labels side by side need more room than labels above one another.
-        room = layout.characters_in(inches or layout.panel_inches(axis.axes)) // 7
+def log_ticks(axis: Axis, span: float, inches: float | None = None) -> None:
+    """Label a logarithmic axis whose ends differ by the factor `span` with ordinary numbers."""
+    labels = 7
+    if isinstance(axis, XAxis):  # Labels side by side need more space than stacked ones.
+        labels = layout.characters_in(inches or layout.panel_inches(axis.axes)) // 7
     decades = math.log10(span)
-    steps = next((s for s in [(1.0, 2.0, 5.0), (1.0, 3.0)] if decades * len(s) <= room), (1.0,))
-    axis.set_major_locator(LogLocator(subs=steps, numticks=8 if steps[1:] else max(room, 3) + 1))
-    axis.set_major_formatter(FuncFormatter(lambda value, _: _plain(value)))
+    steps = next((s for s in [(1.0, 2.0, 5.0), (1.0, 3.0)] if decades * len(s) <= labels), (1.0,))
+    axis.set_major_locator(LogLocator(subs=steps, numticks=8 if steps[1:] else max(labels, 3) + 1))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: _short(value)))
     axis.set_minor_locator(NullLocator())
 
 
-def _plain(value: float) -> str:
+def _short(value: float) -> str:
     return f"{value:g}".replace("e-0", "e-").replace("e+0", "e")
 
 
@@ -59,29 +59,29 @@ def rate_axis(panel: Axes, rates: Floats) -> None:
     is_wide = np.diff(decades) > _WIDEST_GAP_DECADES
     if not is_wide.any():
         panel.set_xscale("log")
-        plain_log_ticks(panel.xaxis, rates[-1] / rates[0])
+        log_ticks(panel.xaxis, rates[-1] / rates[0])
         return
     # The axis ends half a decade beyond the rates.
     decades = np.array([decades[0] - 0.5, *decades, decades[-1] + 0.5])
-    places = np.cumsum([0, *np.where([False, *is_wide, False], 1, np.diff(decades))])
+    knots = np.cumsum([0, *np.where([False, *is_wide, False], 1, np.diff(decades))])
 
-    def place(rate: ArrayLike) -> Floats:
-        return np.asarray(np.interp(np.log10(np.maximum(rate, 10 ** decades[0])), decades, places))
+    def position(rate: ArrayLike) -> Floats:
+        return np.asarray(np.interp(np.log10(np.maximum(rate, 10 ** decades[0])), decades, knots))
 
-    panel.set_xscale("function", functions=(place, lambda x: 10 ** np.interp(x, places, decades)))
+    panel.set_xscale("function", functions=(position, lambda x: 10 ** np.interp(x, knots, decades)))
     panel.set_xlim(10 ** decades[0], 10 ** decades[-1])
-    spacing = places[-1] * 5.5 / layout.characters_in(layout.panel_inches(panel))
+    spacing = knots[-1] * 5.5 / layout.characters_in(layout.panel_inches(panel))
     ticks: list[float] = []
     for tick in np.unique(10 ** np.round(decades[1:-1]))[::-1]:
-        if not ticks or place(ticks[-1]) - place(tick) >= spacing:
+        if not ticks or position(ticks[-1]) - position(tick) >= spacing:
             ticks.append(tick)
-    panel.set_xticks(ticks[::-1], map(_plain, ticks[::-1]))
+    panel.set_xticks(ticks[::-1], map(_short, ticks[::-1]))
 
 
 def count_axis(panel: Axes, points: Sequence[PointResults]) -> None:
-    """Logarithmic if most counts would otherwise crowd at the left edge."""
+    """Set up the axis of counts, logarithmic if most would otherwise crowd at the left edge."""
     counts = np.unique(np.concatenate([point.learned for point in points])).tolist()
-    panel.set_xlabel("Functions learned" if points[0].is_regression else "Classes learned")
+    panel.set_xlabel(f"{points[0].counted.capitalize()} learned")
     if np.median(counts) > _CROWDED_MEDIAN * counts[-1]:
         panel.set_xlim(0, 1.04 * counts[-1])
         whole_ticks(panel.xaxis)
@@ -106,7 +106,7 @@ def score_axes(
     """
     kinds = grouped(zip(panels, contents, strict=True), lambda pair: pair[1][0].is_regression)
     for regression, pairs in kinds.items():
-        # From the lines alone: an interval over few seeds can reach down to 0.
+        # Only the lines count, because an interval over few seeds can reach down to 0.
         drawn = np.concatenate([line.get_ydata() for panel, _ in pairs for line in panel.lines])
         low = max(np.nanmin(drawn, initial=ERROR_CEILING), ERROR_FLOOR)
         high = np.nanmax(drawn, initial=low)
@@ -115,7 +115,7 @@ def score_axes(
             if regression:
                 panel.set_ylim(low / 1.8, high * 1.8)
                 panel.set_yscale("log")
-                plain_log_ticks(panel.yaxis, 3 * high / low)
+                log_ticks(panel.yaxis, 3 * high / low)
             else:
                 bottom, top = (max(low - 0.03, 0), min(high + 0.03, 1)) if zoom else (0, 1)
                 panel.set_ylim(bottom - 0.02, top + 0.02)

@@ -10,21 +10,19 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from oml_analysis.figures import layout, marks, scales
 from oml_analysis.figures.render import Drawing
-from oml_analysis.scores.intervals import across_seeds, mean
+from oml_analysis.scores.intervals import mean
 from oml_analysis.scores.points import METRIC_NAMES, PointResults, grouped
 from oml_analysis.styling.view import View
 from oml_analysis.tables.cells import describe_intervals
 
 
 def error_per_function(view: View) -> Iterator[Drawing]:
-    points = [
-        p for p in view.selected if p.is_regression and not p.is_iid and p.has("final_task_score")
-    ]
+    points = [point for point in view.selected if point.is_regression and not point.is_iid]
     if not (points := points[: layout.MAX_PANELS]):
         return
     figure, axes = _panel_per_pair(view, "figure1bc_error_per_function", points)
     for panel, point in zip(axes, points, strict=True):
-        band = across_seeds(point.stack("final_task_score"), point.limits)
+        band = point.band(point.stack("final_task_score"))
         functions = np.arange(1, len(band.mean) + 1)
         colour = view.look("pretrain", point.pretrain)["color"]
         panel.bar(functions, scales.on_scale(band.mean), color=colour, width=0.75)
@@ -34,7 +32,8 @@ def error_per_function(view: View) -> Iterator[Drawing]:
         panel.grid(axis="y")
         panel.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5]))
         panel.yaxis.set_major_formatter("{x:g}")
-    _label_edges(axes, "Function, in order", METRIC_NAMES["test_mse"])
+        panel.set(xlabel="Function, in order", ylabel=METRIC_NAMES["test_mse"])
+    layout.drop_inner_labels(axes)
     marks.add_legend(figure, [marks.interval_entry(points, band=False)], points)
     yield Drawing(
         "figure1bc_error_per_function",
@@ -71,12 +70,12 @@ def forgetting_maps(view: View) -> Iterator[Drawing]:
             )
             rows = range(counts - 1, -1, -(1 + (counts - 1) // 6))
             panel.set_yticks(rows, [str(point.learned[row]) for row in rows])
-        learned = "Functions learned" if regression else "Classes learned"
-        _label_edges(axes, "Task, in order", learned)
+            panel.set(xlabel="Task, in order", ylabel=f"{point.counted.capitalize()} learned")
+        layout.drop_inner_labels(axes)
         shrink = min(1.0, 2 / layout.grid_shape(axes[0])[0])
         bar = figure.colorbar(image, ax=axes, label=METRIC_NAMES[metric], pad=0.02, shrink=shrink)
         if regression:
-            scales.plain_log_ticks(bar.ax.yaxis, (norm.vmax or 1) / (norm.vmin or 1))
+            scales.log_ticks(bar.ax.yaxis, (norm.vmax or 1) / (norm.vmin or 1))
         else:
             bar.ax.yaxis.set_major_formatter(PercentFormatter(1.0))
         marks.add_legend(figure, [], points)
@@ -90,7 +89,7 @@ def forgetting_maps(view: View) -> Iterator[Drawing]:
 def _panel_per_pair(
     view: View, name: str, points: Sequence[PointResults]
 ) -> tuple[Figure, list[Axes]]:
-    """A panel for each point. If every pair of arms is there, each pretraining arm starts a row."""
+    """Make a panel for each point. If every pair is there, each pretraining arm starts a row."""
     learners = len({point.online for point in points})
     is_full = learners * len({point.pretrain for point in points}) == len(points)
     fitting = [columns for columns in (4, 3, 2) if learners % columns == 0]
@@ -100,11 +99,3 @@ def _panel_per_pair(
         layout.set_title(panel, view.point(point), [point])
         scales.whole_ticks(panel.xaxis)
     return figure, axes
-
-
-def _label_edges(axes: Sequence[Axes], x_label: str, y_label: str) -> None:
-    _, columns = layout.grid_shape(axes[0])
-    for panel in axes[-columns:]:
-        panel.set_xlabel(x_label)
-    for panel in axes[::columns]:
-        panel.set_ylabel(y_label)

@@ -21,20 +21,17 @@ _LARGEST_SHOWN = 1e6
 
 
 def training_curves(view: View) -> Iterator[Drawing]:
-    losses: dict[str, list[Curve]] = {}
-    validations: dict[str, list[Curve]] = {}
-    for arm, ids in _shown_pretrainings(view).items():
-        for history in _readable_histories(view, ids):
-            for curves, curve in (
-                (losses, (history["step"], history["loss"])),
-                (validations, (history["validation_step"], history["validation_score"])),
-            ):
-                if curve[0]:
-                    curves.setdefault(arm, []).append(curve)
-    for name, quantity, curves in (
+    histories = {arm: list(_readable(view, ids)) for arm, ids in _shown_pretrainings(view).items()}
+    losses = {arm: [(h["step"], h["loss"]) for h in own] for arm, own in histories.items()}
+    validations = {
+        arm: [(h["validation_step"], h["validation_score"]) for h in own]
+        for arm, own in histories.items()
+    }
+    for name, quantity, recorded in (
         ("training_loss", "Training loss", losses),
         ("training_validation", "Validation score", validations),
     ):
+        curves = {a: drawn for a, own in recorded.items() if (drawn := [c for c in own if c[0]])}
         if not curves:
             continue
         figure, axes = layout.panel_grid(view, name, min(len(curves), layout.MAX_PANELS))
@@ -50,12 +47,12 @@ def training_curves(view: View) -> Iterator[Drawing]:
             "A line for each seed of the selected grid points, or of an arm without results yet. "
             "Each panel has its own scale." + layout.abridged(len(axes))
         )
-        if curves is validations:
-            caption += " The score is an accuracy, or on sine a mean squared error."
+        if recorded is validations:
+            caption += " The score is an accuracy, or in regression a mean squared error."
         yield Drawing(name, f"{quantity} during pretraining", caption, figure)
 
 
-def _readable_histories(view: View, ids: Sequence[str]) -> Iterator[History]:
+def _readable(view: View, ids: Sequence[str]) -> Iterator[History]:
     for pretraining_id in ids:
         with suppress(DamagedFileError):  # The cautions name it.
             if history := view.study.history(pretraining_id):
@@ -80,7 +77,7 @@ def _draw_curves(panel: Axes, curves: Sequence[Curve], colour: str) -> None:
     low, high = panel.dataLim.intervaly
     if 0 < 20 * low < high:
         panel.set_yscale("log")
-        scales.plain_log_ticks(panel.yaxis, high / low)
+        scales.log_ticks(panel.yaxis, high / low)
     else:
         panel.yaxis.set_major_formatter("{x:g}")
     panel.grid(axis="y")

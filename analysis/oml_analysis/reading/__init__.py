@@ -1,1 +1,1 @@
-"""Read a results folder. Stored configs stay plain JSON, so no user's code is imported."""
+"""Read a results folder. Stored configs stay JSON, so no user's code is imported."""

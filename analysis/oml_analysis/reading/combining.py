@@ -21,9 +21,9 @@ _AFTER_PRETRAINING = ("online.", "evaluation.")
 
 
 def combine(name: str, studies: Sequence[StudyResults]) -> StudyResults:
-    """Arms of one label pool their seeds and grid points, if it means the same in each study.
+    """Pool the seeds and grid points of arms whose label means the same in each study.
 
-    Otherwise each gets its study's name after the label.
+    Any other arm gets its study's name after the label.
     """
     if len(studies) == 1:
         return replace(studies[0], name=name)
@@ -33,21 +33,21 @@ def combine(name: str, studies: Sequence[StudyResults]) -> StudyResults:
             _relabelled(study, group, {label: f"{label} ({origin})" for label in ambiguous})
             for study, origin in zip(studies, _origins(studies), strict=True)
         ]
-    runs = {_place(run.entry): run for study in studies for run in study.runs}
-    unfinished = {_place(run.entry): run for study in studies for run in study.unfinished}
-    entries = {_place(entry): entry for study in studies for entry in study.entries}
+    runs = {_run_key(run.entry): run for study in studies for run in study.runs}
+    unfinished = {_run_key(run.entry): run for study in studies for run in study.unfinished}
+    entries = {_run_key(entry): entry for study in studies for entry in study.entries}
     return StudyResults(
         name=name,
         description=" ".join(dict.fromkeys(study.description for study in studies)).strip(),
         stores=list(dict.fromkeys(store for study in studies for store in study.stores)),
         entries=list(entries.values()),
-        runs=[runs[place] for place in entries if place in runs],
-        unfinished=[run for place, run in unfinished.items() if place not in runs],
+        runs=[runs[key] for key in entries if key in runs],
+        unfinished=[run for key, run in unfinished.items() if key not in runs],
     )
 
 
 def _origins(studies: Sequence[StudyResults]) -> list[str]:
-    """Their names, or else their folders' too, or else their places in the list."""
+    """Tell the studies apart by their names, or else by their folders, or else by number."""
     names = [study.name for study in studies]
     folders = [study.stores[0].root.resolve().name for study in studies]
     both = [f"{folder}/{name}" for folder, name in zip(folders, names, strict=True)]
@@ -67,15 +67,13 @@ def _ambiguous_labels(studies: Sequence[StudyResults], group: Group) -> set[str]
 
 
 def _claims(run: FinishedRun, group: Group) -> Iterator[tuple[str, str]]:
-    """Questions about the run's label that every study must answer alike, with its answers."""
+    """Yield the questions about a label that all studies must answer alike, with the answers."""
     entry = run.entry
     config = {name: _as_in_ids(name, _text(table)) for name, table in run.config.items()}
     if group == "pretrain":
         axes = {k: v for k, v in entry["axes"].items() if not k.startswith(_AFTER_PRETRAINING)}
-        settings, run_id = (
-            [config[t] for t in ("dataset", "model", "pretrain")],
-            entry["pretraining_id"],
-        )
+        settings = [config[table] for table in ("dataset", "model", "pretrain")]
+        run_id = entry["pretraining_id"]
         point: list[Any] = [axes]
     else:
         axes = {k: v for k, v in entry["axes"].items() if k.startswith("online.")}
@@ -117,7 +115,7 @@ def _relabelled(study: StudyResults, group: Group, labels: dict[str, str]) -> St
     )
 
 
-def _place(entry: ManifestRun) -> str:
+def _run_key(entry: ManifestRun) -> str:
     return _text([entry["pretrain"], entry["online"], entry["axes"], entry["seed"]])
 
 

@@ -20,7 +20,7 @@ _HOME_FOLDERS = ("home", "Users")
 
 
 def without_private_paths(study: StudyResults) -> StudyResults:
-    """Each path keeps only its last part. Paths that end alike get numbers, and so stay apart."""
+    """Keep only the last part of each path. Paths that end alike get numbers, to stay apart."""
     short_names: dict[str, str] = {}
 
     def public(value: Any) -> Any:

@@ -1,5 +1,6 @@
 """Read a study: its finished runs, and what became of the others."""
 
+import functools
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,8 +9,10 @@ from typing import Any, Literal, NamedTuple
 
 from numpy.typing import NDArray
 
-from oml_runner.core.errors import DamagedFileError, InputError, NewerFormatError, suggest
+from oml_runner.core.errors import DamagedFileError, InputError, NewerFormatError, OmlError, suggest
+from oml_runner.core.own.reference import SOURCE_KEY
 from oml_runner.study.storage.results import Result, read_result
+from oml_runner.study.storage.sources import read_source
 from oml_runner.study.storage.status import read_status
 from oml_runner.study.storage.store import History, ManifestRun, Store
 from oml_runner.study.storage.stored_configs import completed
@@ -19,7 +22,7 @@ Group = Literal["pretrain", "online"]
 
 GROUPS: tuple[Group, ...] = ("pretrain", "online")
 
-_REQUIRED_VARIABLES = ("learned", "diverged", "tuning_score", "chosen")
+_REQUIRED_VARIABLES = ("learned", "diverged", "chosen")
 _CONFIG_TABLES = ("dataset", "model", "pretrain", "online", "evaluation")
 
 
@@ -31,7 +34,7 @@ class FinishedRun:
     arrays: Mapping[str, NDArray[Any]]
     attributes: Mapping[str, str | int | float]
     config: Mapping[str, Any]
-    """Plain JSON, because today's spec models might reject yesterday's results."""
+    """It stays JSON, because parsing it would import any own code that it names."""
 
 
 class UnfinishedRun(NamedTuple):
@@ -62,13 +65,13 @@ class StudyResults:
         return list(dict.fromkeys(entry[group] for entry in self.entries))
 
     def history(self, pretraining_id: str) -> History | None:
-        """Raises `DamagedFileError`."""
+        """Return the history, if there is one. Raise `DamagedFileError` if it is unreadable."""
         histories = (store.read_history(pretraining_id) for store in self.stores)
         return next(filter(None, histories), None)
 
 
 def flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Settings under their dotted keys. As in an axis's name, `pretrain.` is left off."""
+    """Yield settings under their dotted keys. As in an axis's name, `pretrain.` is left off."""
     for key, value in table.items():
         if isinstance(value, dict):
             yield from flattened(value, f"{prefix}{key}.")
@@ -77,7 +80,7 @@ def flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
 
 
 def as_text(value: object) -> str:
-    """A setting's value on one line. Lists and tables become JSON."""
+    """Return a setting's value on one line. Lists and tables become JSON."""
     return json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else str(value)
 
 
@@ -90,8 +93,8 @@ def run_name(entry: ManifestRun) -> str:
     return f"{entry['pretrain']}/{entry['online']} {settings}"
 
 
-def find_studies(folders: Sequence[Path], names: Sequence[str] = ()) -> dict[str, list[Store]]:
-    """The named studies, or else all of them, each with the folders that hold it."""
+def find_studies(folders: Sequence[Path], names: Sequence[str] = ()) -> list[tuple[str, Store]]:
+    """Return the named studies, or else all of them, with each folder that holds them."""
     found: dict[str, list[Store]] = {}
     for folder in dict.fromkeys(folders):
         store = Store(folder.expanduser())
@@ -104,9 +107,9 @@ def find_studies(folders: Sequence[Path], names: Sequence[str] = ()) -> dict[str
             found.setdefault(name, []).append(store)
     for name in names:
         if name not in found:
-            place = " or ".join(map(str, folders))
-            raise InputError(f"{place} holds no study called {name!r}. {suggest(name, found)}")
-    return {name: found[name] for name in names or found}
+            where = " or ".join(map(str, folders))
+            raise InputError(f"{where} holds no study called {name!r}. {suggest(name, found)}")
+    return [(name, store) for name in dict.fromkeys(names or found) for store in found[name]]
 
 
 def read_study(store: Store, name: str) -> StudyResults:
@@ -128,7 +131,10 @@ def _read_run(store: Store, entry: ManifestRun) -> FinishedRun | UnfinishedRun:
     path = store.result(entry["id"])
     try:
         result = read_result(path)
-        return FinishedRun(entry, result.arrays, result.attributes, _checked_config(result, path))
+        config, attributes = _checked_config(result, path), dict(result.attributes)
+        if source_id := config["evaluation"]["scenario"].get(SOURCE_KEY):
+            attributes["scenario_code"] = _code_id(store.source(source_id), source_id)
+        return FinishedRun(entry, result.arrays, attributes, config)
     except FileNotFoundError:
         return _explain_absence(store, entry)
     except OSError as error:
@@ -137,6 +143,15 @@ def _read_run(store: Store, entry: ManifestRun) -> FinishedRun | UnfinishedRun:
         return UnfinishedRun(entry, "damaged", str(error))
     except NewerFormatError as error:
         return UnfinishedRun(entry, "newer format", str(error))
+
+
+@functools.cache
+def _code_id(path: Path, source_id: str) -> str:
+    """Identify stored code by what it does, so that a new comment makes no other scenario."""
+    try:
+        return read_source(path, source_id).syntax_id
+    except OmlError:
+        return source_id
 
 
 def _checked_config(result: Result, path: Path) -> dict[str, Any]:

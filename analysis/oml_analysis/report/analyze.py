@@ -37,22 +37,15 @@ def analyze(
     """Analyse the named studies, or all of them, and yield the path of each one's page."""
     if combined_as is not None and not _is_a_folders_name(combined_as):
         raise InputError(f"--combine {combined_as}: give a plain name, as in --combine paper.")
-    found = find_studies(folders, names)
     unreadable: list[str] = []
-    studies = [
-        study
-        for name, stores in found.items()
-        for study in _readable(name, stores, unreadable.append)
-    ]
+    studies = list(_readable(find_studies(folders, names), unreadable.append))
     if not any(study.runs for study in studies):
         causes = [f"{s.name}: {line}" for s in studies for line in _lines(troubled_runs(s))]
-        place = " or ".join(map(str, folders))
-        lines = [f"No run in {place} has a readable result.", *_abridged(unreadable + causes)]
+        where = " or ".join(map(str, folders))
+        lines = [f"No run in {where} has a readable result.", *_abridged(unreadable + causes)]
         raise InputError("\n  ".join(lines))
-    reports = [
-        combine(name, some)
-        for name, some in grouped(studies, lambda s: combined_as or s.name).items()
-    ]
+    together = grouped(studies, lambda study: combined_as or study.name)
+    reports = [combine(name, some) for name, some in together.items()]
     # A style may also serve the folders' other studies.
     entries = [entry for report in reports for entry in report.entries]
     refuse(style.misspellings([*entries, *_every_entry(folders)]))
@@ -66,8 +59,8 @@ def _is_a_folders_name(name: str) -> bool:
     return bool(name.strip(". ")) and Path(name).name == name
 
 
-def _readable(name: str, stores: Sequence[Store], skip: Speaker) -> Iterator[StudyResults]:
-    for store in stores:
+def _readable(found: Sequence[tuple[str, Store]], skip: Speaker) -> Iterator[StudyResults]:
+    for name, store in found:
         try:
             if not _is_a_folders_name(name):
                 raise DamagedFileError(f"{store.manifest(name)}: its name can't be a folder's.")
@@ -79,10 +72,9 @@ def _readable(name: str, stores: Sequence[Store], skip: Speaker) -> Iterator[Stu
 
 
 def _every_entry(folders: Sequence[Path]) -> Iterator[ManifestRun]:
-    for name, stores in find_studies(folders).items():
-        for store in stores:
-            with suppress(OmlError, OSError):
-                yield from store.read_manifest(name)["runs"]
+    for name, store in find_studies(folders):
+        with suppress(OmlError, OSError):
+            yield from store.read_manifest(name)["runs"]
 
 
 def _write_study(view: View, study: StudyResults, folder: Path, say: Speaker) -> Path:

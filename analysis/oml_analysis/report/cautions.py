@@ -1,17 +1,16 @@
 """What a reader should know before trusting a study's numbers."""
 
 from collections.abc import Iterator
+from itertools import product
 
 import numpy as np
 
 from oml_analysis.reading.private_paths import public_message
-from oml_analysis.reading.study import FinishedRun, StudyResults, run_name, settings_text
-from oml_analysis.scores.intervals import mean
+from oml_analysis.reading.study import StudyResults, run_name, settings_text
 from oml_analysis.scores.points import PointResults
 from oml_analysis.scores.selection import Selection
 from oml_analysis.tables.formats import Cell, ReportTable
 from oml_runner.core.errors import DamagedFileError
-from oml_runner.study.storage.results import CANDIDATE_PREFIX
 
 # Tuning scores that are this close count as level: 0.1 points of accuracy, or 1% of an error.
 _LEVEL_ACCURACY = 0.001
@@ -66,53 +65,30 @@ def _remedy(point: PointResults) -> str:
 
 
 def _edge_cautions(point: PointResults) -> Iterator[str]:
-    evaluation, counts = point.config["evaluation"], point.learned.tolist()
-    rows = range(len(counts))[0 if evaluation.get("rate_per_count", True) else -1 :]
-    for name in point.candidates:
+    protocol, counts = point.protocol, point.learned.tolist()
+    rows = range(len(counts))[0 if protocol["rate_per_count"] else -1 :]
+    for name, (edge, pick) in product(point.candidates, {"smallest": min, "largest": max}.items()):
         # With two values one is always at an edge. That is only worth saying of the rate.
         if len(set(point.tried(name)[0])) < (2 if name == "lr" else 3):
             continue
-        for edge, side in (("smallest", -1), ("largest", 1)):
-            rising = {
-                counts[row]: point.chosen(name)[seed, row]
-                for row in rows
-                for seed, run in enumerate(point.runs)
-                if _rises_to_the_edge(point, run, row, name, side)
-            }
-            if not rising:
-                continue
+        rising = {}
+        for row, run in product(rows, point.runs):
+            merits = point.tuning_merits(run, row, name)
+            at_edge = merits.pop(value := pick(merits))
+            margin = -_LEVEL_ERROR_SHARE * at_edge if point.is_regression else _LEVEL_ACCURACY
+            # A setting of 0 is switched off, and has nothing beyond it.
+            if value and at_edge - max(merits.values()) > margin:
+                rising[counts[row]] = value
+        if rising:
             where = "" if len(rising) == len(rows) else f" at {', '.join(map(str, rising))} learned"
-            value = side * max(side * value for value in rising.values())
-            remedy = (
-                f"That is the bound in evaluation.widen.{name}."
-                if value in evaluation.get("widen", {}).get(name, ())
-                else f"Extend online.{point.online}.{name}_candidates past it."
-            )
+            remedy = f"Extend online.{point.online}.{name}_candidates past it."
+            if (value := pick(rising.values())) in protocol["widen"].get(name, ()):
+                remedy = f"That is the bound in evaluation.widen.{name}."
             yield f"the best {name}{where} is {value:g}, the {edge} tried. {remedy}"
 
 
-def _rises_to_the_edge(
-    point: PointResults, run: FinishedRun, row: int, name: str, side: int
-) -> bool:
-    """Whether the choice is the last value on this side, and clearly beats its inner neighbour."""
-    chosen = run.arrays["chosen"][row]
-    settings = {other: run.arrays[CANDIDATE_PREFIX + other] for other in point.candidates}
-    outwards = side * settings.pop(name)
-    # Candidates come in any order, and a neighbour must differ in this setting alone.
-    is_inner = outwards < outwards[chosen]
-    for values in settings.values():
-        is_inner &= values == values[chosen]
-    # A setting of 0 is switched off, and has nothing beyond it.
-    if outwards[chosen] < outwards.max() or outwards[chosen] == 0 or not is_inner.any():
-        return False
-    neighbour = np.where(is_inner, outwards, -np.inf).argmax()
-    at_edge, inside = mean(run.arrays["tuning_score"][row, [chosen, neighbour]], axis=1).tolist()
-    margin = _LEVEL_ERROR_SHARE * at_edge if point.is_regression else _LEVEL_ACCURACY
-    return bool(point.sign * (at_edge - inside) > margin)
-
-
 def troubled_runs(study: StudyResults) -> ReportTable:
-    """Every run that has no result, or whose streams diverged. The gravest come first."""
+    """List every run that has no result, or whose streams diverged. The gravest come first."""
     rows: list[list[Cell]] = [
         [run_name(run.entry), run.state, run.detail, run.entry["id"]] for run in study.unfinished
     ]

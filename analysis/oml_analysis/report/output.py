@@ -22,7 +22,7 @@ def replace_outputs(folder: Path, files: Mapping[str, bytes]) -> None:
     ledger = folder / _LEDGER
     with _writing_to(folder):
         earlier = _listed(ledger)
-        # Listed before they are written, so that an interrupted analysis leaves nothing unknown.
+        # Files are listed before they are written, so that an interruption leaves none unknown.
         write_json(ledger, sorted(earlier | files.keys()), durable=False)
         for name, content in files.items():
             with replacing(folder / name, durable=False) as temporary:

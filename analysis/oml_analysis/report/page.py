@@ -2,13 +2,12 @@
 
 import base64
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib import resources
 
 import jinja2
 
 from oml_analysis.figures import RenderedFigure
-from oml_analysis.reading.study import FinishedRun
 from oml_analysis.styling.names import marked
 from oml_analysis.styling.view import View
 from oml_analysis.tables.formats import Leading, ReportTable, display
@@ -44,27 +43,24 @@ def render_page(
         troubled=troubled,
         figures=figures,
         tables=tables,
-        provenance=_provenance(view.study.runs),
-        configs=[
-            (
-                marked(view.point(point), [point]).shown,
-                json.dumps(_without_seed(point.runs[0]), indent=2, ensure_ascii=False),
-            )
-            for point in view.selected
-        ],
+        provenance=_provenance(view),
+        configs=[(marked(view.point(p), [p]).shown, _settings(p.config)) for p in view.selected],
     )
 
 
-def _without_seed(run: FinishedRun) -> dict[str, object]:
-    return {key: value for key, value in run.config.items() if key != "seed"}
+def _settings(config: Mapping[str, object]) -> str:
+    shared = {key: value for key, value in config.items() if key != "seed"}
+    return json.dumps(shared, indent=2, ensure_ascii=False)
 
 
-def _provenance(runs: Sequence[FinishedRun]) -> dict[str, list[str]]:
-    """Every distinct value, since a study's runs may come from several machines and commits."""
+def _provenance(view: View) -> dict[str, list[str]]:
+    """List every distinct value, since runs may come from several machines and commits."""
+    runs = view.study.runs
     found = {
         title: sorted({str(run.attributes[key]) for run in runs if key in run.attributes})
         for key, title in _PROVENANCE.items()
     }
+    found["Scenarios"] = list(dict.fromkeys(point.scenario for point in view.selected))
     found["Seeds"] = [", ".join(map(str, sorted({run.entry["seed"] for run in runs})))]
     if created := [str(run.attributes["created"]) for run in runs if "created" in run.attributes]:
         found["Finished"] = [f"{min(created)} to {max(created)}"]
@@ -74,8 +70,8 @@ def _provenance(runs: Sequence[FinishedRun]) -> dict[str, list[str]]:
     samples = sum(int(attributes.get("images_seen", 0)) for attributes in pretrainings)
     trained = sum(float(attributes.get("pretraining_seconds", 0)) for attributes in pretrainings)
     evaluated = sum(float(attributes.get("wall_seconds", 0)) for attributes in evaluations)
-    found["Pretrainings"] = [
-        f"{len(pretrainings):,}, in {duration(trained)}, on {samples:,} samples"
-    ]
+    if view.has_pretraining:
+        cost = f"in {duration(trained)}, on {samples:,} samples"
+        found["Pretrainings"] = [f"{len(pretrainings):,}, {cost}"]
     found["Evaluations"] = [f"{len(evaluations):,}, in {duration(evaluated)}"]
     return {title: values for title, values in found.items() if values and runs}

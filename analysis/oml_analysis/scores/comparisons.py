@@ -8,12 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from oml_analysis.reading.study import GROUPS
-from oml_analysis.scores.intervals import Estimate, holm, paired_test, unpaired_test
-from oml_analysis.scores.points import PointResults, grouped
+from oml_analysis.scores.intervals import Estimate, holm, t_test
+from oml_analysis.scores.points import PointResults, Unit, grouped
 
 BEST = "best"
-PAIRED, UNPAIRED = "seeds", "unpaired seeds"
-ONE_SEED, REPEATS, DIVERGED = "one seed", "equal repeats", "diverged"
 
 _LARGEST_FAMILY = 30
 
@@ -25,7 +23,7 @@ class Comparison(NamedTuple):
     """Why the pair is listed: `BEST`, or the arm that both share."""
     learned: int
     over: str
-    """`PAIRED` or `UNPAIRED` after a test. Otherwise it says why there was none."""
+    """What the test ran over, or else why there was none."""
     observations: int
     difference: Estimate
     """The first's score less the second's."""
@@ -35,10 +33,11 @@ class Comparison(NamedTuple):
 
 
 class _Samples(NamedTuple):
-    """The seeds' scores that a pair is compared on."""
+    """The scores that a pair is compared on."""
 
     learned: int
-    over: str
+    unit: Unit
+    is_paired: bool
     first: list[float]
     second: list[float]
 
@@ -49,12 +48,12 @@ def compare_arms(conditions: Sequence[Sequence[PointResults]]) -> list[list[Comp
     pairs = list(itertools.chain(*listed))
     samples = [_samples(first, second) for first, second, _ in pairs]
     outcomes = np.empty((len(pairs), 4))
-    # Pairs with as many seeds are tested in one call, which is far faster than one by one.
-    shapes = [(sample.over, len(sample.first), len(sample.second)) for sample in samples]
-    for (over, *_), rows in grouped(range(len(pairs)), shapes.__getitem__).items():
+    # Pairs of one shape are tested in one call, which is far faster than one by one.
+    shapes = [(sample.is_paired, len(sample.first), len(sample.second)) for sample in samples]
+    for (is_paired, *_), rows in grouped(range(len(pairs)), shapes.__getitem__).items():
         firsts = np.transpose([samples[row].first for row in rows])
         seconds = np.transpose([samples[row].second for row in rows])
-        band, p_values = (paired_test if over == PAIRED else unpaired_test)(firsts, seconds)
+        band, p_values = t_test(firsts, seconds, paired=is_paired)
         outcomes[rows] = np.transpose([*band, p_values])
     corrected = holm(outcomes[:, -1], testable_pairs(conditions)).tolist()
     comparisons = map(_comparison, pairs, samples, outcomes.tolist(), corrected)
@@ -63,7 +62,13 @@ def compare_arms(conditions: Sequence[Sequence[PointResults]]) -> list[list[Comp
 
 def testable_pairs(conditions: Sequence[Sequence[PointResults]]) -> int:
     """Count unlisted pairs too, because the scores themselves pick the best and its pairs."""
-    return sum(math.comb(sum(len(p.runs) > 1 for p in points), 2) for points in conditions)
+    total = 0
+    for points in conditions:
+        seeds = {point for point in points if len(point.runs) > 1}
+        streams = {point for point in points if point.has_independent_streams and point.streams > 1}
+        total += sum(math.comb(len(some), 2) for some in (seeds, streams))
+        total -= math.comb(len(seeds & streams), 2)
+    return total
 
 
 def leaders(points: Sequence[PointResults]) -> set[PointResults]:
@@ -95,12 +100,14 @@ def _listed_pairs(
 
 
 def _samples(first: PointResults, second: PointResults) -> _Samples:
-    """A seed is one observation, because all its streams share one set of weights."""
+    """Take each seed as one observation, unless both arms' streams drew their own weights."""
     count = max(_shared_counts(first, second))
-    ours, theirs = first.seed_scores[count], second.seed_scores[count]
-    if len(seeds := [seed for seed in ours if seed in theirs]) > 1:
-        return _Samples(count, PAIRED, [ours[s] for s in seeds], [theirs[s] for s in seeds])
-    return _Samples(count, UNPAIRED, list(ours.values()), list(theirs.values()))
+    by_stream = first.has_independent_streams and second.has_independent_streams
+    ours, theirs = (point.test_scores(count, by_stream=by_stream) for point in (first, second))
+    shared = [key for key in ours if key in theirs]
+    is_paired = len(shared) > 1
+    scores = ([own[key] for key in (shared if is_paired else own)] for own in (ours, theirs))
+    return _Samples(count, "independent streams" if by_stream else "seeds", is_paired, *scores)
 
 
 def _comparison(
@@ -110,14 +117,16 @@ def _comparison(
     corrected: float,
 ) -> Comparison:
     difference, p_value = Estimate(*outcome[:3]), outcome[3]
-    over, seeds = samples.over, min(len(samples.first), len(samples.second))
-    if math.isnan(p_value):
-        over = ONE_SEED if seeds == 1 else REPEATS if math.isfinite(difference.mean) else DIVERGED
-    return Comparison(*pair, samples.learned, over, seeds, difference, p_value, corrected)
+    over = samples.unit if samples.is_paired else f"unpaired {samples.unit}"
+    if (size := min(len(samples.first), len(samples.second))) == 1:
+        over = "one seed" if samples.unit == "seeds" else "one stream"
+    elif math.isnan(p_value):
+        over = "equal repeats" if math.isfinite(difference.mean) else "diverged"
+    return Comparison(*pair, samples.learned, over, size, difference, p_value, corrected)
 
 
 def _contests(points: Sequence[PointResults]) -> list[list[PointResults]]:
-    # A learner that shuffles its stream has an easier task, and isn't ranked with the others.
+    # A learner that shuffles its stream has an easier problem, and isn't ranked with the others.
     rivals = grouped(points, lambda p: (p.metric, int(p.learned[-1]), p.is_iid))
     return list(map(_ranked, rivals.values()))
 
@@ -127,10 +136,10 @@ def _ranked(points: Sequence[PointResults]) -> list[PointResults]:
 
 
 def _shared_counts(first: PointResults, second: PointResults) -> set[int]:
-    return first.seed_scores.keys() & second.seed_scores.keys()
+    return set(first.learned.tolist()) & set(second.learned.tolist())
 
 
 def _merit(point: PointResults) -> float:
-    scores = point.seed_scores[int(point.learned[-1])].values()
+    scores = point.test_scores(point.learned[-1]).values()
     merit = point.sign * sum(scores) / len(scores)
     return -math.inf if math.isnan(merit) else merit

@@ -1,33 +1,29 @@
 """The measures of continual learning that come from each task's score along a stream."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
-from oml_analysis.scores.intervals import Estimate, Floats, across_seeds, mean, t_estimate
+from oml_analysis.scores.intervals import Estimate, Floats, mean, t_estimate
 from oml_analysis.scores.points import PointResults
 
 
-class Measures(NamedTuple):
-    average: Estimate
-    incremental: Estimate
-    forgetting: Estimate
-    backward_transfer: Estimate
-
-
-def measures(point: PointResults) -> Measures:
+def measures(point: PointResults) -> dict[str, Estimate]:
+    """Return the four measures under their names in continual.csv."""
     at_the_end = mean(point.stack("final_task_score"), axis=2)
-    average = across_seeds(at_the_end[..., None], point.limits).at(0)
     of_seeds = [along_the_stream(scores, point.sign) for scores in point.stack("forgetting")]
     incremental, forgetting, transfer = zip(*of_seeds, strict=True)
-    return Measures(
-        average, t_estimate(incremental, point.limits), t_estimate(forgetting), t_estimate(transfer)
-    )
+    score = "error" if point.is_regression else "accuracy"
+    return {
+        f"average_{score}": point.band(at_the_end[..., None]).at(0),
+        f"incremental_{score}": t_estimate(incremental, point.limits),
+        "forgetting": t_estimate(forgetting),
+        "backward_transfer": t_estimate(transfer),
+    }
 
 
 def along_the_stream(scores: Floats, sign: int) -> tuple[float, float, float]:
-    """Incremental average, forgetting and backward transfer of `scores[count, task]`.
+    """Return the incremental average, forgetting and backward transfer of `scores[count, task]`.
 
     A task is NaN until it is learned. `sign` is -1 if the scores are errors.
     """

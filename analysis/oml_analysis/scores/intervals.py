@@ -41,53 +41,39 @@ class Band(NamedTuple):
 
 
 def mean(values: ArrayLike, axis: int | tuple[int, ...]) -> Floats:
-    """A mean in float64 that skips nothing: one infinite error makes it infinite."""
+    """Return a mean in float64 that skips nothing: one infinite error makes it infinite."""
     with np.errstate(over="ignore", invalid="ignore"):
         return np.asarray(np.mean(np.asarray(values), axis=axis, dtype=np.float64))
 
 
-def across_seeds(scores: ArrayLike, limits: Limits = UNLIMITED) -> Band:
-    """Estimate each column of `scores[seed, stream, column]`.
-
-    Streams of one seed share a representation, so each seed counts as one observation.
-    With one seed the interval is over its streams, and holds for that seed alone.
-    """
-    values = np.asarray(scores, dtype=np.float64)
-    return t_band(values[0] if len(values) == 1 else mean(values, axis=1), limits)
-
-
-def t_band(values: Floats, limits: Limits = UNLIMITED) -> Band:
+def t_band(values: ArrayLike, limits: Limits = UNLIMITED) -> Band:
     """Estimate each column of `values[observation, column]`.
 
     Observations that are alone, infinite or all alike give no interval.
     """
-    error = _beyond_rounding(_standard_error(values), values)
-    centre, low, high = _band(mean(values, axis=0), error, len(values) - 1)
-    return Band(centre, np.clip(low, *limits), np.clip(high, *limits))
+    values = np.asarray(values, dtype=np.float64)
+    centre = mean(values, axis=0)
+    margin = _quantile(len(values) - 1) * _beyond_rounding(_standard_error(values), values)
+    return Band(centre, np.clip(centre - margin, *limits), np.clip(centre + margin, *limits))
 
 
 def t_estimate(values: ArrayLike, limits: Limits = UNLIMITED) -> Estimate:
-    return t_band(np.asarray(values, dtype=np.float64)[:, None], limits).at(0)
+    return t_band(np.asarray(values)[:, None], limits).at(0)
 
 
-def paired_test(first: Floats, second: Floats) -> tuple[Band, Floats]:
-    """Return each column's mean of `first - second`, and the p-value of Student's paired test."""
-    with np.errstate(invalid="ignore"):
-        differences = first - second
-    error = _beyond_rounding(_standard_error(differences), first, second)
-    return _test(mean(differences, 0), error, len(first) - 1)
+@np.errstate(invalid="ignore")
+def t_test(first: Floats, second: Floats, *, paired: bool) -> tuple[Band, Floats]:
+    """Return each column's mean of `first` less that of `second`, and its two-sided p-value.
 
-
-def unpaired_test(first: Floats, second: Floats) -> tuple[Band, Floats]:
-    """Test Welch's statistic at the degrees of freedom of the smaller sample.
-
-    With so few seeds, Welch's own estimate of them would find too many differences.
+    An unpaired test has Welch's statistic at the degrees of freedom of the smaller sample. With so
+    few seeds, the estimate of them in `stats.ttest_ind` would find too many differences.
     """
-    with np.errstate(invalid="ignore"):
-        difference = mean(first, 0) - mean(second, 0)
-    error = np.hypot(_standard_error(first), _standard_error(second))
-    freedom = min(len(first), len(second)) - 1
-    return _test(difference, _beyond_rounding(error, first, second), freedom)
+    samples = [first - second] if paired else [first, second]
+    error = np.hypot.reduce(list(map(_standard_error, samples)))
+    error, freedom = _beyond_rounding(error, first, second), min(map(len, samples)) - 1
+    difference, margin = mean(first, 0) - mean(second, 0), _quantile(freedom) * error
+    p_values = np.maximum(2 * stats.t.sf(abs(difference) / error, freedom), np.finfo(float).tiny)
+    return Band(difference, difference - margin, difference + margin), p_values
 
 
 def holm(p_values: ArrayLike, tests: int) -> Floats:
@@ -99,16 +85,6 @@ def holm(p_values: ArrayLike, tests: int) -> Floats:
     return np.minimum(corrected, 1.0)
 
 
-def _test(difference: Floats, error: Floats, freedom: int) -> tuple[Band, Floats]:
-    p_values = 2 * stats.t.sf(np.abs(difference) / error, freedom)
-    return _band(difference, error, freedom), np.maximum(p_values, np.finfo(np.float64).tiny)
-
-
-def _band(centre: Floats, error: Floats, freedom: int) -> Band:
-    margin = _quantile(freedom) * error
-    return Band(centre, centre - margin, centre + margin)
-
-
 def _standard_error(values: Floats) -> Floats:
     if len(values) < 2:
         return np.full(values.shape[1:], np.nan)
@@ -117,7 +93,7 @@ def _standard_error(values: Floats) -> Floats:
 
 
 def _beyond_rounding(error: Floats, *samples: Floats) -> Floats:
-    """Repeats of one result are no evidence of how it would vary, so their error is NaN."""
+    """Make the error NaN for repeats of one result, which don't show how it would vary."""
     size = np.abs(np.concatenate(samples)).max(axis=0)
     return np.where(error > _ROUNDING * size, error, np.nan)
 

@@ -1,31 +1,30 @@
 """A grid point: the runs that differ only in their seed."""
 
-import json
+import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from oml_analysis.reading.study import FinishedRun, Group, StudyResults
-from oml_analysis.scores.intervals import (
-    ACCURACIES,
-    ERRORS,
-    Band,
-    Floats,
-    Limits,
-    across_seeds,
-    mean,
-)
-from oml_runner.study.roles import role_of
+from oml_analysis.scores.intervals import ACCURACIES, ERRORS, Band, Floats, mean, t_band
+from oml_runner.core.own.reference import SOURCE_KEY
+from oml_runner.scenarios import SCENARIOS
+from oml_runner.scenarios.base import Scenario
+from oml_runner.scenarios.incremental import ClassIncremental
+from oml_runner.study.roles import role_of, sets_scenario
+from oml_runner.study.spec.axes import comparable
 from oml_runner.study.storage.results import CANDIDATE_PREFIX
 
 Item = TypeVar("Item")
 Mark = TypeVar("Mark", bound=Hashable)
+Unit = Literal["seeds", "streams", "independent streams"]
+"""What an interval or a test takes as its observations."""
 
+UNTUNED = "nothing"
 METRIC_NAMES = {
     "train_accuracy": "Train accuracy",
     "test_accuracy": "Test accuracy",
@@ -33,31 +32,35 @@ METRIC_NAMES = {
 }
 
 
-@dataclass(frozen=True, eq=False)
 class PointResults:
-    pretrain: str
-    online: str
-    axes: Mapping[str, Any]
-    runs: list[FinishedRun]
-    """The finished seeds. There is at least one."""
-
-    @property
-    def name(self) -> str:
-        return f"{self.pretrain}/{self.online}"
-
-    @property
-    def config(self) -> Mapping[str, Any]:
-        return self.runs[0].config
+    def __init__(self, runs: list[FinishedRun]) -> None:
+        """Take the point's finished seeds, of which there is at least one."""
+        self.runs, self.config, entry = runs, runs[0].config, runs[0].entry
+        self.pretrain, self.online, self.axes = entry["pretrain"], entry["online"], entry["axes"]
+        self.name = f"{self.pretrain}/{self.online}"
+        self.protocol: Mapping[str, Any] = self.config["evaluation"]
+        self.learner: str = self.config["online"]["kind"]
+        self.classes_per_task: int = self.protocol["classes_per_task"]
+        self.learned: NDArray[np.int64] = runs[0].arrays["learned"]
+        self.metric = str(runs[0].attributes["metric"])
+        self.is_regression = self.metric == "test_mse"
+        self.limits = ERRORS if self.is_regression else ACCURACIES
+        self.sign = -1 if self.is_regression else 1
+        """The factor that turns a score into one of which more is better."""
+        self.tuned_on: str = self.protocol["tune_on"] if self.has("tuning_score") else UNTUNED
+        self.used_test_images = self.tuned_on == "test_images"
+        self.has_independent_streams: bool = self.protocol["reset"] == "network"
+        """Whether each stream drew its own weights, and so is a whole repeat."""
 
     def label(self, group: Group) -> str:
         return self.pretrain if group == "pretrain" else self.online
 
     def is_condition(self, axis: str) -> bool:
         stated = self.runs[0].entry.get("roles", {}).get(axis)
-        return (stated or role_of(axis, self.config)) == "condition"
+        return sets_scenario(axis) or (stated or role_of(axis, self.config)) == "condition"
 
     def drawn_from(self, axis: str) -> str | None:
-        """Such as `log_uniform`. None for a grid."""
+        """Return how the axis is drawn, such as `log_uniform`, or None for a grid."""
         return self.runs[0].entry.get("drawn", {}).get(axis)
 
     @property
@@ -69,7 +72,14 @@ class PointResults:
         return bool(from_a_file) or any(layer.get("kind") == "backbone" for layer in layers)
 
     @property
-    def interval_unit(self) -> str:
+    def is_pretrained(self) -> bool:
+        start = self.config["pretrain"].get("start_from")
+        return bool(self.method != "scratch" or start or self.starts_from_fixed_weights)
+
+    @property
+    def interval_unit(self) -> Unit:
+        if self.has_independent_streams:
+            return "independent streams"
         return "seeds" if len(self.runs) > 1 else "streams"
 
     @property
@@ -80,59 +90,53 @@ class PointResults:
         return f"shuffled_{kind}" if pretrain.get("order") == "shuffled" else kind
 
     @property
-    def learner(self) -> str:
-        return str(self.config["online"]["kind"])
-
-    @property
     def dataset(self) -> str:
-        """That of the streams."""
-        return str((self.config["evaluation"].get("dataset") or self.config["dataset"])["kind"])
+        """The kind of the streams' data set."""
+        return str((self.protocol.get("dataset") or self.config["dataset"])["kind"])
 
     @property
     def is_iid(self) -> bool:
         return bool(self.runs[0].attributes["shuffled_passes"])
 
     @property
-    def classes_per_task(self) -> int:
-        return int(self.config["evaluation"].get("classes_per_task", 1))
+    def _scenario_class(self) -> Any:
+        """The base class stands for an own scenario, whose code is never imported."""
+        return SCENARIOS.built_in.get(self.protocol["scenario"]["kind"], Scenario)
+
+    @cached_property
+    def scenario(self) -> str:
+        """Its kind and any settings but a built-in's defaults: `class_incremental, blur 0.1`."""
+        table, fields = self.protocol["scenario"], self._scenario_class.model_fields
+        defaults = [(key, field.default) for key, field in fields.items()]
+        own = [i for i in table.items() if i[0] not in ("kind", SOURCE_KEY) and i not in defaults]
+        return ", ".join([table["kind"], *(f"{key} {value!r}" for key, value in own)])
 
     @property
-    def metric(self) -> str:
-        return str(self.runs[0].attributes["metric"])
+    def counted(self) -> str:
+        """What `learned` counts."""
+        noun = "functions" if self.is_regression else "classes"
+        return "tasks" if self._scenario_class.counts_tasks else noun
 
     @property
-    def is_regression(self) -> bool:
-        return self.metric == "test_mse"
+    def task_counts(self) -> list[int]:
+        """How many tasks each count of `learned` stands for."""
+        per_task = 1 if self.counted == "tasks" else self.classes_per_task
+        return [int(count) // per_task for count in self.learned]
 
     @property
-    def sign(self) -> int:
-        """Turns a score into one of which more is better."""
-        return -1 if self.is_regression else 1
-
-    @property
-    def limits(self) -> Limits:
-        return ERRORS if self.is_regression else ACCURACIES
-
-    @property
-    def tuned_on(self) -> str:
-        return str(self.runs[0].attributes.get("tuned_on", "validation"))
-
-    @property
-    def used_test_images(self) -> bool:
-        return self.tuned_on == "test_images"
-
-    @property
-    def learned(self) -> NDArray[np.int64]:
-        return self.runs[0].arrays["learned"]
+    def chance(self) -> float | None:
+        """A guess's accuracy, where every prediction is known to be among one task's classes."""
+        is_known = self._scenario_class not in (Scenario, ClassIncremental)
+        return 1 / self.classes_per_task if is_known else None
 
     @property
     def streams(self) -> int:
-        """Reported streams at each count, over all seeds."""
+        """The number of reported streams at each count, over all seeds."""
         return sum(run.arrays["diverged"].shape[1] for run in self.runs)
 
     @property
     def diverged(self) -> NDArray[np.int64]:
-        """How many of them diverged, at each count."""
+        """How many streams diverged, at each count."""
         return np.asarray(np.count_nonzero(self.stack("diverged"), axis=(0, 2)))
 
     @property
@@ -142,62 +146,67 @@ class PointResults:
         return [name.removeprefix(CANDIDATE_PREFIX) for name in stored]
 
     def tried(self, setting: str) -> list[Floats]:
-        """For each seed, the setting's value in every candidate. Seeds may have widened apart."""
+        """Return each seed's candidates for the setting. Seeds may have widened apart."""
         return [run.arrays[CANDIDATE_PREFIX + setting] for run in self.runs]
 
     def chosen(self, setting: str) -> Floats:
-        """[seed, count]: the value that tuning chose."""
+        """Return the value that was used at each [seed, count]."""
         of_seeds = zip(self.tried(setting), self.stack("chosen"), strict=True)
         return np.array([values[chosen] for values, chosen in of_seeds])
+
+    def tuning_merits(self, run: FinishedRun, row: int, setting: str) -> dict[float, float]:
+        """Return the best tuning score at each value of the setting, negated if it is an error."""
+        merits = self.sign * mean(run.arrays["tuning_score"][row], axis=1)
+        tried = run.arrays[CANDIDATE_PREFIX + setting]
+        return {value: float(merits[tried == value].max()) for value in np.unique(tried).tolist()}
+
+    def band(self, scores: Floats) -> Band:
+        """Estimate each column of `scores[seed, stream, column]`.
+
+        Streams that share their seed's weights are one observation, unless the seed is alone.
+        """
+        by_seed = self.interval_unit == "seeds"
+        return t_band(mean(scores, axis=1) if by_seed else np.concatenate(scores), self.limits)
 
     @cached_property
     def curves(self) -> dict[str, Band]:
         """Each metric against the counts in `learned`."""
-        return {
-            metric: across_seeds(self.stack(metric).swapaxes(1, 2), self.limits)
-            for metric in METRIC_NAMES
-            if self.has(metric)
-        }
+        return {m: self.band(self.stack(m).swapaxes(1, 2)) for m in METRIC_NAMES if self.has(m)}
 
     @cached_property
     def tuning_score(self) -> float:
-        """The chosen candidate's tuning score at the last count, averaged over seeds."""
+        """The chosen candidate's mean tuning score at the last count. It is NaN without tuning."""
+        if self.tuned_on == UNTUNED:
+            return math.nan
         of_seeds = [run.arrays["tuning_score"][-1, run.arrays["chosen"][-1]] for run in self.runs]
         return float(mean(of_seeds, axis=(0, 1)))
 
-    @cached_property
-    def seed_scores(self) -> dict[int, dict[int, float]]:
-        """The test score by count and then by seed, averaged over the seed's streams."""
-        seeds = [run.entry["seed"] for run in self.runs]
-        by_count = mean(self.stack(self.metric), axis=2).T.tolist()
-        return {
-            count: dict(zip(seeds, scores, strict=True))
-            for count, scores in zip(self.learned.tolist(), by_count, strict=True)
-        }
+    def test_scores(self, count: int, *, by_stream: bool = False) -> dict[object, float]:
+        """Return each seed's mean test score at a count, or the score of each (seed, stream)."""
+        row = self.learned.tolist().index(count)
+        seeds = {run.entry["seed"]: run.arrays[self.metric][row].tolist() for run in self.runs}
+        if by_stream:
+            return {(seed, n): s for seed, scores in seeds.items() for n, s in enumerate(scores)}
+        return {seed: sum(scores) / len(scores) for seed, scores in seeds.items()}
 
     def has(self, variable: str) -> bool:
         return all(variable in run.arrays for run in self.runs)
 
     def stack(self, variable: str) -> NDArray[Any]:
-        """A stored variable, with the seeds as a new first dimension."""
+        """Return a stored variable, with the seeds as a new first dimension."""
         return np.stack([run.arrays[variable] for run in self.runs])
 
 
 def grid_points(study: StudyResults) -> list[PointResults]:
-    """Every point that has a finished run, in the spec's order."""
-
-    def identity(run: FinishedRun) -> tuple[str, str, str]:
-        entry = run.entry
-        return entry["pretrain"], entry["online"], json.dumps(entry["axes"], sort_keys=True)
-
-    return [
-        PointResults(pretrain, online, runs[0].entry["axes"], runs)
-        for (pretrain, online, _), runs in grouped(study.runs, identity).items()
-    ]
+    """Return every point that has a finished run, in the spec's order."""
+    points = grouped(
+        study.runs, lambda r: (r.entry["pretrain"], r.entry["online"], comparable(r.entry["axes"]))
+    )
+    return [PointResults(runs) for runs in points.values()]
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Mark]) -> dict[Mark, list[Item]]:
-    """Groups in the order of their first members."""
+    """Group the items by their keys, in the order of the groups' first members."""
     groups = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)

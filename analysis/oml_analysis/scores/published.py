@@ -84,30 +84,30 @@ _SPARSITY = {"oml": (3.8, 0.0), "srnn": (15.0, 0.7), "pretraining": (38.0, 3.0)}
 
 
 def matching_series(point: PointResults, metric: str) -> Iterator[Series]:
-    """The published scores of the point's method under its protocol, up to its last count."""
+    """Yield the published scores of the point's method and protocol, up to its last count."""
     if not (_has_frozen_encoder(point) and point.classes_per_task == 1):
         return
-    # The paper says SGD where its code uses Adam, so either counts as the plain online learner.
+    # The paper says SGD where its code uses Adam, so either counts as its online learner.
     method = {"sgd": point.method, "adam": point.method, "oracle": "oracle"}.get(point.learner)
     for series in _SERIES:
-        same_data = _has_published_data(point, series.train_samples)
-        if (series.method, series.metric) == (method, metric) and same_data:
+        is_comparable = _has_published_protocol(point, series.train_samples)
+        if (series.method, series.metric) == (method, metric) and is_comparable:
             scores = {n: score for n, score in series.scores.items() if n <= point.learned[-1]}
             if scores:
                 yield series._replace(scores=scores)
 
 
 def table_2_percent(point: PointResults) -> float | None:
-    """The paper's test accuracy for the point's learner, protocol and representation."""
-    if point.method == "pretraining" and point.config["evaluation"].get("frozen_layers") == 0:
+    """Return the paper's test accuracy for the point's learner, protocol and representation."""
+    if point.method == "pretraining" and point.protocol["frozen_layers"] == 0:
         column = "standard"
     elif _has_frozen_encoder(point):
         column = point.method
     else:
         return None
-    protocol = (int(point.learned[-1]) // point.classes_per_task, point.classes_per_task)
+    protocol = (point.task_counts[-1], point.classes_per_task)
     row = _TABLE_2.get(protocol, {}).get("sgd" if point.learner == "adam" else point.learner)
-    if row is None or not _has_published_data(point, train_samples=15):
+    if row is None or not _has_published_protocol(point, train_samples=15):
         return None
     return dict(zip(_TABLE_2_COLUMNS, row, strict=True)).get(column)
 
@@ -119,14 +119,15 @@ def sparsity_percent(point: PointResults) -> tuple[float, float] | None:
 
 def _has_frozen_encoder(point: PointResults) -> bool:
     whole = ("encoder", len(point.config["model"].get("encoder", ())))
-    return point.config["evaluation"].get("frozen_layers") in whole
+    return point.protocol["frozen_layers"] in whole
 
 
-def _has_published_data(point: PointResults, train_samples: int) -> bool:
-    protocol = point.config["evaluation"]
-    if protocol.get("dataset"):
-        return False
-    if point.config.get("smoke") or protocol.get("train_samples") != train_samples:
-        return False
-    is_split_omniglot = point.dataset == "omniglot" and protocol.get("test_samples") == 5
-    return is_split_omniglot or point.dataset == "sine"
+def _has_published_protocol(point: PointResults, train_samples: int) -> bool:
+    protocol = point.protocol
+    is_split_omniglot = point.dataset == "omniglot" and protocol["test_samples"] == 5
+    streams = point.scenario, protocol["epochs"], protocol["train_samples"]
+    return (
+        (is_split_omniglot or point.dataset == "sine")
+        and streams == ("class_incremental", 1, train_samples)
+        and not (protocol.get("dataset") or point.config.get("smoke"))
+    )

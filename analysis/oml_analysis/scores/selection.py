@@ -2,74 +2,46 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cached_property
 
 from oml_analysis.reading.study import StudyResults
-from oml_analysis.scores.conditions import (
-    Condition,
-    Settings,
-    as_key,
-    condition_settings,
-    conditions,
-)
+from oml_analysis.scores.conditions import Condition, Settings, condition_settings, conditions
 from oml_analysis.scores.points import PointResults, grid_points, grouped
+from oml_runner.study.spec.axes import comparable
 
 
-@dataclass(frozen=True)
 class Selection:
-    points: list[PointResults]
-    """Every grid point with a finished run."""
-    rivals: dict[PointResults, int]
-    """The best point of each pair of arms under each condition, and of how many it is the best."""
-    settings: dict[PointResults, Settings]
-    """Those that decide each point's condition."""
-    unfinished_pairs: set[tuple[str, str]]
-
-    @cached_property
-    def selected(self) -> list[PointResults]:
-        return list(self.rivals)
-
-    @cached_property
-    def conditions(self) -> list[Condition]:
-        return self.by_condition(self.selected)
+    def __init__(self, study: StudyResults) -> None:
+        self.points = grid_points(study)
+        self.settings = settings = condition_settings(self.points)
+        """The settings that decide each point's condition."""
+        rivals = grouped(self.points, lambda p: (p.pretrain, p.online, comparable(settings[p])))
+        self.rivals = {best(some): len(some) for some in rivals.values()}
+        """The best point of each pair of arms and condition, and of how many it is the best."""
+        self.selected = list(self.rivals)
+        self.conditions = self.by_condition(self.selected)
+        self.unfinished_pairs = {(r.entry["pretrain"], r.entry["online"]) for r in study.unfinished}
 
     def by_condition(self, points: Iterable[PointResults]) -> list[Condition]:
         return conditions({point: self.settings[point] for point in points})
 
     def own_condition(self, point: PointResults) -> Settings:
-        """The settings that tell a point's condition from the study's others."""
+        """Return the settings that tell a point's condition from the study's others."""
         telling = {key for condition in self.conditions for key in condition.settings}
         return {key: value for key, value in self.settings[point].items() if key in telling}
 
     def is_provisional(self, point: PointResults) -> bool:
-        """Whether runs that are still to come may change this pair's numbers or its choice."""
+        """Return whether runs that are still to come may change this pair's numbers or choice."""
         return (point.pretrain, point.online) in self.unfinished_pairs
 
 
-def select(study: StudyResults) -> Selection:
-    points = grid_points(study)
-    settings = condition_settings(points)
-    rivals = grouped(points, lambda point: (point.pretrain, point.online, as_key(settings[point])))
-    unfinished = {(run.entry["pretrain"], run.entry["online"]) for run in study.unfinished}
-    return Selection(
-        points, {best(some): len(some) for some in rivals.values()}, settings, unfinished
-    )
-
-
 def best(rivals: Iterable[PointResults]) -> PointResults:
-    """The point with the best tuning score among those that compare fairly. Ties go to the first.
+    """Return the first point with the best tuning score, among those that compare fairly.
 
     No point wins by tuning on test tasks, by one lucky seed, or by stopping at an easier count.
     """
 
     def merit(point: PointResults) -> tuple[bool, int, int, float]:
-        score = point.sign * point.tuning_score
-        return (
-            point.tuned_on == "validation",
-            len(point.runs),
-            int(point.learned[-1]),
-            -math.inf if math.isnan(score) else score,
-        )
+        score = -math.inf if math.isnan(point.tuning_score) else point.sign * point.tuning_score
+        return point.tuned_on == "validation", len(point.runs), int(point.learned[-1]), score
 
     return max(rivals, key=merit)

@@ -16,7 +16,7 @@ class LineLook(TypedDict):
 
 _Look = tuple[str, str, LineStyle]
 
-# Colours from the palettes of Okabe & Ito and of Paul Tol, which colour-blind readers tell apart.
+# Colour-blind readers can tell these colours apart. They are Okabe & Ito's and Paul Tol's.
 # Markers and lines differ too, for print in grey.
 _PALETTE: list[_Look] = [
     ("#0072B2", "o", "solid"),
@@ -42,7 +42,7 @@ _LINES: tuple[LineStyle, ...] = ("solid", "dashed", "dotted", "dashdot")
 def line_looks(
     group: Group, kinds: Mapping[str, str | None], styles: Mapping[str, ArmStyle]
 ) -> dict[str, LineLook]:
-    """A kind's own look goes to the arm of that name, or else to the first arm of that kind.
+    """Give a kind's own look to the arm of that name, or else to the first arm of that kind.
 
     `kinds` holds every arm's label, with its kind if that is known.
     """

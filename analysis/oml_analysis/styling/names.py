@@ -47,8 +47,6 @@ class Labelled(str):
     """A label. Programs read it as it is in CSV files, and people see `shown` instead."""
 
     shown: str
-    is_marked = False
-    """Whether `shown` ends in the mark of test images."""
 
     def __new__(cls, label: str, shown: str) -> Self:
         text = super().__new__(cls, label)
@@ -59,7 +57,5 @@ class Labelled(str):
 def marked(label: str, points: Iterable[PointResults]) -> Labelled:
     """Show the label with a mark if any of its points was tuned on test images."""
     shown = label.shown if isinstance(label, Labelled) else label
-    text = Labelled(label, shown)
-    if any(point.used_test_images for point in points):
-        text.shown, text.is_marked = f"{shown} {TEST_IMAGES_MARK}", True
-    return text
+    is_marked = any(point.used_test_images for point in points)
+    return Labelled(label, shown + f" {TEST_IMAGES_MARK}" * is_marked)

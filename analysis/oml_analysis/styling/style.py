@@ -99,7 +99,7 @@ class Style(Settings):
         return (self.show.pretrain if group == "pretrain" else self.show.online) or []
 
     def misspellings(self, runs: Sequence[ManifestRun]) -> Iterator[str]:
-        """A message for each label that none of the runs has."""
+        """Yield a message for each label that none of the runs has."""
         for group in GROUPS:
             labels = {run[group] for run in runs}
             keys = {label: (group, label) for label in self.arms(group)}
@@ -110,7 +110,7 @@ class Style(Settings):
 
 
 def load_style(path: str | os.PathLike[str]) -> Style:
-    """Read a style file. Raises one `InputError` that lists its mistakes."""
+    """Read a style file. Raise one `InputError` that lists its mistakes."""
     file = Path(path).expanduser()
     table = read_toml(file)
     try:

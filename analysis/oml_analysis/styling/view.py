@@ -5,13 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 from oml_analysis.reading.private_paths import without_private_paths
-from oml_analysis.reading.study import GROUPS, Group, StudyResults, as_text
+from oml_analysis.reading.study import GROUPS, Group, StudyResults, as_text, settings_text
 from oml_analysis.scores.points import PointResults
-from oml_analysis.scores.selection import select
+from oml_analysis.scores.selection import Selection
 from oml_analysis.styling.lines import LineLook, line_looks
 from oml_analysis.styling.names import PROPER_NAMES, Labelled
 from oml_analysis.styling.style import Style
 from oml_runner.core.errors import InputError
+from oml_runner.study.roles import SCENARIO
 from oml_runner.study.storage.store import ManifestRun
 
 
@@ -19,12 +20,18 @@ class View:
     def __init__(self, study: StudyResults, style: Style | None = None) -> None:
         self.style = style or Style()
         study = without_private_paths(study)
-        self.whole = select(study)
+        self.whole = Selection(study)
         """The selection among all arms, shown or not."""
         self.study = _shown_part(study, self.style)
-        self.selection = self.whole if self.study is study else select(self.study)
+        self.selection = self.whole if self.study is study else Selection(self.study)
         self.selected = self.selection.selected
-        # From all arms, so that hiding one changes no other's colour.
+        self.has_pretraining = any(point.is_pretrained for point in self.whole.points)
+        self.names_pretraining = self.has_pretraining or len(study.labels("pretrain")) > 1
+        """False if the only pretraining arm is no pretraining, and so goes without saying."""
+        sharing = [point for point in self.selected if not point.has_independent_streams]
+        self.representations = sharing if self.has_pretraining else []
+        """The selected points whose stored features say something about pretraining."""
+        # Looks are dealt to all arms, so that hiding one changes no other's colour.
         self._looks = {}
         for group in GROUPS:
             kinds: dict[str, str | None] = dict.fromkeys(study.labels(group))
@@ -43,32 +50,34 @@ class View:
         return self.name("pretrain", point.pretrain), self.name("online", point.online)
 
     def pair(self, point: PointResults) -> Labelled:
-        return Labelled(point.name, " / ".join(arm.shown for arm in self.arms(point)))
+        arms = self.arms(point)[0 if self.names_pretraining else 1 :]
+        return Labelled(point.name, " / ".join(arm.shown for arm in arms))
 
     def setting(self, key: str) -> str:
         return self.style.settings.get(key, key)
 
     def settings(self, values: Mapping[str, Any]) -> Labelled:
-        plain = " ".join(f"{key}={as_text(value)}" for key, value in values.items())
-        short = {key: self.style.settings.get(key, _last_word(key, values)) for key in values}
-        shown = ", ".join(f"{short[key]} = {as_text(value)}" for key, value in values.items())
-        return Labelled(plain, shown)
+        names = {key: self.style.settings.get(key, _last_word(key, values)) for key in values}
+        shown = (v if k == SCENARIO else f"{names[k]} = {as_text(v)}" for k, v in values.items())
+        return Labelled(settings_text(values), ", ".join(shown))
+
+    def condition(self, point: PointResults) -> Labelled:
+        return self.settings(self.selection.own_condition(point))
 
     def point(self, point: PointResults) -> str:
-        """Its arms, and its condition if the study has several."""
-        condition = self.settings(self.selection.own_condition(point)).shown
-        return ", ".join(filter(None, [self.pair(point).shown, condition]))
+        """Name the point's arms, and its condition if the study has several."""
+        return ", ".join(filter(None, [self.pair(point).shown, self.condition(point).shown]))
 
 
 def _last_word(key: str, others: Mapping[str, Any]) -> str:
-    """`train_samples` for `evaluation.train_samples`, unless that would be ambiguous."""
+    """Return `train_samples` for `evaluation.train_samples`, unless that would be ambiguous."""
     word = key.rpartition(".")[2]
     is_clear = word != "kind" and sum(other.rpartition(".")[2] == word for other in others) == 1
     return word if is_clear else key
 
 
 def _shown_part(study: StudyResults, style: Style) -> StudyResults:
-    """A list that names none of the study's arms is meant for another study."""
+    """Keep the arms that the style shows. A list that names none is meant for another study."""
     order = {
         # Combining studies may have added an origin to a label.
         group: [

@@ -3,8 +3,9 @@
 import csv
 import io
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import compress
 
 from oml_analysis.scores.intervals import Estimate
 from oml_analysis.styling.names import Labelled
@@ -40,13 +41,23 @@ class ReportTable:
         return [row for _, rows in self.sections for row in rows]
 
     def numeric_columns(self) -> list[bool]:
-        def is_text(cell: Cell) -> bool:
-            return isinstance(cell, str | bool) and not isinstance(cell, Numeral)
+        return [
+            not any(isinstance(c, str | bool) and not isinstance(c, Numeral) for c in column)
+            for column in zip(*self.rows, strict=True)
+        ]
 
-        return [not any(map(is_text, column)) for column in zip(*self.rows, strict=True)]
+    def hiding(self, names: Container[str]) -> "ReportTable":
+        """Take these columns off the page. The CSV file keeps them, for programs."""
+        (header, cells), kept = self.data(), [column not in names for column in self.columns]
+        return replace(
+            self,
+            columns=list(compress(self.columns, kept)),
+            sections=[(h, [list(compress(r, kept)) for r in rows]) for h, rows in self.sections],
+            records=[dict(zip(header, row, strict=True)) for row in cells],
+        )
 
     def data(self) -> tuple[Sequence[str], Sequence[Row]]:
-        """The columns and rows for programs to read."""
+        """Return the columns and rows for programs to read."""
         if self.records is not None:
             columns = list(self.records[0]) if self.records else []
             return columns, [list(record.values()) for record in self.records]
@@ -57,7 +68,7 @@ class ReportTable:
 
 
 def display(cell: Cell) -> str:
-    """A cell as a person reads it."""
+    """Return a cell as a person reads it."""
     match cell:
         case None:
             return ""
@@ -85,7 +96,7 @@ def _number(value: float, digits: int) -> str:
 
 
 def spread(columns: Sequence[str], rows: Sequence[Row]) -> tuple[list[str], list[list[Cell]]]:
-    """A column of estimates becomes three: the mean, and the ends of its interval."""
+    """Turn each column of estimates into three: the mean, and the ends of its interval."""
     wide = {i for row in rows for i, cell in enumerate(row) if isinstance(cell, Estimate)}
 
     def widened(row: Row) -> list[Cell]:

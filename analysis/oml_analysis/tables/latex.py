@@ -77,10 +77,10 @@ def _character(character: str) -> str:
         return " "
     if latex := _without_packages(character):
         return latex
-    # XeLaTeX and LuaLaTeX can set any character. pdflatex gets a plainer one, or its number.
+    # XeLaTeX and LuaLaTeX can set any character. pdflatex gets a simpler one, or its number.
     parts = [c for c in unicodedata.normalize("NFKD", character) if not unicodedata.combining(c)]
-    plainer = "".join(_without_packages(part) or f"(U+{ord(part):04X})" for part in parts)
-    return rf"{{\ifdefined\Umathchar {character}\else {plainer}\fi}}"
+    simpler = "".join(_without_packages(part) or f"(U+{ord(part):04X})" for part in parts)
+    return rf"{{\ifdefined\Umathchar {character}\else {simpler}\fi}}"
 
 
 def _without_packages(character: str) -> str | None:

@@ -1,19 +1,11 @@
 """What papers report beside a score: differences between arms, forgetting, and compute."""
 
 import math
-from collections.abc import Iterator, Sequence
 from statistics import fmean
 
-from oml_analysis.scores.comparisons import (
-    BEST,
-    PAIRED,
-    UNPAIRED,
-    Comparison,
-    compare_arms,
-    testable_pairs,
-)
+from oml_analysis.scores.comparisons import BEST, Comparison, compare_arms, testable_pairs
 from oml_analysis.scores.continual import measures
-from oml_analysis.scores.intervals import Estimate
+from oml_analysis.scores.intervals import Estimate, mean
 from oml_analysis.scores.points import PointResults
 from oml_analysis.styling.names import marked
 from oml_analysis.styling.view import View
@@ -24,7 +16,11 @@ from oml_runner.core.console.messages import duration
 Record = dict[str, Cell]
 
 _ROWS_OF_A_PAGE = 30
+_TASKS_OF_A_PAGE = 20
 _NO_ESTIMATE = Estimate(math.nan, math.nan, math.nan)
+_SUFFIXES = ("", "_ci_low", "_ci_high")
+_MEASURES = ["average_accuracy", "incremental_accuracy", "forgetting", "backward_transfer"]
+_MEASURES += ["average_error", "incremental_error"]
 
 
 def comparisons(view: View) -> ReportTable:
@@ -36,18 +32,18 @@ def comparisons(view: View) -> ReportTable:
     caption = (
         "The first's test score less the second's, in points of accuracy or in mean squared error."
     )
-    if all(math.isnan(comparison.p_value) for comparison in every):
-        caption += " Nothing was tested: a test needs two seeds or more, with scores that vary."
-    else:
+    if tested := sorted({c.over for c in every if not math.isnan(c.p_value)}):
         caption += (
-            " p is from Student's t test across seeds, with Holm's correction for every pair that "
-            f"could be tested, {testable_pairs(conditions):,} in all. Brackets are uncorrected "
-            "95% intervals, so only p says whether arms differ. A row without p had no test."
+            f" p is from Student's t test across {' or '.join(tested)}, with Holm's correction for "
+            f"every pair that could be tested, {testable_pairs(conditions):,} in all. Brackets are "
+            "uncorrected 95% intervals, so only p says whether arms differ."
         )
+        if any("streams" in over for over in tested):
+            caption += " A test across streams holds for the settings that the runs used."
         if any(point.starts_from_fixed_weights for point in view.selected):
-            caption += (
-                " Where seeds share pretrained weights, a test holds for those weights alone."
-            )
+            caption += " Where seeds share pretrained weights, a test holds for those alone."
+    else:
+        caption += " Nothing was tested: that needs two seeds or independent streams that differ."
     if is_abridged:
         caption += " Only the best's rivals are shown. comparisons.csv has the others."
 
@@ -55,7 +51,7 @@ def comparisons(view: View) -> ReportTable:
         pair = (marked(view.pair(point), [point]) for point in (c.first, c.second))
         difference = c.difference.times(cells.scale(c.first.metric))
         p_value = Numeral("< 0.001") if c.p_value < 0.001 else c.p_value
-        test = f"{c.observations} {c.over}" if c.over in (PAIRED, UNPAIRED) else f"none: {c.over}"
+        test = f"none: {c.over}" if math.isnan(c.p_value) else f"{c.observations} {c.over}"
         return [*pair, c.learned, difference, p_value, test]
 
     sections = [
@@ -92,52 +88,25 @@ def _comparison_record(comparison: Comparison, condition: str) -> Record:
 
 
 def continual(view: View) -> ReportTable:
-    found = {
-        point: measures(point)
-        for point in view.selected
-        if point.has("forgetting") and point.has("final_task_score")
-    }
+    found = {point: measures(point) for point in view.selected if point.has("forgetting")}
 
-    def rows(points: Sequence[PointResults]) -> Iterator[Row]:
-        for point in filter(found.__contains__, points):
-            scaled = (measure.times(cells.scale(point.metric)) for measure in found[point])
-            yield [*cells.arms(view, point), int(point.learned[-1]), len(point.learned), *scaled]
+    def row(point: PointResults) -> Row:
+        scaled = (measure.times(cells.scale(point.metric)) for measure in found[point].values())
+        return [*cells.arms(view, point), int(point.learned[-1]), len(point.learned), *scaled]
 
     def record(point: PointResults) -> Record:
-        average, incremental, forgetting, transfer = found[point]
-        scores, unused = (average, incremental), (_NO_ESTIMATE, _NO_ESTIMATE)
-        accuracies, errors = (unused, scores) if point.is_regression else (scores, unused)
-        estimates = {
-            "average_accuracy": accuracies[0],
-            "incremental_accuracy": accuracies[1],
-            "forgetting": forgetting,
-            "backward_transfer": transfer,
-            "average_error": errors[0],
-            "incremental_error": errors[1],
+        parts = {
+            name + suffix: part
+            for name in _MEASURES
+            for suffix, part in zip(_SUFFIXES, found[point].get(name, _NO_ESTIMATE), strict=True)
         }
-        return {
-            "pretrain": point.pretrain,
-            "online": point.online,
-            **{
-                name + suffix: part
-                for name, estimate in estimates.items()
-                for suffix, part in zip(("", "_ci_low", "_ci_high"), estimate, strict=True)
-            },
-            "learned": int(point.learned[-1]),
-            "tasks": _tasks(point),
-            "times_scored": len(point.learned),
-            "ci_over": point.interval_unit,
-            "tuned_on": point.tuned_on,
-            "condition": view.settings(view.selection.own_condition(point)),
-        }
+        counts = {"learned": int(point.learned[-1]), "tasks": point.task_counts[-1]}
+        counts["times_scored"] = len(point.learned)
+        return _record(view, point, **parts, **counts, ci_over=point.interval_unit)
 
-    caption = (
-        "Accuracies (%), or on sine mean squared errors, along the longest stream. "
-        f"Brackets are {cells.describe_intervals(view, list(found))}."
-    )
-    if any(len(point.runs) == 1 for point in found):
-        caption += " With one seed only the average has an interval."
-    if any(len(point.learned) < _tasks(point) for point in found):
+    caption = f"{cells.SCORES} along the longest stream. The average's brackets are "
+    caption += f"{cells.describe_intervals(view, list(found))}. The others' need several seeds."
+    if any(len(point.learned) < point.task_counts[-1] for point in found):
         caption += (
             " Forgetting and transfer are means over the tasks that end at an earlier count of "
             "evaluation.learned, since only those were scored as soon as they were learned."
@@ -147,53 +116,70 @@ def continual(view: View) -> ReportTable:
         "continual",
         "Forgetting and transfer",
         caption,
-        ["Pretraining", "Online", "Learned", "Times scored", *columns],
-        cells.by_condition(view, rows),
+        [*cells.ARMS, "Learned", "Times scored", *columns],
+        cells.by_point(view, {point: [row(point)] for point in found}),
         list(map(record, found)),
     )
 
 
-def _tasks(point: PointResults) -> int:
-    return int(point.learned[-1]) // point.classes_per_task
+def accuracy_matrix(view: View) -> ReportTable:
+    points = [point for point in view.selected if point.has("forgetting")]
+    ends = sorted({end for point in points for end in point.task_counts})
+    tasks = shown = list(range(1, max(ends, default=0) + 1))
+    caption = f"{cells.SCORES} on each task after learning each, as means over streams and seeds."
+    if len(tasks) > _TASKS_OF_A_PAGE:
+        shown = ends[:: -math.ceil(len(ends) / _TASKS_OF_A_PAGE)][::-1]
+        caption += " Only some tasks are shown. accuracy_matrix.csv has all."
+    rows: dict[PointResults, list[Row]] = {point: [] for point in points}
+    records = []
+    for point in points:
+        matrix = mean(point.stack("forgetting"), axis=0).tolist()
+        for end, scores in zip(point.task_counts, matrix, strict=True):
+            if math.isnan(scores[0]):  # A learner that shuffles is scored only at the end.
+                continue
+            scores += [math.nan] * (len(tasks) - len(scores))
+            of_tasks = {f"task_{task}": scores[task - 1] for task in tasks}
+            records.append(_record(view, point, metric=point.metric, after_task=end, **of_tasks))
+            if end in shown:
+                scaled = (cells.scale(point.metric) * scores[task - 1] for task in shown)
+                rows[point].append([*cells.arms(view, point), end, *scaled])
+    columns = [*cells.ARMS, "After task", *(f"Task {task}" for task in shown)]
+    title = "Error matrix" if all(point.is_regression for point in points) else "Accuracy matrix"
+    return ReportTable(
+        "accuracy_matrix", title, caption, columns, cells.by_point(view, rows), records
+    )
 
 
 def compute(view: View) -> ReportTable:
     def total(point: PointResults, *attributes: str) -> float:
-        of_seeds = ([float(r.attributes.get(name, 0)) for name in attributes] for r in point.runs)
-        return fmean(map(sum, of_seeds))
+        return fmean(sum(float(r.attributes.get(n, 0)) for n in attributes) for r in point.runs)
 
-    records: dict[PointResults, Record] = {}
-    rows: dict[PointResults, Row] = {}
-    for point in view.selected:
-        parameters = point.runs[0].attributes.get("encoder_parameters")
-        samples = round(total(point, "images_seen", "start_samples"))
-        trained = total(point, "pretraining_seconds", "start_seconds")
-        evaluated = total(point, "wall_seconds")
-        device = ", ".join(sorted({str(run.attributes.get("device", "")) for run in point.runs}))
-        searched = view.selection.rivals[point]
-        records[point] = {
-            "pretrain": point.pretrain,
-            "online": point.online,
-            "parameters": parameters,
-            "samples_seen": samples,
-            "pretraining_seconds": trained,
-            "evaluation_seconds": evaluated,
-            "device": device,
-            "grid_points": searched,
-            "tuned_on": point.tuned_on,
-            "condition": view.settings(view.selection.own_condition(point)),
+    records: list[Record] = []
+    rows: dict[PointResults, list[Row]] = {}
+    for point, searched in view.selection.rivals.items():
+        counts = {
+            "parameters": point.runs[0].attributes.get("encoder_parameters"),
+            "samples_seen": round(total(point, "images_seen", "start_samples")),
         }
-        counts = (None if n is None else Numeral(f"{n:,}") for n in (parameters, samples))
-        times = (Numeral(duration(seconds)) for seconds in (trained, evaluated))
-        rows[point] = [*cells.arms(view, point), *counts, *times, searched, device]
+        seconds = {
+            "pretraining_seconds": total(point, "pretraining_seconds", "start_seconds"),
+            "evaluation_seconds": total(point, "wall_seconds"),
+        }
+        device = ", ".join(sorted({str(run.attributes.get("device", "")) for run in point.runs}))
+        records += [_record(view, point, **counts, **seconds, device=device, grid_points=searched)]
+        numbers = (None if n is None else Numeral(f"{n:,}") for n in counts.values())
+        times = map(Numeral, map(duration, seconds.values()))
+        rows[point] = [[*cells.arms(view, point), *numbers, *times, searched, device]]
+    caption = "For one seed of the selected grid point. The parameters are the encoder's, and "
+    caption += "evaluation includes any tuning."
+    if view.has_pretraining:
+        caption += " The samples and time of pretraining include any arm that it starts from. "
+        caption += "An encoder's first evaluation also computes the features that all share."
     columns = ["Parameters", "Samples", "Pretraining time", "Evaluation time", "Grid points"]
-    return ReportTable(
-        "compute",
-        "Compute",
-        "For one seed of the selected grid point: the encoder's parameters, and the samples and "
-        "time of its pretraining, with those of any arm that it starts from. "
-        "Evaluation includes its tuning, and an encoder's first also the features that all share.",
-        ["Pretraining", "Online", *columns, "Device"],
-        cells.by_condition(view, lambda points: (rows[point] for point in points)),
-        list(records.values()),
-    )
+    columns = [*cells.ARMS, *columns, "Device"]
+    return ReportTable("compute", "Compute", caption, columns, cells.by_point(view, rows), records)
+
+
+def _record(view: View, point: PointResults, **values: Cell) -> Record:
+    arms: Record = {"pretrain": point.pretrain, "online": point.online}
+    return arms | values | {"tuned_on": point.tuned_on, "condition": view.condition(point)}

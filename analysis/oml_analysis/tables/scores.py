@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from oml_analysis.reading.study import settings_text
 from oml_analysis.scores.comparisons import leaders
-from oml_analysis.scores.points import METRIC_NAMES, PointResults
+from oml_analysis.scores.points import METRIC_NAMES, UNTUNED, PointResults
 from oml_analysis.styling.view import View
 from oml_analysis.tables import cells
 from oml_analysis.tables.formats import ReportTable, Row
@@ -22,20 +22,21 @@ def final_scores(view: View) -> ReportTable:
                 *(len(point.runs), point.streams, int(point.diverged[-1]), cells.tuned_on([point])),
             ]
 
-    columns = ["Pretraining", "Online", "Learned", *map(cells.heading, metrics)]
+    headings = [METRIC_NAMES[metric] + " (%)" * (metric != "test_mse") for metric in metrics]
     return ReportTable(
         "scores",
         "Final scores",
         "Each pair's selected grid point at its last count, with "
         f"{cells.describe_intervals(view, view.selected)}. {cells.BOLD}. "
         "Rivals share their count, and learners that shuffle the stream rival only each other.",
-        [*columns, "Seeds", "Streams", "Diverged", "Tuned on"],
+        [*cells.ARMS, "Learned", *headings, "Seeds", "Streams", "Diverged", "Tuned on"],
         cells.by_condition(view, rows),
     )
 
 
 def chosen_settings(view: View) -> ReportTable:
-    searched = list(dict.fromkeys(name for point in view.selected for name in point.candidates))
+    tuned = [point for point in view.selected if point.tuned_on != UNTUNED]
+    searched = list(dict.fromkeys(name for point in tuned for name in point.candidates))
 
     def chosen(point: PointResults, name: str) -> str | None:
         if name not in point.candidates:
@@ -53,7 +54,7 @@ def chosen_settings(view: View) -> ReportTable:
         "chosen_settings",
         "Chosen settings",
         "What tuning chose at the last count. Each seed chooses its own rate. "
-        "The tuning score is an accuracy (%), or on sine a mean squared error.",
-        ["Pretraining", "Online", "Grid point", *searched, "Tuning score", "Tuned on"],
-        cells.by_condition(view, lambda points: map(row, points)),
+        "The tuning score is an accuracy (%), or in regression a mean squared error.",
+        [*cells.ARMS, "Grid point", *searched, "Tuning score", "Tuned on"],
+        cells.by_point(view, {point: [row(point)] for point in tuned}),
     )

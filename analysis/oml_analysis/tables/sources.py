@@ -14,15 +14,17 @@ from oml_analysis.tables.formats import ReportTable, Row
 
 
 def learners(view: View) -> ReportTable:
-    """The paper's Table 2, for any study that compares online learners on images."""
+    """Make the paper's Table 2, for any study that compares learners on pretrained features."""
     shown = [point for point in view.selected if not point.is_regression]
-    if len({point.learner for point in shown}) < 2:
+    if len({point.learner for point in shown}) < 2 or not view.names_pretraining:
         shown = []
     arms = [view.name("pretrain", arm) for arm in dict.fromkeys(p.pretrain for p in shown)]
 
     def rows(points: Sequence[PointResults]) -> Iterator[Row]:
-        for protocol, of_protocol in grouped(filter(shown.__contains__, points), _protocol).items():
-            yield from ([protocol, *row] for row in _learner_rows(view, of_protocol, arms))
+        own = filter(shown.__contains__, points)
+        sizes = grouped(own, lambda point: f"{point.task_counts[-1]}×{point.classes_per_task}")
+        for size, some in sizes.items():
+            yield from ([size, *row] for row in _learner_rows(view, some, arms))
 
     caption = (
         "Test accuracy (%) at the end of a stream of tasks × classes per task, "
@@ -37,11 +39,6 @@ def learners(view: View) -> ReportTable:
         ["Stream", "Learner", "Source", *arms, "Tuned on", "Intervals over"],
         cells.by_condition(view, rows),
     )
-
-
-def _protocol(point: PointResults) -> str:
-    tasks = -(-int(point.learned[-1]) // point.classes_per_task)
-    return f"{tasks}×{point.classes_per_task}"
 
 
 def _learner_rows(view: View, points: Sequence[PointResults], arms: Sequence[str]) -> Iterator[Row]:
@@ -66,42 +63,37 @@ def _learner_rows(view: View, points: Sequence[PointResults], arms: Sequence[str
 
 def beside_published(view: View) -> ReportTable:
     sources: dict[published.Publication, None] = {}
-    shown: list[PointResults] = []
-
-    def rows(points: Sequence[PointResults]) -> Iterator[Row]:
-        for point in points:
-            counts = point.learned.tolist()
-            for series in published.matching_series(point, point.metric):
-                if shared := series.scores.keys() & counts:
-                    count = max(shared)
-                    sources[series.source] = None
-                    shown.append(point)
-                    yield [
-                        *(*cells.arms(view, point), count),
-                        cells.score(point, point.metric, counts.index(count)),
-                        *(cells.tuned_on([point]), cells.interval_units([point])),
-                        cells.scale(point.metric) * series.scores[count],
-                        f"{PROPER_NAMES['pretrain'][series.method]}, {series.source.name}",
-                        series.read_off_plot,
-                    ]
-
-    sections = cells.by_condition(view, rows)
-    columns = ["Pretraining", "Online", "Learned", "This study", "Tuned on", "Intervals over"]
+    rows: dict[PointResults, list[Row]] = {}
+    for point in view.selected:
+        counts = point.learned.tolist()
+        for series in published.matching_series(point, point.metric):
+            if count := max(series.scores.keys() & counts, default=0):
+                sources[series.source] = None
+                row: Row = [
+                    *(*cells.arms(view, point), count),
+                    cells.score(point, point.metric, counts.index(count)),
+                    *(cells.tuned_on([point]), cells.interval_units([point])),
+                    cells.scale(point.metric) * series.scores[count],
+                    f"{PROPER_NAMES['pretrain'][series.method]}, {series.source.name}",
+                    series.read_off_plot,
+                ]
+                rows.setdefault(point, []).append(row)
+    columns = [*cells.ARMS, "Learned", "This study", "Tuned on", "Intervals over"]
     return ReportTable(
         "published",
         "Beside published figures",
         "Test accuracy (%), or on sine the mean squared error, where the protocol matches. "
         "Networks, training budgets and tuning may differ. "
-        f"Brackets are {cells.describe_intervals(view, shown)}. "
+        f"Brackets are {cells.describe_intervals(view, list(rows))}. "
         f"Sources: {'; '.join(source.citation for source in sources)}.",
         [*columns, "Published", "Source", "Read off a plot"],
-        sections,
+        cells.by_point(view, rows),
     )
 
 
 def sparsity(view: View) -> ReportTable:
     variables = ("active_fraction", "dead_fraction")
-    points = [point for point in view.selected if all(map(point.has, variables))]
+    points = [point for point in view.representations if all(map(point.has, variables))]
     sharing = grouped(points, _representation)
     has_published = any(map(published.sparsity_percent, points))
     rows: list[Row] = []

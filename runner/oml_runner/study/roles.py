@@ -1,7 +1,7 @@
 """Whether a setting is a hyperparameter, which tuning chooses, or a condition, which is reported.
 
 The keys of `dataset` and `evaluation` are conditions unless their field is marked `Tunable`. All
-others are hyperparameters. These functions read a run's settings as plain JSON.
+others are hyperparameters. These functions read a run's settings as JSON.
 """
 
 import functools
@@ -16,9 +16,16 @@ from oml_runner.scenarios.protocol import Evaluation
 
 Role = Literal["hyperparameter", "condition"]
 
+SCENARIO = "evaluation.scenario"
+
+
+def sets_scenario(key: str) -> bool:
+    """Return whether the key is the scenario or one of its own. No spec can make those tunable."""
+    return f"{key}.".startswith(f"{SCENARIO}.")
+
 
 def role_of(axis: str, config: Mapping[str, Any]) -> Role:
-    """`axis` is named as in results, such as `inner_lr` or `dataset.jitter.shift`."""
+    """Return the default role of an axis, such as `inner_lr` or `dataset.jitter.shift`."""
     table, *keys = re.split(r"[.\[]", axis)
     if table not in ("dataset", "evaluation"):
         return "hyperparameter"
@@ -29,7 +36,7 @@ def role_of(axis: str, config: Mapping[str, Any]) -> Role:
 
 
 def settings_of_the_test(config: Mapping[str, Any]) -> dict[str, Any]:
-    """What must be equal in two runs whose scores are compared, by dotted key."""
+    """Return what must be equal in two runs whose scores are compared, by dotted key."""
     protocol = config["evaluation"]
     table = "evaluation.dataset" if protocol.get("dataset") else "dataset"
     data = protocol.get("dataset") or config["dataset"]
@@ -37,9 +44,8 @@ def settings_of_the_test(config: Mapping[str, Any]) -> dict[str, Any]:
     # Nothing is known of the settings of a user's own data set, so all of them count.
     keys = _marked(model, SetsTheTest) if model else [key for key in data if key != SOURCE_KEY]
     of_data = {f"{table}.{key}": data.get(key) for key in ("kind", *keys)}
-    return of_data | {
-        f"evaluation.{key}": protocol.get(key) for key in _marked(Evaluation, SetsTheTest)
-    }
+    keys = [*_marked(Evaluation, SetsTheTest), "epochs"]
+    return of_data | {f"evaluation.{key}": protocol[key] for key in keys}
 
 
 @functools.cache
