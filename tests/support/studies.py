@@ -181,7 +181,8 @@ def write_study(root, points, seeds=(0,), name="study"):
             "validation_step": [],
             "validation_score": [],
         }
-        write_json(store.history(entry["pretraining_id"]), history, durable=False)
+        if point.pretrain != "scratch":
+            write_json(store.history(entry["pretraining_id"]), history, durable=False)
     store.write_manifest(
         {"format_version": FORMAT_VERSION, "name": name, "description": "Made up.", "runs": entries}
     )

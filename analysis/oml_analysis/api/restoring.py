@@ -15,6 +15,7 @@ from oml_analysis.styling.style import Style, load_style
 from oml_analysis.styling.view import View
 from oml_runner.core.errors import InputError
 from oml_runner.study.storage.results import describe
+from oml_runner.study.storage.stored_configs import completed
 
 RECORD = "record"
 """The variable that holds what padding and merging into columns would lose, as JSON."""
@@ -26,10 +27,9 @@ _WHOLE_NUMBERS = ("chosen", "diverged")
 
 def records(study: StudyResults, selection: Selection) -> Iterator[dict[str, Any]]:
     for run in study.runs:
-        attributes = {k: v for k, v in run.attributes.items() if k != "config"}
         yield {
             "entry": run.entry,
-            "attributes": attributes,
+            "attributes": {k: v for k, v in run.attributes.items() if k != "config"},
             "learned": run.arrays["learned"].tolist(),
             "shapes": {name: array.shape for name, array in run.arrays.items()},
             "provisional": (run.entry["pretrain"], run.entry["online"])
@@ -78,6 +78,5 @@ def _run(
         if values is None or values.shape != shape:
             raise InputError(f"{name} is cut short. Take parts of a study only along `run`.")
         arrays[name] = values.astype(np.int64) if name in _WHOLE_NUMBERS else values
-    return FinishedRun(
-        record["entry"], arrays, record["attributes"], json.loads(columns["config"][row])
-    )
+    config = completed(json.loads(columns["config"][row]))
+    return FinishedRun(record["entry"], arrays, record["attributes"], config)

@@ -45,7 +45,8 @@ def error_per_function(view: View) -> Iterator[Drawing]:
 
 
 def forgetting_maps(view: View) -> Iterator[Drawing]:
-    ordered = [point for point in view.selected if not point.is_iid and point.has("forgetting")]
+    by_condition = dict.fromkeys(p for c in view.selection.conditions for p in c.points)
+    ordered = [point for point in by_condition if not point.is_iid and point.has("forgetting")]
     # A map of one row shows no forgetting.
     ordered = [point for point in ordered if len(point.learned) > 1] or ordered
     for metric, points in grouped(ordered, lambda point: point.metric).items():

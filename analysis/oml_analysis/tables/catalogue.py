@@ -20,15 +20,18 @@ def make_tables(view: View) -> list[ReportTable]:
         sources.sparsity,
         scores.chosen_settings,
     )
-    tables = [_with_mark_explained(table) for make in makers if (table := make(view)).rows]
+    tables = [_explained(view, table) for make in makers if (table := make(view)).rows]
     if view.has_pretraining:
         return tables
     idle = {"Samples", "Pretraining time", *(() if view.names_pretraining else ["Pretraining"])}
     return [table.hiding(idle) for table in tables]
 
 
-def _with_mark_explained(table: ReportTable) -> ReportTable:
+def _explained(view: View, table: ReportTable) -> ReportTable:
+    caption = table.caption
+    if "Learned" in table.columns and any(point.counted == "tasks" for point in view.selected):
+        caption += " Under permuted, rotated and own scenarios, Learned counts tasks."
     labels = (cell for row in table.rows for cell in row if isinstance(cell, Labelled))
     if any(label.shown.endswith(TEST_IMAGES_MARK) for label in labels):
-        return replace(table, caption=f"{table.caption} {TEST_IMAGES_NOTE}.")
-    return table
+        caption += f" {TEST_IMAGES_NOTE}."
+    return replace(table, caption=caption)

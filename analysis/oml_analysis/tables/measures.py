@@ -105,7 +105,7 @@ def continual(view: View) -> ReportTable:
         return _record(view, point, **parts, **counts, ci_over=point.interval_unit)
 
     caption = f"{cells.SCORES} along the longest stream. The average's brackets are "
-    caption += f"{cells.describe_intervals(view, list(found))}. The others' need several seeds."
+    caption += f"{cells.describe_intervals(view, list(found))}. Any others are across seeds."
     if any(len(point.learned) < point.task_counts[-1] for point in found):
         caption += (
             " Forgetting and transfer are means over the tasks that end at an earlier count of "
