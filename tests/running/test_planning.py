@@ -111,7 +111,11 @@ def test_the_same_images_in_another_place_are_the_same_runs_and_others_are_not(t
         ("pretrain.oml.tasks = 13", "", "only 12 classes"),
         ("pretrain.oml.remember = 12", "", "only 10 other classes"),
         ("model.outputs = 11", "", "the 12 training classes"),
-        ("dataset.validation_alphabets = 0", "dataset", "no validation classes"),
+        (
+            "dataset.validation_alphabets = 0\nevaluation.tune_on = 'validation'",
+            "dataset",
+            "no validation classes",
+        ),
         ("dataset.validation_alphabets = 6", "", "leaves none"),
         ("pretrain.oml.dataset.validation_alphabets = 6", "", "leaves none"),
     ],
