@@ -141,8 +141,8 @@ def test_a_borrowed_gpu_is_set_up_and_then_left_as_it_was(chosen, monkeypatch):
 @pytest.mark.parametrize("kind", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def test_the_api_sets_the_encoders_device_up_for_the_call(kind, graphs, monkeypatch, caplog):
     caplog.set_level(logging.INFO, "oml_runner")
-    monkeypatch.setattr(rollout, "CHUNK_ROWS", 1)
-    monkeypatch.setattr(rollout, "_PIECES_FOR_A_GRAPH", 1)
+    monkeypatch.setattr("oml_runner.engine.schedule.CHUNK_ROWS", 1)
+    monkeypatch.setattr(rollout, "_LESSONS_FOR_A_GRAPH", 1)
     encoder = nn.Linear(4, 4)
     if kind == "cpu":
         use_recordings(monkeypatch)

@@ -60,7 +60,14 @@ class Batched:
         return self._learner.save(self._state)
 
     def learn(self, inputs, targets):
-        self._state = self._learner.learn(self._copies, self._state, inputs, targets)
+        learner, copies = self._learner, self._copies
+        if not learner.ends_tasks:
+            self._state = learner.learn(copies, self._state, inputs, targets)
+            return
+        for task in zip(inputs.split(1, 1), targets.split(1, 1), strict=True):
+            self._state = learner.learn(copies, self._state, *task)
+            parts = zip(*(part.flatten(1, 3).split(2, 1) for part in task), strict=True)
+            self._state = learner.end_task(copies, self._state, parts)
 
     def predict(self, inputs):
         return self._learner.predict(self._copies, self._state, inputs)

@@ -28,7 +28,11 @@ if TYPE_CHECKING:
     import PIL
     import torch
     import torch.nn.functional as F
+    from numpy.typing import NDArray
     from PIL import Image, ImageOps
+    from torch import Tensor
 else:
     np, torch, F = map(_LazyModule, ("numpy", "torch", "torch.nn.functional"))
+    # These two serve annotations only.
+    Tensor, NDArray = Any, list
     PIL, Image, ImageOps = map(_LazyModule, ("PIL", "PIL.Image", "PIL.ImageOps"))

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
+from oml_runner.core.lazy import Tensor
 from oml_runner.datasets.finite_problem import FiniteProblem
 from oml_runner.datasets.problem import Numbers
 from oml_runner.io.repeated_samples import Samples
 from oml_runner.layers.base import TensorSpec
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 class ArrayProblem(FiniteProblem):

@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from oml_runner import nn
-from oml_runner.core.lazy import np, torch
+from oml_runner.core.lazy import Tensor, np, torch
 from oml_runner.core.seeds import seeded_globals
 from oml_runner.datasets.problem import Encode, Numbers
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
 
 _BLOCK = 32
 """The most samples in a block on a CPU."""

@@ -9,10 +9,9 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from oml_runner import nn
-from oml_runner.core.lazy import np, torch
+from oml_runner.core.lazy import Tensor, np, torch
 from oml_runner.core.seeds import numpy_generator
 from oml_runner.datasets.feature_table import FeatureTable
 from oml_runner.datasets.problem import (
@@ -31,10 +30,6 @@ from oml_runner.datasets.problem import (
 )
 from oml_runner.io.dataset_info import SPLITS
 from oml_runner.io.repeated_samples import Samples
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
 
 _CACHE_BYTES = 1024**3
 _FEW_CLASSES = 3

@@ -6,14 +6,14 @@ import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field
 
 from oml_runner import nn
 from oml_runner.core.errors import InputError
 from oml_runner.core.kind import Facts
-from oml_runner.core.lazy import np, torch
+from oml_runner.core.lazy import NDArray, Tensor, np, torch
 from oml_runner.core.mistakes import Mistake
 from oml_runner.core.settings import Added, Count, NonNegative, Positive, Settings, Tunable
 from oml_runner.datasets.base import Dataset, TrainingPool
@@ -28,10 +28,6 @@ from oml_runner.io.pixels import to_pixels
 from oml_runner.io.published import Published
 from oml_runner.io.repeated_samples import Samples
 from oml_runner.layers.base import TensorSpec
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-    from torch import Tensor
 
 # Raise this when the same files come to give other pixels, or the decoded file's layout changes.
 _DECODING_REVISION = 3

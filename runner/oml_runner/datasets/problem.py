@@ -5,16 +5,12 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, TypeAlias
+from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 from oml_runner import nn
-from oml_runner.core.lazy import np, torch
+from oml_runner.core.lazy import NDArray, Tensor, np, torch
 from oml_runner.io.repeated_samples import Samples
 from oml_runner.layers.base import TensorSpec
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-    from torch import Tensor
 
 Split = Literal["validation", "test"]
 Amount = int | Literal["all"]

@@ -6,12 +6,12 @@ import math
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
 from oml_runner import nn
-from oml_runner.core.lazy import np, torch
+from oml_runner.core.lazy import Tensor, np, torch
 from oml_runner.core.seeds import numpy_generator
 from oml_runner.core.settings import Positive, SetsTheTest, Tunable
 from oml_runner.datasets.base import Dataset, TrainingPool
@@ -26,9 +26,6 @@ from oml_runner.datasets.problem import (
 )
 from oml_runner.io.dataset_info import DataPaths, DatasetInfo
 from oml_runner.layers.base import TensorSpec
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 AMPLITUDES = (0.1, 5.0)
 PHASES = (0.0, math.pi)

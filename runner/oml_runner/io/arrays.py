@@ -6,15 +6,12 @@ import hashlib
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from oml_runner.core.errors import InputError, suggest
-from oml_runner.core.lazy import np
+from oml_runner.core.lazy import NDArray, np
 from oml_runner.io.dataset_info import SPLITS, by_split
 from oml_runner.io.repeated_samples import Samples, digest
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 _FORMS = (
     "(inputs, labels) with integer labels, or for regression (inputs, targets, labels), where "

@@ -13,15 +13,12 @@ import shutil
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO
 
 from oml_runner.core.console.bars import progress
-from oml_runner.core.lazy import np
+from oml_runner.core.lazy import NDArray, np
 from oml_runner.io.cache import read_or_write, reading
 from oml_runner.io.catalog import Catalog
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 _CHUNK_BYTES = 1 << 20
 _FIELDS = ("names", "sizes", "digests", "training_sizes")

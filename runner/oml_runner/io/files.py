@@ -11,13 +11,10 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from oml_runner.core.errors import InputError
-
-if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
+from oml_runner.core.lazy import NDArray, np
 
 MAX_ARCHIVE_BYTES = 100_000_000
 MAX_ARCHIVE_MEMBERS = 200_000

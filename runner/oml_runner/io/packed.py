@@ -6,15 +6,12 @@ import pickle
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
 from oml_runner.core.errors import InputError
-from oml_runner.core.lazy import Image, np
+from oml_runner.core.lazy import Image, NDArray, np
 from oml_runner.io.files import Classes, PackedImage, unreadable
 from oml_runner.io.pixels import TOO_DARK, on_white
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 _IMPOSTORS = {
     (b"<!doctype", b"<html", b"<?xml"): "is a web page, which a failed download often leaves",

@@ -5,15 +5,12 @@ from __future__ import annotations
 import io
 import math
 import warnings
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from oml_runner.core.errors import InputError
-from oml_runner.core.lazy import PIL, Image, ImageOps, np
+from oml_runner.core.lazy import PIL, Image, ImageOps, NDArray, np
 from oml_runner.io.files import PackedImage
 from oml_runner.io.repeated_samples import digest
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 MAX_PIXELS = 100_000_000
 TOO_DARK = 16

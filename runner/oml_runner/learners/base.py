@@ -6,24 +6,20 @@ import inspect
 import itertools
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, Self, get_args
+from typing import Any, ClassVar, Self, get_args
 
 from pydantic import TypeAdapter, ValidationError
 
 from oml_runner import nn
 from oml_runner.core.errors import suggest
 from oml_runner.core.kind import Facts, Kind
-from oml_runner.core.lazy import torch
+from oml_runner.core.lazy import Tensor, torch
 from oml_runner.core.mistakes import Mistake
 from oml_runner.core.own.signature import CANDIDATES
 from oml_runner.core.seeds import seeded_globals
 from oml_runner.core.settings import Widened
 from oml_runner.datasets.problem import Numbers
 from oml_runner.scenarios.base import Phase, Scenario
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
 
 MAX_CANDIDATES = 10_000
 

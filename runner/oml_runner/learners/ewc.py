@@ -7,18 +7,15 @@ These penalties sum to one quadratic, whose gradient is `curvature * w - pull`.
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from oml_runner import nn
-from oml_runner.core.lazy import torch
+from oml_runner.core.lazy import Tensor, torch
 from oml_runner.core.settings import Choices, Positive, Widened
 from oml_runner.learners.base import Pair, State
 from oml_runner.learners.gradient import GradientLearner, UpdateRule
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 class Ewc(GradientLearner):

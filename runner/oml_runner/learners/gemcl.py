@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
 from oml_runner import nn
-from oml_runner.core.lazy import torch
+from oml_runner.core.lazy import Tensor, torch
 from oml_runner.core.settings import Choices, Positive, Widened
 from oml_runner.learners.statistics import StatisticsLearner, add_and_centre, weighted_centre
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 _VALUES_AT_ONCE = 2**21
 

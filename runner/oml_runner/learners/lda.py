@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
 from oml_runner import nn
+from oml_runner.core.lazy import Tensor
 from oml_runner.core.settings import Choices, Fraction, Widened
 from oml_runner.learners.statistics import (
     StatisticsLearner,
@@ -14,9 +15,6 @@ from oml_runner.learners.statistics import (
     solve_positive,
     weighted_centre,
 )
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 class Lda(StatisticsLearner):

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import ClassVar, Literal
 
 from pydantic import Field
 
 from oml_runner import nn
-from oml_runner.core.lazy import np
+from oml_runner.core.lazy import Tensor, np
 from oml_runner.core.settings import Choices, Count, Fraction
 from oml_runner.datasets.problem import Numbers
 from oml_runner.learners.base import State
 from oml_runner.learners.gradient import GradientLearner
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 class Mer(GradientLearner):

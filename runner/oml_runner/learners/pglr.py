@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
 from oml_runner import nn
-from oml_runner.core.lazy import torch
+from oml_runner.core.lazy import Tensor, torch
 from oml_runner.core.settings import Choices, Positive, Widened
 from oml_runner.learners.base import Learner, State
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 class Pglr(Learner):

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import ClassVar, Literal
 
 from oml_runner import nn
-from oml_runner.core.lazy import torch
+from oml_runner.core.lazy import Tensor, torch
 from oml_runner.learners.base import Learner, State
 from oml_runner.learners.statistics import weighted_centre
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 class Prototypes(Learner):

@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field
 
 from oml_runner import nn
 from oml_runner.core.kind import Facts
-from oml_runner.core.lazy import torch
+from oml_runner.core.lazy import Tensor, torch
 from oml_runner.core.mistakes import Mistake
 from oml_runner.core.settings import Choices, Natural, Positive, Widened
 from oml_runner.learners.statistics import StatisticsLearner, add_and_centre, solve_positive
 from oml_runner.scenarios.base import Scenario
 from oml_runner.scenarios.incremental import TaskIncremental
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 class Ridge(StatisticsLearner):

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from oml_runner import nn
-from oml_runner.core.lazy import torch
+from oml_runner.core.lazy import Tensor, torch
 from oml_runner.learners.base import Learner, State
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 class StatisticsLearner(Learner):

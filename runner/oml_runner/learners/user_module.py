@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Self, get_args
+from typing import Any, Self, get_args
 
 from oml_runner import nn
 from oml_runner.core.errors import OwnCodeError
 from oml_runner.core.kind import Facts
-from oml_runner.core.lazy import torch
+from oml_runner.core.lazy import Tensor, torch
 from oml_runner.core.mistakes import Mistake
 from oml_runner.core.own.frames import calling_own_code
 from oml_runner.core.own.signature import CANDIDATES, Signature, signature_of
@@ -17,9 +17,6 @@ from oml_runner.core.seeds import seeded_globals
 from oml_runner.core.wrapping import WrappedKind, is_module_class
 from oml_runner.learners.base import Learner
 from oml_runner.scenarios.base import Phase
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 _METHODS = {"learn": ("inputs", "targets"), "predict": ("inputs",), "end_task": ()}
 _SIZES = ("features", "outputs")

@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from oml_runner import nn
 from oml_runner.core.kind import Facts
-from oml_runner.core.lazy import torch
+from oml_runner.core.lazy import Tensor, torch
 from oml_runner.core.mistakes import Mistake
 from oml_runner.core.settings import Added, Count, NonNegative, Positive
 from oml_runner.methods.episodic import EpisodicMethod, InnerSgd, Reset
 from oml_runner.methods.step import Step
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 class Anml(EpisodicMethod):

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import Annotated, Literal, Self
 
 from oml_runner.core.kind import Facts
-from oml_runner.core.lazy import torch
+from oml_runner.core.lazy import Tensor, torch
 from oml_runner.core.mistakes import Mistake
 from oml_runner.core.settings import Added, Count, Natural, NonNegative, Positive
 from oml_runner.datasets.base import Dataset
 from oml_runner.layers.model import Model
 from oml_runner.methods.episodic import EpisodicMethod, InnerSgd
 from oml_runner.methods.step import Step
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 class Asb(EpisodicMethod):

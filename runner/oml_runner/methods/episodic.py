@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, NamedTuple, Self
+from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
 from oml_runner import nn
 from oml_runner.core.errors import InputError
 from oml_runner.core.kind import Facts
-from oml_runner.core.lazy import torch
+from oml_runner.core.lazy import Tensor, torch
 from oml_runner.core.mistakes import Mistake
 from oml_runner.core.settings import Added, ClassesOnly, Count, Natural
 from oml_runner.datasets.base import Dataset, TrainingPool
@@ -18,9 +18,6 @@ from oml_runner.layers.model import Model
 from oml_runner.methods import inner_rate
 from oml_runner.methods.step import Step
 from oml_runner.methods.trained import UNIT_LOGITS, TrainedMethod
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 Reset = Literal["none", "rows", "output_layer", "zero"]
 

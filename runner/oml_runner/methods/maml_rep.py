@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
+from oml_runner.core.lazy import Tensor
 from oml_runner.core.settings import Added, Count, NonNegative, Positive
 from oml_runner.methods.episodic import EpisodicMethod, InnerSgd, Reset
 from oml_runner.methods.oml import InnerLoop
 from oml_runner.methods.step import Step
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 class MamlRep(EpisodicMethod):

@@ -9,11 +9,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import Annotated, Literal, Self
 
 from oml_runner import nn
 from oml_runner.core.kind import Facts
-from oml_runner.core.lazy import torch
+from oml_runner.core.lazy import Tensor, torch
 from oml_runner.core.mistakes import Mistake
 from oml_runner.core.settings import Added, Count, Natural, NonNegative, Positive
 from oml_runner.datasets.base import Dataset
@@ -21,9 +21,6 @@ from oml_runner.datasets.problem import Batch
 from oml_runner.layers.model import Model
 from oml_runner.methods.episodic import EpisodicMethod, InnerSgd, Reset
 from oml_runner.methods.step import Step
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 Weights = list["Tensor"]
 """A value for each of the head's parameters, in their order."""

@@ -5,14 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from oml_runner import nn
-from oml_runner.core.lazy import torch
+from oml_runner.core.lazy import Tensor, torch
 from oml_runner.datasets.problem import Batch, Encode
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 @dataclass

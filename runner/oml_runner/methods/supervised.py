@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from oml_runner import nn
-from oml_runner.core.lazy import F, torch
+from oml_runner.core.lazy import F, Tensor, torch
 from oml_runner.core.settings import Added, ClassesOnly, Count, Fraction, Natural, Positive
 from oml_runner.datasets.base import Dataset
 from oml_runner.layers.model import Model
 from oml_runner.methods.step import Step
 from oml_runner.methods.trained import UNIT_LOGITS, TrainedMethod
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 class BatchMethod(TrainedMethod):

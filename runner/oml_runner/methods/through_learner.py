@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from oml_runner import nn
 from oml_runner.core.kind import Facts
-from oml_runner.core.lazy import torch
+from oml_runner.core.lazy import Tensor, torch
 from oml_runner.core.mistakes import Mistake
 from oml_runner.core.own.signature import CANDIDATES
 from oml_runner.core.settings import ClassesOnly, Count
@@ -15,9 +15,6 @@ from oml_runner.learners import AnyLearner
 from oml_runner.learners.base import Learner
 from oml_runner.methods.episodic import EpisodicMethod
 from oml_runner.methods.step import Step
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 class ThroughLearner(EpisodicMethod):

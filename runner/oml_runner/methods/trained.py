@@ -10,7 +10,7 @@ from pydantic import Field
 
 from oml_runner import nn
 from oml_runner.core.kind import Facts, Kind
-from oml_runner.core.lazy import torch
+from oml_runner.core.lazy import Tensor, torch
 from oml_runner.core.mistakes import Mistake
 from oml_runner.core.settings import (
     Added,
@@ -31,8 +31,6 @@ from oml_runner.methods.step import Step
 from oml_runner.scenarios.protocol import StreamCount, StreamDemand
 
 if TYPE_CHECKING:
-    from torch import Tensor
-
     from oml_runner.datasets.problem import Batch, Problem
 
 UNIT_LOGITS = 16.0

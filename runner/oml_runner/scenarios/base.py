@@ -4,19 +4,16 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 from oml_runner import nn
 from oml_runner.core.errors import OwnCodeError
 from oml_runner.core.kind import Facts, Kind
-from oml_runner.core.lazy import np, torch
+from oml_runner.core.lazy import Tensor, np, torch
 from oml_runner.core.mistakes import Mistake
 from oml_runner.core.own.frames import calling_own_code
 from oml_runner.core.seeds import SeedKey, numpy_generator, seeded_globals
 from oml_runner.datasets.problem import Numbers
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 Phase = Literal["learn", "predict"]
 

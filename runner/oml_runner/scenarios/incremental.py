@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
 from oml_runner import nn
 from oml_runner.core.kind import Facts
-from oml_runner.core.lazy import np
+from oml_runner.core.lazy import Tensor, np
 from oml_runner.core.mistakes import Mistake
 from oml_runner.datasets.problem import Numbers
 from oml_runner.scenarios.base import Phase, Scenario, StreamData, Task
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 class Incremental(Scenario):

@@ -5,18 +5,15 @@ from __future__ import annotations
 import functools
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
 from oml_runner import nn
 from oml_runner.core.kind import Facts
-from oml_runner.core.lazy import np, torch
+from oml_runner.core.lazy import Tensor, np, torch
 from oml_runner.core.mistakes import Mistake
 from oml_runner.scenarios.base import Scenario, StreamData, Task
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 class MappedInputs(Scenario):

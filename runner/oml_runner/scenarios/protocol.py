@@ -107,7 +107,7 @@ class Evaluation(Settings):
     test_samples: Annotated[Count | Literal["all"], SetsTheTest] = 5
     """Other samples of each, for the test score. If both are `"all"` and the data has no official
     split, a fifth of each class tests."""
-    epochs: Annotated[Count, Added(1)] = 1
+    epochs: Annotated[Count, Added(1), SetsTheTest] = 1
     """Passes over a task before the next."""
     batch_size: Count = 1
     """Samples in each online step. A task's last batch may be short."""

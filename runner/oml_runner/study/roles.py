@@ -44,7 +44,7 @@ def settings_of_the_test(config: Mapping[str, Any]) -> dict[str, Any]:
     # Nothing is known of the settings of a user's own data set, so all of them count.
     keys = _marked(model, SetsTheTest) if model else [key for key in data if key != SOURCE_KEY]
     of_data = {f"{table}.{key}": data.get(key) for key in ("kind", *keys)}
-    keys = [*_marked(Evaluation, SetsTheTest), "epochs"]
+    keys = _marked(Evaluation, SetsTheTest)
     return of_data | {f"evaluation.{key}": protocol[key] for key in keys}
 
 

@@ -258,7 +258,7 @@ class Worker:
     def _attributes(
         self, run: EvaluationRun, config: RunConfig, representation: Representation, seconds: float
     ) -> dict[str, str | int | float]:
-        tuned_on = config.evaluation.tune_on
+        tuned_on = config.evaluation.tune_on if config.evaluation.tuning_streams else "nothing"
         start_seconds, start_samples = self._weights["start_cost"]
         encoder = representation.network.encoder
         # A frozen backbone is no part of the network.

@@ -13,10 +13,9 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
+from oml_runner.core.lazy import NDArray
 
 _LENGTH_BYTES = 8
 _CPU_SECONDS = 3.0

@@ -8,17 +8,15 @@ import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from oml_runner.core.errors import DamagedFileError
+from oml_runner.core.lazy import NDArray
 from oml_runner.io.atomic import write_bytes
 from oml_runner.io.checksums import checksum_of, verify
 from oml_runner.study.storage import netcdf, upgrades
 from oml_runner.study.storage.store import Store
 from oml_runner.study.storage.torch_files import values_in
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 
 class Variable(NamedTuple):
