@@ -36,7 +36,7 @@ _PRELOADED = (
     *("torch", "torch._dynamo", "numba", "netCDF4", "xarray", "scipy.stats", "typer"),
     *("oml_runner.run.launch", "oml_runner.run.worker.worker"),
 )
-_READ_AT_START = re.compile(r"PYTHON(?!PATH)|LANG|LC_|TZ$|LD_|ATEN_|CUDA_|MKL_|NUMBA_|TORCH")
+_READ_AT_START = re.compile(r"PYTHON(?!PATH)|LANG|LC_|TZ$|LD_|ATEN_|CUDA_|MKL_|NUMBA_|TORCH_")
 _LONGEST_REQUEST = 2**20
 
 
