@@ -10,6 +10,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from oml_runner.core.errors import InputError
+from oml_runner.engine.evaluation import OnlineEvaluation
 from oml_runner.layers.model import Model
 from oml_runner.methods.trained import Validation
 from oml_runner.run import hardware
@@ -63,10 +64,15 @@ def outcome(project, overrides):
         )
     except InputError:
         return "refused"
+    except EnoughStepsError:
+        return "runs"
+    except TooSlowError:
+        return "a step takes too long"
     statuses = [
         read_status(project.store, path.stem) for path in project.store.root.glob("state/*.json")
     ]
-    cause = next((status.cause for status in statuses if status.state == "failed"), "runs")
+    otherwise = "runs" if next(asked) else "nothing was tried"
+    cause = next((status.cause for status in statuses if status.state == "failed"), otherwise)
     return "diverges" if cause.startswith("diverged") else cause
 
 
@@ -78,20 +84,38 @@ def too_slow(*_):
     raise TooSlowError
 
 
+class EnoughStepsError(BaseException):
+    pass
+
+
+def cut_validations_short():
+    """A whole validation is one step of its training, so it too only takes its first steps."""
+    tune = OnlineEvaluation.tune
+
+    def first_steps(validation):
+        step, taken = validation.step, itertools.count()
+
+        def counted_step():
+            if next(taken) > STEPS:
+                raise EnoughStepsError
+            step()
+
+        validation.step = counted_step
+        return tune(validation)
+
+    OnlineEvaluation.tune = first_steps
+
+
 if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_AS, (CAP_BYTES, CAP_BYTES))
     signal.signal(signal.SIGPROF, too_slow)
+    cut_validations_short()
     outcomes = {}
     for number, (data, text, overrides) in enumerate(cases()):
         case = f"{data} {' '.join(overrides)}"
         project = Project(Path(str(number)).absolute(), text, data=Path(sys.argv[1]))
-        # A whole validation is one step, so its budget of streams can't be held to the cap.
-        may_be_long = "validation.streams=" in case
-        signal.setitimer(signal.ITIMER_PROF, 1 if may_be_long else CAP_SECONDS)
-        try:
-            outcomes[case] = outcome(project, overrides)
-        except TooSlowError:
-            outcomes[case] = "runs" if may_be_long else "a step takes too long"
+        signal.setitimer(signal.ITIMER_PROF, CAP_SECONDS)
+        outcomes[case] = outcome(project, overrides)
         print(case, outcomes[case], file=sys.stderr)
     signal.setitimer(signal.ITIMER_PROF, 0)
     print(json.dumps(outcomes))
