@@ -24,7 +24,7 @@ def pytest_collection_modifyitems(items):
         "test_installing.py": -1,
         "test_shipped_specs.py": -1,
         "test_defaults.py": -1,
-        "own_code/test_manual.py": -1,
+        "released_docs/test_released_docs.py": -1,
         "cluster/test_interruptions.py": 1,
     }
     items.sort(key=lambda item: ranks.get(item.nodeid.partition("::")[0].removeprefix("tests/"), 0))

@@ -14,6 +14,7 @@ from oml_runner.study.storage.results import read_result
 from running.project import TINY_IMAGES, Project
 from support.commands import run
 from support.images import write_image_folder, write_mnist, write_omniglot
+from support.manual import RELEASED_DOCS, sections
 
 CHECKOUT = Path(__file__).parents[2]
 EXTENDING = (CHECKOUT / "docs" / "extending.md").read_text(encoding="utf-8")
@@ -36,7 +37,16 @@ def data(tmp_path_factory):
     return write_omniglot(folder, background=10, evaluation=3, characters=4)
 
 
-@pytest.mark.parametrize("title", RECIPES)
+def is_as_released(title):
+    """Return whether tests/released_docs runs these very programs already."""
+    examples = re.findall(r"oml-specs copy (\w+)", "".join(text for _, text in RECIPES[title]))
+    files = [f"examples/{name}.{suffix}" for name in examples for suffix in ("py", "toml")]
+    return RECIPES[title] == sections(RELEASED_DOCS / "extending.md").get(title) and all(
+        (CHECKOUT / file).read_bytes() == (RELEASED_DOCS / file).read_bytes() for file in files
+    )
+
+
+@pytest.mark.parametrize("title", [title for title in RECIPES if not is_as_released(title)])
 def test_a_recipe_of_extending(title, tmp_path, data):
     environment, checked = os.environ | {"OML_DATA": str(data)}, 0
     for language, text in RECIPES[title]:
