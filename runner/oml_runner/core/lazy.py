@@ -8,7 +8,7 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-__all__ = ["PIL", "F", "Image", "ImageOps", "np", "torch"]
+__all__ = ["PIL", "F", "Image", "ImageOps", "NDArray", "Tensor", "np", "torch"]
 
 
 class _LazyModule:
@@ -33,6 +33,5 @@ if TYPE_CHECKING:
     from torch import Tensor
 else:
     np, torch, F = map(_LazyModule, ("numpy", "torch", "torch.nn.functional"))
-    # These two serve annotations only.
-    Tensor, NDArray = Any, list
     PIL, Image, ImageOps = map(_LazyModule, ("PIL", "PIL.Image", "PIL.ImageOps"))
+    Tensor, NDArray = Any, list  # These two serve annotations only.
