@@ -80,8 +80,8 @@ def check(waiting, seconds, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", default="cuda", help="cpu rehearses the check itself")
-    parser.add_argument("--spec", default="omniglot_grid", help="to estimate and to rehearse")
+    parser.add_argument("--device", default="cuda", help="cpu tries the check itself out")
+    parser.add_argument("--spec", default="omniglot_grid", help="to estimate and to try out")
     parser.add_argument("--minutes", type=float, default=9.8)
     parser.add_argument("--report", type=Path, default=Path("gpu-check.md"))
     parser.add_argument("--stages", nargs="+", metavar="STAGE", help="run only these")

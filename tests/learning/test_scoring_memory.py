@@ -7,7 +7,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from oml_runner import evaluate_online
-from oml_runner.engine import rollout
+from oml_runner.engine import scoring
 from oml_runner.engine.allocations import bytes_per_sample
 
 CLASSES, FEATURES, BUDGET = 150, 8, 2**20
@@ -72,7 +72,7 @@ def test_no_tensor_exceeds_the_budget_and_the_scores_stay(name, tmp_path, monkey
         return largest.size, float(result.test_accuracy.mean())
 
     whole, expected = evaluated()
-    monkeypatch.setattr(rollout, "_SCORING_BYTES", BUDGET)
+    monkeypatch.setattr(scoring, "_SCORING_BYTES", BUDGET)
     largest, found = evaluated()
     assert largest <= BUDGET < whole
     assert found == pytest.approx(expected, abs=1e-3)

@@ -261,7 +261,7 @@ class RunConfig(PretrainingConfig):
             learning = list(summaries(encoder, dataset.input_spec))[int(protocol.frozen_layers) :]
         normalises = protocol.batch_size > 1 and any(layer.batch_norm for layer in learning)
         return protocol.resolved().with_defaults(
-            training_mode=bool(learning) and (normalises or from_scratch or learner.trains_itself),
+            training_mode=learner.trains_itself or bool(learning and (normalises or from_scratch)),
             augment=from_scratch and (protocol.dataset or dataset).augments,
         )
 
