@@ -116,7 +116,7 @@ def test_a_disk_that_fills_at_any_write_gets_one_message_and_no_half_file(
 
     monkeypatch.setattr(pool._Pool, "fill", begin)
     monkeypatch.setattr("oml_runner.run.estimate.run_trials", begin)
-    monkeypatch.setattr("oml_runner.run.slurm.estimate._may_still_run", begin)
+    monkeypatch.setattr("oml_runner.run.slurm.estimate.polls", begin)
     monkeypatch.setattr("oml_runner.run.worker.worker.Worker.run", begin)
     monkeypatch.setattr(StopRequest, "listen", lambda _: None)
     monkeypatch.setattr(one_run.logging, "StreamHandler", one_run.logging.NullHandler)

@@ -77,7 +77,7 @@ def test_every_example_is_short_and_has_a_recipe(name):
 
 
 def test_the_recipe_for_a_folder_of_images(tmp_path):
-    ((_, dataset),) = blocks((CHECKOUT / "docs" / "data.md").read_text(encoding="utf-8"))
+    dataset = dict(blocks((CHECKOUT / "docs" / "data.md").read_text(encoding="utf-8")))["toml"]
     names = [f"{animal}_{n}" for animal in ("cat", "bird", "dog") for n in range(4)]
     write_image_folder(tmp_path / "pets", [*names, "rabbit"], images=20)
     rest = TINY_IMAGES.split("\n", 2)[2]

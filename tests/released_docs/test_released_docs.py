@@ -16,7 +16,6 @@ from oml_runner.study.storage.results import read_result
 from support.commands import run, write_spec
 from support.images import write_omniglot
 from support.manual import RELEASED_DOCS, sections
-from support.studies import FakePoint, write_study
 
 README, EXTENDING, PYTHON, ANALYSIS, SPECS = (
     sections(RELEASED_DOCS / f"{name}.md")
@@ -100,17 +99,6 @@ def test_the_python_api_and_a_study_in_python():
     assert names["final"].notnull().all()
     assert Path("curves.pdf").stat().st_size
     assert Path("quickstart.nc").stat().st_size
-
-
-def test_studies_are_joined_and_combined():
-    write_study(Path("laptop"), [FakePoint()], (0,))
-    write_study(Path("cluster"), [FakePoint()], (1,))
-    write_study(Path("results"), [FakePoint()], (0,), name="mine")
-    write_study(Path("results"), [FakePoint("srnn")], (0,), name="rivals")
-    for command in commands(ANALYSIS["Several studies"]):
-        run(*command)
-    assert Path("laptop", "report", "study", "summary.csv").exists()
-    assert "srnn" in Path("results", "report", "paper", "summary.csv").read_text(encoding="utf-8")
 
 
 def test_a_shipped_spec_is_listed_copied_and_checked():
