@@ -17,7 +17,7 @@ from oml_runner.engine.representation import Representation
 from oml_runner.engine.schedule import Lesson, Schedule, Scoring, TaskEnd
 from oml_runner.engine.scoring import Scorer
 from oml_runner.engine.stream_copies import copies_for
-from oml_runner.engine.streams import Samples, Side, Streams, draw_stream
+from oml_runner.engine.streams import Side, Streams, StreamSamples, draw_stream
 from oml_runner.learners.base import Learner, Pair, State
 from oml_runner.nn import devices
 from oml_runner.nn.graphs.step import weakly
@@ -126,11 +126,11 @@ class Rollout:
     def _for_all_candidates(self, tensor: Tensor) -> Tensor:
         return tensor.expand(len(self.batch.candidates), *tensor.shape).flatten(0, 1)
 
-    def _samples(self, side: Side, places: Numbers) -> Samples:
+    def _samples(self, side: Side, places: Numbers) -> StreamSamples:
         """Return every copy's samples at the same `places` of each stream."""
         everywhere = np.broadcast_to(places, (len(self.batch.streams), len(places)))
         samples = self._streams.samples(side, everywhere, (*self._moment, side, int(places[0])))
-        return Samples(*map(self._for_all_candidates, samples))
+        return StreamSamples(*map(self._for_all_candidates, samples))
 
     @torch.no_grad()
     def learn(self, lesson: Lesson) -> None:

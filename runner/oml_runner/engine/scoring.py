@@ -10,7 +10,7 @@ from torch import Tensor
 from oml_runner.core.seeds import seeded_globals
 from oml_runner.datasets.problem import Numbers
 from oml_runner.engine.allocations import bytes_per_sample
-from oml_runner.engine.streams import Samples, Side, uploaded
+from oml_runner.engine.streams import Side, StreamSamples, uploaded
 from oml_runner.nn import devices
 from oml_runner.nn.copies import Copies
 from oml_runner.nn.independence import PROBE_SAMPLES, require_independent
@@ -25,7 +25,7 @@ _SCORED_IMAGES = 256
 @dataclass
 class Scorer:
     copies: Copies
-    samples: Callable[[Side, Numbers], Samples]
+    samples: Callable[[Side, Numbers], StreamSamples]
     """It gives every copy's samples at some places along the tasks."""
     predict: Callable[[Tensor, Tensor], Tensor]
     """It maps inputs and their tasks to outputs [copy, sample, output]."""

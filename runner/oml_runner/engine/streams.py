@@ -78,7 +78,7 @@ class _TaskSamples:
         return tasks, np.take_along_axis(self._rows, places + self._shifts[tasks], 1)
 
 
-class Samples(NamedTuple):
+class StreamSamples(NamedTuple):
     inputs: Tensor
     """What the layers that learn get: the outputs of any frozen ones."""
     targets: Tensor
@@ -104,7 +104,7 @@ class Streams:
 
     def samples(
         self, side: Side, places: Numbers, draw: SeedKey, *, augment: bool = False
-    ) -> Samples:
+    ) -> StreamSamples:
         """Return the samples at `places` [stream, ...]. `draw` names any random numbers."""
         source, device = self.sides[side], self._problem.device
         tasks, rows = source.locate(places.reshape(len(places), -1))
@@ -119,7 +119,7 @@ class Streams:
             pairs = zip(self._streams, targets, tasks, strict=True)
             targets = torch.stack([self._mapped("map_labels", *pair, draw) for pair in pairs])
         parts = inputs, targets.flatten(), uploaded(tasks.ravel(), device)
-        return Samples(*(part.reshape(*places.shape, *part.shape[1:]) for part in parts))
+        return StreamSamples(*(part.reshape(*places.shape, *part.shape[1:]) for part in parts))
 
     def _encoded(
         self,
