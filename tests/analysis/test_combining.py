@@ -53,7 +53,7 @@ def test_studies_on_other_data_are_not_compared(tmp_path):
     assert comparisons_table(study).empty
 
 
-def test_a_seed_of_the_first_release_pools_with_todays(tmp_path):
+def test_a_seed_of_format_1_pools_with_todays(tmp_path):
     stored = Path(__file__).parents[1] / "fixtures" / "format_1"
     old, new = (Project(tmp_path / name, (stored / "study.toml").read_text()) for name in "ab")
     old.store.write_manifest(old.plan(prepare=True).manifest)

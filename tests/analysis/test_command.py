@@ -187,7 +187,7 @@ def test_a_studys_name_cannot_lead_out_of_the_output_folder(analyse, tmp_path):
         (["nowhere"], "There are no results in nowhere."),
         (["unstarted"], "No run in unstarted has a readable result.\n  study: oml/sgd seed=0"),
         (["results", "--study", "stduy"], "Did you mean 'study'?"),
-        (["results", "--combine", "../up"], "give a plain name"),
+        (["results", "--combine", "../up"], "give a simple name"),
         (["results", "--style", "absent.toml"], "absent.toml: can't be read"),
         (["results", "--out", "file"], "Name another folder with --out."),
     ],

@@ -239,8 +239,8 @@ def test_far_probes_and_rates_of_single_seeds_leave_the_curve_readable(viewed):
     [panel] = drawing.figure.axes
     of_all, of_some, _ = panel.lines
     assert (list(of_all.get_xdata()), list(of_some.get_xdata())) == (sorted(tried(0)), [0.003])
-    places = panel.transData.transform(of_all.get_xydata())[:, 0]
-    assert (places[-1] - places[4]) / (places[-1] - places[0]) == pytest.approx(2 / 6)
+    positions = panel.transData.transform(of_all.get_xydata())[:, 0]
+    assert (positions[-1] - positions[4]) / (positions[-1] - positions[0]) == pytest.approx(2 / 6)
     boxes = [label.get_window_extent() for label in panel.get_xticklabels()]
     assert len(boxes) > 2
     assert all(left.x1 + 2 < right.x0 for left, right in pairwise(boxes))

@@ -30,11 +30,11 @@ def test_a_character_that_pdflatex_lacks_is_kept_for_other_engines():
 
 
 def test_a_long_table_keeps_each_row_under_its_heading():
-    sections = [(heading, [[f"{heading}{n}"] for n in range(50)]) for heading in "ab"]
-    pages = to_latex(ReportTable("name", "Title", "", ["x"], sections)).split(r"\end{table*}")[:-1]
+    blocks = [(heading, [[f"{heading}{n}"] for n in range(50)]) for heading in "ab"]
+    pages = to_latex(ReportTable("name", "Title", "", ["x"], blocks)).split(r"\end{table*}")[:-1]
     assert [re.findall(r"textit\{(\w)", page) for page in pages] == [["a"], ["a", "b"], ["b"]]
     rows = re.findall(r"^([ab]\d+) ", "".join(pages), re.MULTILINE)
-    assert rows == [row for _, some in sections for [row] in some]
+    assert rows == [row for _, some in blocks for [row] in some]
 
 
 def test_every_table_compiles_and_fits_the_page(viewed, tmp_path):

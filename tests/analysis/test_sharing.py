@@ -6,8 +6,8 @@ import pytest
 from matplotlib.text import Text
 
 import oml_analysis
-from oml_analysis.figures import RenderedFigure, draw_figures
-from oml_analysis.figures.render import paper_style
+from oml_analysis.figures import draw_figures
+from oml_analysis.figures.render import RenderedFigure, paper_style
 from oml_analysis.reading.private_paths import public_message
 from oml_analysis.report import analyze
 from oml_analysis.styling.style import FigureName, Style

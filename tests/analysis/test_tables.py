@@ -7,7 +7,7 @@ import pytest
 from oml_analysis.scores.intervals import Estimate
 from oml_analysis.tables.catalogue import make_tables
 from oml_analysis.tables.formats import display, to_csv
-from oml_analysis.tables.summary import summary
+from oml_analysis.tables.scores import summary
 from support.studies import FakePoint, scoring
 
 THAWED = {"frozen_layers": 0}
@@ -69,7 +69,7 @@ def test_table_2_is_built_from_the_configs(viewed):
 
 
 def test_two_arms_of_one_learner_get_a_row_each(viewed):
-    arms = {"small": "replay", "large": "replay", "plain": "sgd"}
+    arms = {"small": "replay", "large": "replay", "bare": "sgd"}
     view = viewed([FakePoint("oml", arm, learner=kind) for arm, kind in arms.items()])
     learners = [row[1] for row in table_rows(view, "table2_learners")]
     assert learners == ["ER-Reservoir (small)", "ER-Reservoir (large)", "Online SGD"]

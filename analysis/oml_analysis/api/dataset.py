@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from oml_analysis.api.restoring import RECORD, records
+from oml_analysis.api.restoring import RECORD, record_of
 from oml_analysis.reading.combining import combine
 from oml_analysis.reading.study import FinishedRun, as_text, find_studies, flattened, read_study
 from oml_analysis.scores.points import PointResults
@@ -51,14 +51,11 @@ def load_studies(results: Folder | Sequence[Folder], names: str | Sequence[str] 
     found = find_studies(list(map(Path, folders)), [names] if isinstance(names, str) else names)
     study = combine(" + ".join(dict(found)), [read_study(store, name) for name, store in found])
     if not study.runs:
-        raise InputError(
-            f"No run of {study.name} in {' or '.join(map(str, folders))} has a readable result yet."
-        )
+        where = " or ".join(map(str, folders))
+        raise InputError(f"No run of {study.name} in {where} has a readable result yet.")
     if study.unfinished:
-        log.warning(
-            "%s: %d of %d runs are left out. The attribute 'unfinished' names them.",
-            *(study.name, len(study.unfinished), len(study.entries)),
-        )
+        left_out = f"{len(study.unfinished)} of {len(study.entries)} runs are left out"
+        log.warning("%s: %s. The attribute 'unfinished' names them.", study.name, left_out)
     selection = Selection(study)
     points = {run: point for point in selection.points for run in point.runs}
     # As coordinates, these stay with every variable that is taken out of the study.
@@ -69,24 +66,18 @@ def load_studies(results: Folder | Sequence[Folder], names: str | Sequence[str] 
         for run in study.runs
     ]
     settings = _columns([dict(flattened(run.config)) | run.entry["axes"] for run in study.runs])
-    axes = study.axes
     coordinates = _columns(labels) | {
         name: column
         for name, column in settings.items()
-        if name in axes or (column.values != column.values[0]).any()
+        if name in study.axes or (column.values != column.values[0]).any()
     }
-    provenance = _columns([run.attributes for run in study.runs])
-    provenance[RECORD] = xr.Variable("run", _column(list(records(study, selection))))
-    return xr.Dataset(
-        dict(_stacked([_arrays(run, points[run]) for run in study.runs]))
-        | {key: column for key, column in provenance.items() if key not in coordinates},
-        coords=coordinates,
-        attrs={
-            "study": study.name,
-            "description": study.description,
-            "unfinished": "\n".join(map(str, study.unfinished)),
-        },
-    )
+    records = [record_of(r, is_provisional=points[r] in selection.provisional) for r in study.runs]
+    provenance = _columns([run.attributes for run in study.runs]) | {RECORD: _column(records)}
+    variables = dict(_stacked([_arrays(run, points[run]) for run in study.runs]))
+    variables |= {key: column for key, column in provenance.items() if key not in coordinates}
+    unfinished = "\n".join(map(str, study.unfinished))
+    attributes = {"study": study.name, "description": study.description, "unfinished": unfinished}
+    return xr.Dataset(variables, coordinates, attributes)
 
 
 def _arrays(run: FinishedRun, point: PointResults) -> dict[str, NDArray[Any]]:
@@ -137,14 +128,14 @@ def _stacked(runs: Sequence[Mapping[str, NDArray[Any]]]) -> Iterator[tuple[str, 
 
 def _columns(rows: Sequence[Mapping[str, Any]]) -> dict[str, xr.Variable]:
     names = dict.fromkeys(name for row in rows for name in row)
-    return {name: xr.Variable("run", _column([row.get(name) for row in rows])) for name in names}
+    return {name: _column([row.get(name) for row in rows]) for name in names}
 
 
-def _column(values: list[Any]) -> NDArray[Any]:
+def _column(values: list[Any]) -> xr.Variable:
     """Choose the simplest type that netCDF can store. A missing value is NaN or empty text."""
     types = set(map(type, values))
     if types in ({bool}, {int}):
-        return np.array(values)
+        return xr.Variable("run", np.array(values))
     if types <= {int, float, type(None)}:
-        return np.array(values, dtype=np.float64)
-    return np.array(["" if value is None else as_text(value) for value in values], dtype=object)
+        return xr.Variable("run", np.array(values, dtype=np.float64))
+    return xr.Variable("run", np.array(["" if v is None else as_text(v) for v in values], object))

@@ -1,6 +1,7 @@
 """A loaded study's figures, as matplotlib Figures."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import xarray as xr
 from matplotlib.figure import Figure
@@ -20,9 +21,7 @@ def plot_curves(
 ) -> Figure:
     """Draw scores against the count learned. `iid` takes the learners that shuffle."""
     wanted = f"{metric or 'scores'} of a learner that {'shuffles' if iid else 'follows'} its stream"
-    return _plot(
-        study, style, lambda view: curves.score_curves(view, metric, iid=iid), wanted, metric
-    )
+    return _plot(study, style, partial(curves.score_curves, metric=metric, iid=iid), wanted, metric)
 
 
 def plot_final_scores(study: xr.Dataset, style: StyleGiven = None) -> Figure:
@@ -37,9 +36,7 @@ def plot_published(
 ) -> Figure:
     """Draw each method's curve beside published scores."""
     wanted = "arm under a published protocol"
-    return _plot(
-        study, style, lambda view: published.beside_published(view, metric), wanted, metric
-    )
+    return _plot(study, style, partial(published.beside_published, metric=metric), wanted, metric)
 
 
 def plot_axis(study: xr.Dataset, axis: str, style: StyleGiven = None) -> Figure:

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,6 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from oml_analysis.reading.study import FinishedRun, StudyResults, UnfinishedRun
-from oml_analysis.scores.selection import Selection
 from oml_analysis.styling.style import Style, load_style
 from oml_analysis.styling.view import View
 from oml_runner.core.errors import InputError
@@ -25,16 +24,14 @@ StyleGiven = Style | str | os.PathLike[str] | None
 _WHOLE_NUMBERS = ("chosen", "diverged")
 
 
-def records(study: StudyResults, selection: Selection) -> Iterator[dict[str, Any]]:
-    for run in study.runs:
-        yield {
-            "entry": run.entry,
-            "attributes": {k: v for k, v in run.attributes.items() if k != "config"},
-            "learned": run.arrays["learned"].tolist(),
-            "shapes": {name: array.shape for name, array in run.arrays.items()},
-            "provisional": (run.entry["pretrain"], run.entry["online"])
-            in selection.unfinished_pairs,
-        }
+def record_of(run: FinishedRun, *, is_provisional: bool) -> dict[str, Any]:
+    return {
+        "entry": run.entry,
+        "attributes": {k: v for k, v in run.attributes.items() if k != "config"},
+        "learned": run.arrays["learned"].tolist(),
+        "shapes": {name: array.shape for name, array in run.arrays.items()},
+        "provisional": is_provisional,
+    }
 
 
 def view_of(study: xr.Dataset, style: StyleGiven) -> View:
@@ -48,15 +45,11 @@ def view_of(study: xr.Dataset, style: StyleGiven) -> View:
     counts = np.atleast_1d(study["learned"].values).tolist()
     stored = list(map(json.loads, columns[RECORD]))
     runs = [_run(record, columns, row, counts) for row, record in enumerate(stored)]
-    restored = StudyResults(
-        name=study.attrs.get("study", ""),
-        description=study.attrs.get("description", ""),
-        stores=[],
-        entries=[run.entry for run in runs],
-        runs=runs,
-        unfinished=[UnfinishedRun(r["entry"], "missing") for r in stored if r["provisional"]],
-    )
-    return View(restored, style if isinstance(style, Style | None) else load_style(style))
+    waiting = [UnfinishedRun(r["entry"], "missing") for r in stored if r["provisional"]]
+    name, description = (study.attrs.get(key, "") for key in ("study", "description"))
+    if not isinstance(style, Style):
+        style = Style() if style is None else load_style(style)
+    return View(StudyResults(name, description, [], [*runs, *waiting]), style)
 
 
 def _run(
@@ -66,12 +59,8 @@ def _run(
     for name in [name for name in record["shapes"] if name in columns]:
         dimensions, shape = describe(name).dimensions, tuple(record["shapes"][name])
         try:
-            indexes = [
-                list(map(counts.index, record["learned"]))
-                if dimension == "learned"
-                else slice(size)
-                for dimension, size in zip(dimensions, shape, strict=True)
-            ]
+            rows, sizes = map(counts.index, record["learned"]), zip(dimensions, shape, strict=True)
+            indexes = [list(rows) if d == "learned" else slice(size) for d, size in sizes]
             values = columns[name][row, *indexes]
         except (ValueError, IndexError):
             values = None

@@ -8,13 +8,12 @@ import xarray as xr
 from oml_analysis.api.restoring import StyleGiven, view_of
 from oml_analysis.tables import measures, scores
 from oml_analysis.tables.formats import Row, spread
-from oml_analysis.tables.summary import summary
 
 
 def summary_table(study: xr.Dataset) -> pd.DataFrame:
     """Return a row for each grid point, metric and count."""
     view = view_of(study, None)
-    return _frame(*summary(view.selection, view.study.axes))
+    return _frame(*scores.summary(view.selection, view.study.axes))
 
 
 def scores_table(study: xr.Dataset, style: StyleGiven = None) -> pd.DataFrame:

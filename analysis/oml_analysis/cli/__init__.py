@@ -33,12 +33,11 @@ def main(
     """Write each study's figures, tables, summary.csv and index.html, finished or not."""
     # No backend is needed, and matplotlib refuses to load under a notebook's that isn't installed.
     os.environ.pop("MPLBACKEND", None)
+    out = out or results[0] / "report"
     with reporting_errors():
         from oml_analysis.report.analyze import analyze
         from oml_analysis.styling.style import Style, load_style
 
         look = load_style(style) if style else Style()
-        for page in analyze(
-            results, out or results[0] / "report", studies or [], say, look, combine
-        ):
+        for page in analyze(results, out, studies or [], say, look, combine):
             echo(page)

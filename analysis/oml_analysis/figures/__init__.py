@@ -2,20 +2,16 @@
 
 from collections.abc import Iterator
 
-from oml_analysis.figures import (
-    curves,
-    finals,
-    grid_axes,
-    published,
-    rates,
-    representations,
-    tasks,
-    training,
-)
+from oml_analysis.figures.curves import score_curves
+from oml_analysis.figures.finals import final_scores
+from oml_analysis.figures.grid_axes import every_axis
+from oml_analysis.figures.published import beside_published
+from oml_analysis.figures.rates import learning_rates
 from oml_analysis.figures.render import Drawing, RenderedFigure, paper_style, render
+from oml_analysis.figures.representations import activations
+from oml_analysis.figures.tasks import error_per_function, forgetting_maps
+from oml_analysis.figures.training import training_curves
 from oml_analysis.styling.view import View
-
-__all__ = ["RenderedFigure", "draw_figures", "make_figures"]
 
 
 def make_figures(view: View) -> list[RenderedFigure]:
@@ -24,13 +20,13 @@ def make_figures(view: View) -> list[RenderedFigure]:
 
 
 def draw_figures(view: View) -> Iterator[Drawing]:
-    yield from curves.score_curves(view)
-    yield from tasks.error_per_function(view)
-    yield from curves.score_curves(view, iid=True)
-    yield from finals.final_scores(view)
-    yield from published.beside_published(view)
-    yield from representations.activations(view)
-    yield from grid_axes.every_axis(view)
-    yield from rates.learning_rates(view)
-    yield from tasks.forgetting_maps(view)
-    yield from training.training_curves(view)
+    yield from score_curves(view)
+    yield from error_per_function(view)
+    yield from score_curves(view, iid=True)
+    yield from final_scores(view)
+    yield from beside_published(view)
+    yield from activations(view)
+    yield from every_axis(view)
+    yield from learning_rates(view)
+    yield from forgetting_maps(view)
+    yield from training_curves(view)

@@ -6,7 +6,6 @@ from oml_analysis.figures import finals, layout, marks, scales
 from oml_analysis.figures.render import Drawing
 from oml_analysis.scores.points import METRIC_NAMES, PointResults, grouped
 from oml_analysis.styling.view import View
-from oml_analysis.tables.cells import describe_intervals
 
 _MOST_PANELS_WITH_TRAIN = 3
 
@@ -32,7 +31,7 @@ def _curves(
     if curved and len(view.selected) in finals.ROWS:
         lone = dict.fromkeys(view.arms(p)[1].shown for p in points if p.online not in curved)
         points = [point for point in points if point.online in curved]
-    arranged = layout.arrange(view, view.selection.by_condition(points))
+    arranged = layout.Arrangement(view, view.selection.by_condition(points))
     metrics = [m for m in METRIC_NAMES if only in (m, None) and all(m in p.curves for p in points)]
     if len(arranged.panels) > _MOST_PANELS_WITH_TRAIN:
         metrics = metrics[-1:]
@@ -50,7 +49,7 @@ def _curves(
         scales.count_axis(panel, of_panel)
     scales.score_axes(axes, [of_panel for _, of_panel, _ in contents])
     marks.add_legend(figure, [*marks.arm_entries(arranged), marks.interval_entry(points)], points)
-    caption = f"Bands are {describe_intervals(view, points)}.{layout.abridged(len(contents))}"
+    caption = f"Bands are {view.intervals(points)}.{layout.abridged(len(contents))}"
     if lone:
         caption += f" Scored at one count, and so left to the final scores: {', '.join(lone)}."
     yield Drawing(name, title, caption, figure)

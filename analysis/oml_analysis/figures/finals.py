@@ -10,13 +10,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from oml_analysis.figures import layout, marks, scales
-from oml_analysis.figures.render import Drawing
+from oml_analysis.figures.render import Drawing, StyledFigure
 from oml_analysis.scores.conditions import as_key, scenario_settings
 from oml_analysis.scores.points import METRIC_NAMES, PointResults, grouped
-from oml_analysis.styling.lines import LineLook
+from oml_analysis.styling.lines import Look
 from oml_analysis.styling.names import marked
 from oml_analysis.styling.view import View
-from oml_analysis.tables.cells import describe_intervals
 
 ROWS = range(7, 61)
 
@@ -28,13 +27,12 @@ def final_scores(view: View, rows: Container[int] = ROWS) -> Iterator[Drawing]:
     for metric, points in grouped(view.selected, lambda point: point.metric).items():
         if len(points) in rows:
             name = "final_error" if metric == "test_mse" else "final_accuracy"
-            whiskers = describe_intervals(view, points)
-            caption = f"A row for each pair of arms. Whiskers are {whiskers}."
+            caption = f"A row for each pair of arms. Whiskers are {view.intervals(points)}."
             yield Drawing(name, "Final scores", caption, _rows(view, name, points))
 
 
 def _rows(view: View, name: str, points: Sequence[PointResults]) -> Figure:
-    arranged = layout.arrange(view, view.selection.by_condition(points))
+    arranged = layout.Arrangement(view, view.selection.by_condition(points))
     # Half a row is left empty between the points that the curves show in different panels.
     blocks = enumerate([*(of_panel for _, of_panel in arranged.panels), points])
     block_of = {point: number for number, block in reversed(list(blocks)) for point in block}
@@ -53,7 +51,7 @@ def _rows(view: View, name: str, points: Sequence[PointResults]) -> Figure:
     width = layout.width_of(view, name, is_small=is_small)
     characters = min(longest, layout.characters_in(0.65 * width))
     rows = [y[-1] + 1.4 for y in positions]
-    figure = layout.blank_figure(view, width, (3 * len(rows) + _ROW_EMS * sum(rows)) * layout.em())
+    figure = StyledFigure(view.style, width, (3 * len(rows) + _ROW_EMS * sum(rows)) * layout.em())
     panels = figure.subplots(len(rows), squeeze=False, height_ratios=rows).flat
     for panel, some, y, count in zip(panels, scenarios, positions, usual, strict=True):
         for point, position in zip(some, y, strict=True):
@@ -64,24 +62,24 @@ def _rows(view: View, name: str, points: Sequence[PointResults]) -> Figure:
         # It is right-aligned, because long row labels leave the panel narrower than this one.
         score = METRIC_NAMES[some[0].metric]
         panel.set_xlabel(f"{score} after {count} {some[0].counted}", loc="right")
-        _score_axis(panel, some, width - layout.inches_of(characters))
+        _score_axis(panel, some, layout.characters_in(width) - characters)
     marks.add_legend(figure, [marks.interval_entry(points, band=False)], points)
     return figure
 
 
-def _score_axis(panel: Axes, points: Sequence[PointResults], inches: float) -> None:
+def _score_axis(panel: Axes, points: Sequence[PointResults], characters: int) -> None:
     panel.grid(axis="x")
     if points[0].is_regression:
         means = scales.on_scale([point.curves[point.metric].mean[-1] for point in points])
         low, high = np.maximum([means.min(), means.max()], scales.ERROR_FLOOR) * [0.5, 2]
         panel.set(xlim=(low, high), xscale="log")
-        scales.log_ticks(panel.xaxis, high / low, inches)
+        scales.log_ticks(panel.xaxis, high / low, characters)
     else:
         panel.set_xlim(0, 1)
         panel.xaxis.set_major_formatter(PercentFormatter(1.0, decimals=0))
 
 
-def _draw_row(panel: Axes, point: PointResults, y: float, look: LineLook) -> None:
+def _draw_row(panel: Axes, point: PointResults, y: float, look: Look) -> None:
     score = point.curves[point.metric].at(-1)
     floor = scales.ERROR_FLOOR if point.is_regression else 0
     mean, low, high = np.maximum(scales.on_scale(score), floor)

@@ -3,7 +3,6 @@
 import math
 import textwrap
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -13,7 +12,7 @@ from oml_analysis.figures.render import StyledFigure
 from oml_analysis.reading.study import Group
 from oml_analysis.scores.conditions import Condition
 from oml_analysis.scores.points import PointResults, grouped
-from oml_analysis.styling.lines import LineLook
+from oml_analysis.styling.lines import Look
 from oml_analysis.styling.names import marked
 from oml_analysis.styling.view import View
 
@@ -24,41 +23,34 @@ _LOWEST_PANEL_EMS = 14
 _CHARACTER_EMS = 0.58
 
 
-class Arrangement(NamedTuple):
+class Arrangement:
     """A panel for each condition and online arm, and in it a line for each pretraining arm.
 
     With a single pretraining arm, the online arms are the lines.
     """
 
-    view: View
-    lines_by: Group
-    panels: list[tuple[str, list[PointResults]]]
-    """Each one's title and points."""
-
-    @property
-    def points(self) -> list[PointResults]:
-        return list(dict.fromkeys(point for _, points in self.panels for point in points))
+    def __init__(self, view: View, conditions: Sequence[Condition]) -> None:
+        every = [point for condition in conditions for point in condition.points]
+        has_one_encoder = len({p.pretrain for p in every}) == 1 < len({p.online for p in every})
+        by_learner = has_one_encoder or not view.names_pretraining
+        self.view = view
+        self.lines_by: Group = "online" if by_learner else "pretrain"
+        panels_by: Group = "pretrain" if by_learner else "online"
+        panels = []
+        for condition in conditions:
+            for arm, points in grouped(condition.points, lambda p: p.label(panels_by)).items():
+                name = view.name(panels_by, arm).shown if view.names_pretraining else None
+                title = [name, view.settings(condition.settings).shown]
+                panels.append((", ".join(filter(None, title)), points))
+        self.panels = panels[:MAX_PANELS]
+        """Each panel's title and points."""
+        self.points = list(dict.fromkeys(point for _, points in self.panels for point in points))
 
     def lines(self, points: Iterable[PointResults]) -> dict[str, list[PointResults]]:
         return grouped(points, lambda point: point.label(self.lines_by))
 
-    def look(self, point: PointResults) -> LineLook:
+    def look(self, point: PointResults) -> Look:
         return self.view.look(self.lines_by, point.label(self.lines_by))
-
-
-def arrange(view: View, conditions: Sequence[Condition]) -> Arrangement:
-    every = [point for condition in conditions for point in condition.points]
-    has_one_encoder = len({p.pretrain for p in every}) == 1 < len({p.online for p in every})
-    by_learner = has_one_encoder or not view.names_pretraining
-    lines_by: Group = "online" if by_learner else "pretrain"
-    panels_by: Group = "pretrain" if by_learner else "online"
-    panels = []
-    for condition in conditions:
-        for arm, points in grouped(condition.points, lambda p: p.label(panels_by)).items():
-            name = view.name(panels_by, arm).shown if view.names_pretraining else None
-            title = [name, view.settings(condition.settings).shown]
-            panels.append((", ".join(filter(None, title)), points))
-    return Arrangement(view, lines_by, panels[:MAX_PANELS])
 
 
 def abridged(panels: int) -> str:
@@ -76,12 +68,6 @@ def width_of(view: View, name: str, *, is_small: bool) -> float:
     return view.style.column_width if in_a_column else view.style.text_width
 
 
-def blank_figure(view: View, width: float, height: float) -> Figure:
-    figure = StyledFigure(figsize=(width, height), layout="constrained")
-    figure.style = view.style
-    return figure
-
-
 def panel_grid(
     view: View, name: str, count: int, columns: int | None = None
 ) -> tuple[Figure, list[Axes]]:
@@ -91,7 +77,7 @@ def panel_grid(
     columns = min(count, fitting, columns or (2 if count == 4 else 3 if count <= 9 else 4))
     height = max(0.72 * width / columns, _LOWEST_PANEL_EMS * em())
     rows = math.ceil(count / columns)
-    figure = blank_figure(view, width, rows * height + 2 * em())
+    figure = StyledFigure(view.style, width, rows * height + 2 * em())
     grid = figure.add_gridspec(rows, columns)
     return figure, [figure.add_subplot(grid[index]) for index in range(count)]
 
@@ -106,18 +92,15 @@ def characters_in(inches: float) -> int:
     return max(4, int(inches / (_CHARACTER_EMS * em())))
 
 
-def inches_of(characters: int) -> float:
-    return characters * _CHARACTER_EMS * em()
-
-
-def panel_inches(panel: Axes) -> float:
-    """Estimate the width that is left beside the panel's tick labels."""
-    return panel.figure.bbox.width / panel.figure.dpi / grid_shape(panel)[1] - 3 * em()
+def characters_across(panel: Axes) -> int:
+    """Return about how many characters fit the width that is left beside the tick labels."""
+    inches = panel.figure.bbox.width / panel.figure.dpi / grid_shape(panel)[1]
+    return characters_in(inches - 3 * em())
 
 
 def set_title(panel: Axes, text: str, points: Iterable[PointResults] = ()) -> None:
     """Set a title. Any mark of test images is added last, so that no shortening can drop it."""
-    title = textwrap.fill(text, characters_in(panel_inches(panel)), max_lines=4)
+    title = textwrap.fill(text, characters_across(panel), max_lines=4)
     panel.set_title(marked(title, points).shown)
 
 

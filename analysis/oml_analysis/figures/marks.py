@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,42 +15,39 @@ from oml_analysis.figures import layout
 from oml_analysis.figures.scales import ERROR_CEILING, on_scale
 from oml_analysis.scores.intervals import Band, Floats
 from oml_analysis.scores.points import PointResults
-from oml_analysis.styling.lines import LineLook
-from oml_analysis.styling.names import TEST_IMAGES_NOTE, marked
-from oml_analysis.tables.cells import interval_units
-
-Look = dict[str, Any]
-LegendEntry = tuple[str, Line2D]
+from oml_analysis.styling.lines import Look
+from oml_analysis.styling.names import TEST_IMAGES_NOTE, interval_units, marked
 
 OFF_SCALE = f"Error over {ERROR_CEILING:g}, or diverged"
+RING: Look = {"linestyle": "", "marker": "o", "ms": 8, "mfc": "none", "mec": "black", "mew": 0.7}
 # The legend explains each of these by its label, in any figure that uses it.
 CHANCE: Look = {"color": "0.4", "lw": 0.7, "linestyle": (0, (1, 2)), "label": "Chance"}
 DOTS: Look = {"linestyle": "", "marker": ".", "ms": 3, "label": "Tried by some seeds only"}
 _CROSSES: Look = {"marker": "x", "ms": 7, "mew": 1.2, "linestyle": "", "label": OFF_SCALE}
-_UPPER_HALF = "Upper half only, where a band reaches 0"
+_UPPER_HALF: Look = {"linestyle": "", "label": "Upper half only, where a band reaches 0"}
 _LEGEND_LINE_EMS = 1.3
 _HANDLE_CHARACTERS = 7
 _SMALL_FONT = 0.833
 
 
-def draw_scores(panel: Axes, x: ArrayLike, scores: Floats, look: LineLook, **line: Any) -> None:
-    panel.plot(x, on_scale(scores), **{**look, **line})
+def draw_scores(panel: Axes, x: ArrayLike, scores: Floats, look: Look) -> None:
+    panel.plot(x, on_scale(scores), **look)
     mark_off_scale(panel, x, scores, look["color"])
 
 
-def draw_band(panel: Axes, x: ArrayLike, band: Band, look: LineLook, *, errors: bool) -> None:
+def draw_band(panel: Axes, x: ArrayLike, band: Band, look: Look, *, errors: bool) -> None:
     # Errors have a logarithmic axis, on which a band down to 0 would cover all below it.
     is_cut = errors & (band.low <= 0)
     low, high = on_scale(np.where(is_cut, band.mean, band.low)), on_scale(band.high)
     if len(low) > 1:
         panel.fill_between(x, low, high, color=look["color"], alpha=0.16, linewidth=0)
-        panel.collections[-1].set_label(_UPPER_HALF if is_cut.any() else "")
+        panel.collections[-1].set_label(_UPPER_HALF["label"] if is_cut.any() else "")
     else:
         panel.vlines(x, on_scale(band.low), high, color=look["color"])
     draw_scores(panel, x, band.mean, look)
 
 
-def draw_curve(panel: Axes, point: PointResults, metric: str, look: LineLook) -> None:
+def draw_curve(panel: Axes, point: PointResults, metric: str, look: Look) -> None:
     draw_band(panel, point.learned, point.curves[metric], look, errors=point.is_regression)
 
 
@@ -59,50 +56,33 @@ def mark_off_scale(panel: Axes, x: ArrayLike, scores: Floats, colour: str) -> No
         panel.plot(np.asarray(x)[beyond], on_scale(scores[beyond]), color=colour, **_CROSSES)
 
 
-def ring(x: ArrayLike = (), scores: ArrayLike = ()) -> Line2D:
-    return Line2D(x, on_scale(scores), ls="", marker="o", ms=8, mfc="none", mec="black", mew=0.7)
+def arm_entries(arranged: layout.Arrangement, **line: Any) -> Iterator[Look]:
+    for arm, points in arranged.lines(arranged.points).items():
+        label = marked(arranged.view.name(arranged.lines_by, arm), points).shown
+        yield arranged.look(points[0]) | line | {"label": label}
 
 
-def arm_entries(arranged: layout.Arrangement, **line: Any) -> list[LegendEntry]:
-    return [
-        (
-            marked(arranged.view.name(arranged.lines_by, arm), points).shown,
-            Line2D([], [], **{**arranged.look(points[0]), **line}),
-        )
-        for arm, points in arranged.lines(arranged.points).items()
-    ]
-
-
-def interval_entry(points: Sequence[PointResults], *, band: bool = True) -> LegendEntry:
+def interval_entry(points: Sequence[PointResults], *, band: bool = True) -> Look:
     """Say what the intervals cover, also where the figure is shown without its caption."""
-    shaded = Line2D([], [], color="0.87", linewidth=6, solid_capstyle="butt")
-    whisker = Line2D([], [], color="0.15", linestyle="", marker="|", markersize=8)
-    return f"95% CI over {interval_units(points)}", shaded if band else whisker
+    shaded = {"color": "0.87", "linewidth": 6, "solid_capstyle": "butt"}
+    whisker = {"color": "0.15", "linestyle": "", "marker": "|", "markersize": 8}
+    return (shaded if band else whisker) | {"label": f"95% CI over {interval_units(points)}"}
 
 
-def add_legend(
-    figure: Figure, entries: Sequence[LegendEntry], points: Sequence[PointResults]
-) -> None:
+def add_legend(figure: Figure, entries: Sequence[Look], points: Sequence[PointResults]) -> None:
     """Add one legend under the panels, which also explains the marks that they use."""
-    drawn = {line.get_label() for panel in figure.axes for line in panel.lines}
-    looks = [Look(color="black") | m for m in (CHANCE, DOTS, _CROSSES) if m["label"] in drawn]
-    entries = [*entries, *((look["label"], Line2D([], [], **look)) for look in looks)]
-    if any(band.get_label() == _UPPER_HALF for panel in figure.axes for band in panel.collections):
-        entries.append((_UPPER_HALF, Line2D([], [], linestyle="")))
+    drawn = {m.get_label() for panel in figure.axes for m in (*panel.lines, *panel.collections)}
+    entries = [*entries, *(m for m in (CHANCE, DOTS, _CROSSES, _UPPER_HALF) if m["label"] in drawn)]
     if any(point.used_test_images for point in points):
-        entries.append((TEST_IMAGES_NOTE, Line2D([], [], linestyle="")))
+        entries.append({"linestyle": "", "label": TEST_IMAGES_NOTE})
     if not entries:
         return
     characters = layout.characters_in(figure.get_figwidth() / _SMALL_FONT)
-    labels = [textwrap.wrap(label, min(50, characters - 10)) for label, _ in entries]
+    labels = [textwrap.wrap(entry["label"], min(50, characters - 10)) for entry in entries]
     columns = _columns([max(map(len, lines), default=0) for lines in labels], characters)
-    legend = figure.legend(
-        [handle for _, handle in entries],
-        ["label"] * len(entries),
-        loc="outside lower center",
-        ncols=columns,
-        columnspacing=1.0,
-    )
+    handles = [Line2D([], [], **{"color": "black", **entry}) for entry in entries]
+    options: dict[str, Any] = {"loc": "outside lower center", "ncols": columns, "columnspacing": 1}
+    legend = figure.legend(handles, ["label"] * len(entries), **options)
     # Older matplotlib would drop the labels that start with an underscore, if given them at once.
     for text, lines in zip(legend.get_texts(), labels, strict=True):
         text.set_text("\n".join(lines))

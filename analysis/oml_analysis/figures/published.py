@@ -2,33 +2,25 @@
 
 from collections.abc import Iterator
 
-from matplotlib.lines import Line2D
-
 from oml_analysis.figures import layout, marks, scales
 from oml_analysis.figures.render import Drawing
-from oml_analysis.scores import published
 from oml_analysis.scores.points import METRIC_NAMES, PointResults, grouped
+from oml_analysis.scores.published import PUBLICATIONS, Publication, Series, matching_series
+from oml_analysis.styling.lines import Look
 from oml_analysis.styling.names import PROPER_NAMES
 from oml_analysis.styling.view import View
-from oml_analysis.tables.cells import describe_intervals
 
-_MARKERS = dict(zip(published.PUBLICATIONS, "*Dsp", strict=True))
+_MARKERS = dict(zip(PUBLICATIONS, "*Dsp", strict=True))
 
 
 def beside_published(view: View, metric: str | None = None) -> Iterator[Drawing]:
     """Draw a figure for each metric that has matches. `metric` is by default the test's."""
-    matches = [
-        (point, series)
-        for point in view.selected
-        for series in published.matching_series(point, metric or point.metric)
-    ]
+    matches = [(p, s) for p in view.selected for s in matching_series(p, metric or p.metric)]
     for shown, of_metric in grouped(matches, lambda match: match[1].metric).items():
         yield _figure(view, shown, of_metric)
 
 
-def _figure(
-    view: View, metric: str, matches: list[tuple[PointResults, published.Series]]
-) -> Drawing:
+def _figure(view: View, metric: str, matches: list[tuple[PointResults, Series]]) -> Drawing:
     name = "published_error" if metric == "test_mse" else "published_accuracy"
     methods = grouped(matches, lambda match: (match[1].method, view.condition(match[0])))
     figure, axes = layout.panel_grid(view, name, len(methods))
@@ -48,19 +40,15 @@ def _figure(
     scales.score_axes(axes, contents)
     points = [point for of_panel in contents for point in of_panel]
     sources = {series.source: series.read_off_plot for point, series in matches if point in points}
-    entries = [
-        (f"This study, {arm.shown}", Line2D([], [], **view.look("online", arm)))
-        for arm in dict.fromkeys(view.arms(point)[1] for point in points)
-    ]
-    entries += [
-        (source.name + " (read off a plot)" * is_read_off, Line2D([], [], **_look(source)))
-        for source, is_read_off in sources.items()
-    ]
+    arms = dict.fromkeys(view.arms(point)[1] for point in points)
+    entries = [view.look("online", arm) | {"label": f"This study, {arm.shown}"} for arm in arms]
+    for source, is_read_off in sources.items():
+        entries.append(_look(source) | {"label": source.name + " (read off a plot)" * is_read_off})
     marks.add_legend(figure, [*entries, marks.interval_entry(points)], points)
     caption = (
         "Hollow markers are published figures under the same protocol, though networks and "
         f"training budgets may differ: {'; '.join(source.citation for source in sources)}. "
-        f"Bands are {describe_intervals(view, points)}."
+        f"Bands are {view.intervals(points)}."
     )
     return Drawing(name, "Beside published figures", caption, figure)
 
@@ -73,7 +61,7 @@ def _namesakes(method: str, points: list[PointResults]) -> list[PointResults]:
     return [of_learner[0] for of_learner in of_arm.values()]
 
 
-def _look(source: published.Publication) -> marks.Look:
+def _look(source: Publication) -> Look:
     marker = _MARKERS[source]
     size = 7 if marker == "*" else 4
     return {"color": "0.2", "lw": 0.5, "marker": marker, "ms": size, "mfc": "white", "mew": 0.7}

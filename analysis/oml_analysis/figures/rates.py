@@ -9,7 +9,7 @@ from oml_analysis.figures import layout, marks, scales
 from oml_analysis.figures.render import Drawing
 from oml_analysis.scores.intervals import Floats, mean
 from oml_analysis.scores.points import PointResults
-from oml_analysis.styling.lines import LineLook
+from oml_analysis.styling.lines import Look
 from oml_analysis.styling.view import View
 
 
@@ -17,7 +17,7 @@ def learning_rates(view: View) -> Iterator[Drawing]:
     points = [p for p in view.selected if "lr" in p.candidates and len(_rates(p)) > 1]
     if not points:
         return
-    arranged = layout.arrange(view, view.selection.by_condition(points))
+    arranged = layout.Arrangement(view, view.selection.by_condition(points))
     figure, axes = layout.panel_grid(view, "learning_rates", len(arranged.panels))
     for panel, (title, of_panel) in zip(axes, arranged.panels, strict=True):
         for point in of_panel:
@@ -27,7 +27,7 @@ def learning_rates(view: View) -> Iterator[Drawing]:
         panel.set(xlabel="Online learning rate", ylabel=f"Tuning {quantity}")
         scales.rate_axis(panel, np.unique(np.concatenate(list(map(_rates, of_panel)))))
     scales.score_axes(axes, [of_panel for _, of_panel in arranged.panels], zoom=True)
-    entries = [*marks.arm_entries(arranged), ("Chosen by a seed", marks.ring())]
+    entries = [*marks.arm_entries(arranged), marks.RING | {"label": "Chosen by a seed"}]
     marks.add_legend(figure, entries, points)
     caption = (
         "The tuning score at the last count, averaged over the seeds that tried the rate. Where a "
@@ -39,7 +39,7 @@ def learning_rates(view: View) -> Iterator[Drawing]:
     yield Drawing("learning_rates", "Score against the online learning rate", caption, figure)
 
 
-def _draw(panel: Axes, point: PointResults, look: LineLook) -> None:
+def _draw(panel: Axes, point: PointResults, look: Look) -> None:
     rates = _rates(point)
     seeds = [point.tuning_merits(run, -1, "lr") for run in point.runs]
     scores = point.sign * np.array([mean([s[r] for s in seeds if r in s], 0) for r in rates])
@@ -47,9 +47,9 @@ def _draw(panel: Axes, point: PointResults, look: LineLook) -> None:
     of_all = np.all([np.isin(rates, tried) for tried in point.tried("lr")], axis=0)
     marks.draw_scores(panel, rates[of_all], scores[of_all], look)
     if not of_all.all():
-        marks.draw_scores(panel, rates[~of_all], scores[~of_all], look, **marks.DOTS)
+        marks.draw_scores(panel, rates[~of_all], scores[~of_all], look | marks.DOTS)
     used = np.isin(rates, point.chosen("lr")[:, -1])
-    panel.add_line(marks.ring(rates[used], scores[used]))
+    panel.plot(rates[used], scales.on_scale(scores[used]), **marks.RING)
 
 
 def _rates(point: PointResults) -> Floats:

@@ -52,7 +52,9 @@ _UNDATED: dict[str, dict[str, None]] = {"pdf": {"CreationDate": None}, "svg": {"
 class StyledFigure(Figure):
     """A figure that keeps its style when it is drawn or saved later, as in a notebook."""
 
-    style = Style.model_construct()
+    def __init__(self, style: Style, width: float, height: float) -> None:
+        self.style = style
+        super().__init__(figsize=(width, height), layout="constrained")
 
     def draw(self, renderer: Any) -> None:
         with _settings_of(self.style):
@@ -96,10 +98,7 @@ def paper_style(style: Style) -> Iterator[None]:
 @contextmanager
 def _settings_of(style: Style) -> Iterator[None]:
     # The second font supplies the characters that the first lacks.
-    fonts: dict[Any, Any] = {
-        "font.family": [style.font, "DejaVu Sans"],
-        "font.size": style.font_size,
-    }
+    fonts: Any = {"font.family": [style.font, "DejaVu Sans"], "font.size": style.font_size}
     with matplotlib.rc_context(_STYLE | fonts), warnings.catch_warnings():
         # A character that both lack shows as a box, which says as much as the warning.
         warnings.filterwarnings("ignore", message="Glyph .* missing from")

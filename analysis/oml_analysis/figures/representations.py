@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from oml_analysis.figures import layout, marks, scales
-from oml_analysis.figures.render import Drawing
+from oml_analysis.figures.render import Drawing, StyledFigure
 from oml_analysis.scores.intervals import Floats
 from oml_analysis.scores.points import grouped
 from oml_analysis.styling.names import marked
@@ -25,7 +25,7 @@ def activations(view: View) -> Iterator[Drawing]:
     if not (points := points[: layout.MAX_PANELS // 2]):
         return
     width = layout.width_of(view, name, is_small=False)
-    figure = layout.blank_figure(view, width, 0.11 * width * len(points) + 4 * layout.em())
+    figure = StyledFigure(view.style, width, 0.11 * width * len(points) + 4 * layout.em())
     axes = list(figure.subplots(len(points), columns, squeeze=False).flat)
     for panel in axes:
         panel.set(xticks=[], yticks=[])
@@ -41,22 +41,14 @@ def activations(view: View) -> Iterator[Drawing]:
     titles = [*(f"Sample {number + 1}" for number in range(_SAMPLES)), "Mean"]
     for panel, title in zip(axes, titles, strict=False):
         panel.set_title(title)
-    figure.colorbar(
-        axes[-1].images[0],
-        ax=axes,
-        label="Activation",
-        ticks=[0, 0.5, 1],
-        pad=0.02,
-        shrink=min(0.8, 2 / len(points)),
-    )
+    image, shrink = axes[-1].images[0], min(0.8, 2 / len(points))
+    figure.colorbar(image, ax=axes, label="Activation", ticks=[0, 0.5, 1], pad=0.02, shrink=shrink)
     marks.add_legend(figure, [], points)
-    yield Drawing(
-        name,
-        "Figure 3. Learned representations",
+    caption = (
         "Each cell is a feature, relative to the largest in its panel. White ones are at or below "
-        "zero. A row shows the first seed of the grid point selected for the first online arm.",
-        figure,
+        "zero. A row shows the first seed of the grid point selected for the first online arm."
     )
+    yield Drawing(name, "Figure 3. Learned representations", caption, figure)
 
 
 def sheet_shape(features: int) -> tuple[int, int]:

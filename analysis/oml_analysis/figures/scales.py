@@ -37,11 +37,11 @@ def whole_ticks(axis: Axis) -> None:
     axis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5]))
 
 
-def log_ticks(axis: Axis, span: float, inches: float | None = None) -> None:
+def log_ticks(axis: Axis, span: float, characters: int | None = None) -> None:
     """Label a logarithmic axis whose ends differ by the factor `span` with ordinary numbers."""
     labels = 7
     if isinstance(axis, XAxis):  # Labels side by side need more space than stacked ones.
-        labels = layout.characters_in(inches or layout.panel_inches(axis.axes)) // 7
+        labels = (characters or layout.characters_across(axis.axes)) // 7
     decades = math.log10(span)
     steps = next((s for s in [(1.0, 2.0, 5.0), (1.0, 3.0)] if decades * len(s) <= labels), (1.0,))
     axis.set_major_locator(LogLocator(subs=steps, numticks=8 if steps[1:] else max(labels, 3) + 1))
@@ -70,7 +70,7 @@ def rate_axis(panel: Axes, rates: Floats) -> None:
 
     panel.set_xscale("function", functions=(position, lambda x: 10 ** np.interp(x, knots, decades)))
     panel.set_xlim(10 ** decades[0], 10 ** decades[-1])
-    spacing = knots[-1] * 5.5 / layout.characters_in(layout.panel_inches(panel))
+    spacing = knots[-1] * 5.5 / layout.characters_across(panel)
     ticks: list[float] = []
     for tick in np.unique(10 ** np.round(decades[1:-1]))[::-1]:
         if not ticks or position(ticks[-1]) - position(tick) >= spacing:
@@ -88,7 +88,7 @@ def count_axis(panel: Axes, points: Sequence[PointResults]) -> None:
         return
     span = counts[-1] / counts[0]
     panel.set(xscale="log", xlim=(counts[0] / span**0.04, counts[-1] * span**0.04))
-    labels = layout.characters_in(layout.panel_inches(panel)) / (len(str(counts[-1])) + 2)
+    labels = layout.characters_across(panel) / (len(str(counts[-1])) + 2)
     ticks = [counts[-1]]
     for count in reversed(counts):
         if ticks[-1] / count >= span ** (1 / labels):

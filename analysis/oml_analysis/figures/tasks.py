@@ -1,6 +1,6 @@
 """The score of each task: at the stream's end (Figures 1b and 1c), and along the stream."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -13,14 +13,14 @@ from oml_analysis.figures.render import Drawing
 from oml_analysis.scores.intervals import mean
 from oml_analysis.scores.points import METRIC_NAMES, PointResults, grouped
 from oml_analysis.styling.view import View
-from oml_analysis.tables.cells import describe_intervals
 
 
 def error_per_function(view: View) -> Iterator[Drawing]:
     points = [point for point in view.selected if point.is_regression and not point.is_iid]
     if not (points := points[: layout.MAX_PANELS]):
         return
-    figure, axes = _panel_per_pair(view, "figure1bc_error_per_function", points)
+    name = "figure1bc_error_per_function"
+    figure, axes = _panel_per_pair(view, name, points)
     for panel, point in zip(axes, points, strict=True):
         band = point.band(point.stack("final_task_score"))
         functions = np.arange(1, len(band.mean) + 1)
@@ -35,13 +35,9 @@ def error_per_function(view: View) -> Iterator[Drawing]:
         panel.set(xlabel="Function, in order", ylabel=METRIC_NAMES["test_mse"])
     layout.drop_inner_labels(axes)
     marks.add_legend(figure, [marks.interval_entry(points, band=False)], points)
-    yield Drawing(
-        "figure1bc_error_per_function",
-        "Figures 1b and 1c. Error on each function at the end of the stream",
-        f"Each panel has its own scale. Lines are {describe_intervals(view, points)}."
-        + layout.abridged(len(axes)),
-        figure,
-    )
+    title = "Figures 1b and 1c. Error on each function at the end of the stream"
+    caption = f"Each panel has its own scale. Lines are {view.intervals(points)}."
+    yield Drawing(name, title, caption + layout.abridged(len(axes)), figure)
 
 
 def forgetting_maps(view: View) -> Iterator[Drawing]:
@@ -53,6 +49,7 @@ def forgetting_maps(view: View) -> Iterator[Drawing]:
         points, regression = points[: layout.MAX_PANELS], points[0].is_regression
         name = "forgetting_error" if regression else "forgetting_accuracy"
         maps = [scales.on_scale(mean(point.stack("forgetting"), axis=0)) for point in points]
+        colours = scales.colour_map("viridis_r" if regression else "viridis")
         norm = Normalize(0, 1)
         if regression:
             maps = [np.maximum(scores, scales.ERROR_FLOOR) for scores in maps]
@@ -61,14 +58,9 @@ def forgetting_maps(view: View) -> Iterator[Drawing]:
         figure, axes = _panel_per_pair(view, name, points)
         for panel, point, scores in zip(axes, points, maps, strict=True):
             counts, tasks = scores.shape
-            image = panel.imshow(
-                scores,
-                cmap=scales.colour_map("viridis_r" if regression else "viridis"),
-                norm=norm,
-                aspect="auto",
-                interpolation="none",
-                extent=(0.5, tasks + 0.5, counts - 0.5, -0.5),
-            )
+            extent = (0.5, tasks + 0.5, counts - 0.5, -0.5)
+            image = panel.imshow(scores, colours, norm, interpolation="none", extent=extent)
+            panel.set_aspect("auto")
             rows = range(counts - 1, -1, -(1 + (counts - 1) // 6))
             panel.set_yticks(rows, [str(point.learned[row]) for row in rows])
             panel.set(xlabel="Task, in order", ylabel=f"{point.counted.capitalize()} learned")
@@ -87,9 +79,7 @@ def forgetting_maps(view: View) -> Iterator[Drawing]:
         yield Drawing(name, "Forgetting", caption + layout.abridged(len(axes)), figure)
 
 
-def _panel_per_pair(
-    view: View, name: str, points: Sequence[PointResults]
-) -> tuple[Figure, list[Axes]]:
+def _panel_per_pair(view: View, name: str, points: list[PointResults]) -> tuple[Figure, list[Axes]]:
     """Make a panel for each point. If every pair is there, each pretraining arm starts a row."""
     learners = len({point.online for point in points})
     is_full = learners * len({point.pretrain for point in points}) == len(points)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from operator import itemgetter
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -21,17 +22,16 @@ _LARGEST_SHOWN = 1e6
 
 
 def training_curves(view: View) -> Iterator[Drawing]:
-    histories = {arm: list(_readable(view, ids)) for arm, ids in _shown_pretrainings(view).items()}
-    losses = {arm: [(h["step"], h["loss"]) for h in own] for arm, own in histories.items()}
-    validations = {
-        arm: [(h["validation_step"], h["validation_score"]) for h in own]
-        for arm, own in histories.items()
-    }
-    for name, quantity, recorded in (
-        ("training_loss", "Training loss", losses),
-        ("training_validation", "Validation score", validations),
+    histories = list(_histories(view))
+    for name, quantity, keys in (
+        ("training_loss", "Training loss", ("step", "loss")),
+        ("training_validation", "Validation score", ("validation_step", "validation_score")),
     ):
-        curves = {a: drawn for a, own in recorded.items() if (drawn := [c for c in own if c[0]])}
+        curves: dict[str, list[Curve]] = {}
+        for arm, history in histories:
+            steps, values = itemgetter(*keys)(history)
+            if steps:
+                curves.setdefault(arm, []).append((steps, values))
         if not curves:
             continue
         figure, axes = layout.panel_grid(view, name, min(len(curves), layout.MAX_PANELS))
@@ -47,26 +47,22 @@ def training_curves(view: View) -> Iterator[Drawing]:
             "A line for each seed of the selected grid points, or of an arm without results yet. "
             "Each panel has its own scale." + layout.abridged(len(axes))
         )
-        if recorded is validations:
+        if name == "training_validation":
             caption += " The score is an accuracy, or in regression a mean squared error."
         yield Drawing(name, f"{quantity} during pretraining", caption, figure)
 
 
-def _readable(view: View, ids: Sequence[str]) -> Iterator[History]:
-    for pretraining_id in ids:
-        with suppress(DamagedFileError):  # The cautions name it.
-            if history := view.study.history(pretraining_id):
-                yield history
-
-
-def _shown_pretrainings(view: View) -> dict[str, list[str]]:
+def _histories(view: View) -> Iterator[tuple[str, History]]:
+    """Yield each arm with the histories of its selected points, or else of all its points."""
     chosen = [run.entry for point in view.selected for run in point.runs]
     arms = grouped(view.study.entries, lambda entry: entry["pretrain"])
     arms |= grouped(chosen, lambda entry: entry["pretrain"])
-    return {
-        arm: list(dict.fromkeys(entry["pretraining_id"] for entry in entries))[:_CURVES_PER_ARM]
-        for arm, entries in arms.items()
-    }
+    for arm, entries in arms.items():
+        ids = list(dict.fromkeys(entry["pretraining_id"] for entry in entries))
+        for pretraining_id in ids[:_CURVES_PER_ARM]:
+            with suppress(DamagedFileError):  # The cautions name it.
+                if history := view.study.history(pretraining_id):
+                    yield arm, history
 
 
 def _draw_curves(panel: Axes, curves: Sequence[Curve], colour: str) -> None:

@@ -10,14 +10,12 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from oml_analysis.reading.study import GROUPS, FinishedRun, Group, StudyResults
+from oml_analysis.reading.study import AFTER_PRETRAINING, GROUPS, FinishedRun, Group, StudyResults
 from oml_runner.core.settings import STORED
 from oml_runner.study.configs import RunConfig
 from oml_runner.study.planning.identity import canonical
 from oml_runner.study.storage.store import ManifestRun
 from oml_runner.study.storage.trust import code_named_in
-
-_AFTER_PRETRAINING = ("online.", "evaluation.")
 
 
 def combine(name: str, studies: Sequence[StudyResults]) -> StudyResults:
@@ -29,21 +27,14 @@ def combine(name: str, studies: Sequence[StudyResults]) -> StudyResults:
         return replace(studies[0], name=name)
     for group in GROUPS:
         ambiguous = _ambiguous_labels(studies, group)
-        studies = [
-            _relabelled(study, group, {label: f"{label} ({origin})" for label in ambiguous})
-            for study, origin in zip(studies, _origins(studies), strict=True)
-        ]
-    runs = {_run_key(run.entry): run for study in studies for run in study.runs}
-    unfinished = {_run_key(run.entry): run for study in studies for run in study.unfinished}
-    entries = {_run_key(entry): entry for study in studies for entry in study.entries}
-    return StudyResults(
-        name=name,
-        description=" ".join(dict.fromkeys(study.description for study in studies)).strip(),
-        stores=list(dict.fromkeys(store for study in studies for store in study.stores)),
-        entries=list(entries.values()),
-        runs=[runs[key] for key in entries if key in runs],
-        unfinished=[run for key, run in unfinished.items() if key not in runs],
-    )
+        origins = zip(studies, _origins(studies), strict=True)
+        studies = [_relabelled(study, group, ambiguous, origin) for study, origin in origins]
+    outcomes = {_run_key(run.entry): run for study in studies for run in study.outcomes}
+    # A run is finished if any of the studies has finished it.
+    outcomes |= {_run_key(run.entry): run for study in studies for run in study.runs}
+    description = " ".join(dict.fromkeys(study.description for study in studies)).strip()
+    stores = list(dict.fromkeys(store for study in studies for store in study.stores))
+    return StudyResults(name, description, stores, list(outcomes.values()))
 
 
 def _origins(studies: Sequence[StudyResults]) -> list[str]:
@@ -56,12 +47,8 @@ def _origins(studies: Sequence[StudyResults]) -> list[str]:
 
 
 def _ambiguous_labels(studies: Sequence[StudyResults], group: Group) -> set[str]:
-    meanings = {
-        (run.entry[group], *claim)
-        for study in studies
-        for run in study.runs
-        for claim in _claims(run, group)
-    }
+    runs = [run for study in studies for run in study.runs]
+    meanings = {(run.entry[group], *claim) for run in runs for claim in _claims(run, group)}
     answers = Counter((label, question) for label, question, _ in meanings)
     return {label for (label, _), count in answers.items() if count > 1}
 
@@ -71,7 +58,7 @@ def _claims(run: FinishedRun, group: Group) -> Iterator[tuple[str, str]]:
     entry = run.entry
     config = {name: _as_in_ids(name, _text(table)) for name, table in run.config.items()}
     if group == "pretrain":
-        axes = {k: v for k, v in entry["axes"].items() if not k.startswith(_AFTER_PRETRAINING)}
+        axes = {k: v for k, v in entry["axes"].items() if not k.startswith(AFTER_PRETRAINING)}
         settings = [config[table] for table in ("dataset", "model", "pretrain")]
         run_id = entry["pretraining_id"]
         point: list[Any] = [axes]
@@ -101,18 +88,12 @@ def _adapter(name: str) -> TypeAdapter[Any]:
     return TypeAdapter(RunConfig.model_fields[name].rebuild_annotation())
 
 
-def _relabelled(study: StudyResults, group: Group, labels: dict[str, str]) -> StudyResults:
-    def renamed(entry: ManifestRun) -> ManifestRun:
-        copy = entry.copy()
-        copy[group] = labels.get(entry[group], entry[group])
-        return copy
-
-    return replace(
-        study,
-        entries=list(map(renamed, study.entries)),
-        runs=[replace(run, entry=renamed(run.entry)) for run in study.runs],
-        unfinished=[run._replace(entry=renamed(run.entry)) for run in study.unfinished],
-    )
+def _relabelled(study: StudyResults, group: Group, labels: set[str], origin: str) -> StudyResults:
+    outcomes = [replace(run, entry=run.entry.copy()) for run in study.outcomes]
+    for run in outcomes:
+        if run.entry[group] in labels:
+            run.entry[group] += f" ({origin})"
+    return replace(study, outcomes=outcomes)
 
 
 def _run_key(entry: ManifestRun) -> str:

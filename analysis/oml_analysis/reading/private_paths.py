@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from oml_analysis.reading.study import StudyResults
+from oml_analysis.reading.study import FinishedRun, StudyResults
 from oml_runner.study.storage.store import ManifestRun
 
 _ROOT = r"(?:(?:file://|~[\w.-]*|\.\.)?/(?![/\s])|[A-Za-z]:[/\\]|\\\\)"
@@ -36,21 +36,14 @@ def without_private_paths(study: StudyResults) -> StudyResults:
             short_names[value] = next(n for n in names if n not in short_names.values())
         return short_names[value]
 
-    def entry(private: ManifestRun) -> ManifestRun:
-        return {**private, "axes": public(private["axes"])}
-
-    return replace(
-        study,
-        description=_shorten_paths(study.description),
-        entries=list(map(entry, study.entries)),
-        runs=[
-            replace(run, entry=entry(run.entry), config=public(run.config)) for run in study.runs
-        ],
-        unfinished=[
-            run._replace(entry=entry(run.entry), detail=public_message(run.detail))
-            for run in study.unfinished
-        ],
-    )
+    entries: list[ManifestRun] = [{**e, "axes": public(e["axes"])} for e in study.entries]
+    outcomes = [
+        replace(run, entry=entry, config=public(run.config))
+        if isinstance(run, FinishedRun)
+        else replace(run, entry=entry, detail=public_message(run.detail))
+        for run, entry in zip(study.outcomes, entries, strict=True)
+    ]
+    return replace(study, description=_shorten_paths(study.description), outcomes=outcomes)
 
 
 def public_message(message: str) -> str:

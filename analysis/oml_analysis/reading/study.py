@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from numpy.typing import NDArray
 
@@ -21,6 +21,7 @@ Obstacle = Literal["failed", "damaged", "newer format", "stopped", "running", "m
 Group = Literal["pretrain", "online"]
 
 GROUPS: tuple[Group, ...] = ("pretrain", "online")
+AFTER_PRETRAINING = ("online.", "evaluation.")
 
 _REQUIRED_VARIABLES = ("learned", "diverged", "chosen")
 _CONFIG_TABLES = ("dataset", "model", "pretrain", "online", "evaluation")
@@ -37,7 +38,8 @@ class FinishedRun:
     """It stays JSON, because parsing it would import any own code that it names."""
 
 
-class UnfinishedRun(NamedTuple):
+@dataclass(frozen=True)
+class UnfinishedRun:
     entry: ManifestRun
     state: Obstacle
     detail: str = ""
@@ -46,20 +48,20 @@ class UnfinishedRun(NamedTuple):
         return f"{run_name(self.entry)}: {self.state}. {self.detail}".rstrip()
 
 
-@dataclass(frozen=True)
+@dataclass
 class StudyResults:
     name: str
     description: str
     stores: list[Store]
     """The folders that its runs come from."""
-    entries: list[ManifestRun]
+    outcomes: Sequence[FinishedRun | UnfinishedRun]
     """Every expected run, in the spec's order."""
-    runs: list[FinishedRun]
-    unfinished: list[UnfinishedRun]
 
-    @property
-    def axes(self) -> list[str]:
-        return list(dict.fromkeys(axis for entry in self.entries for axis in entry["axes"]))
+    def __post_init__(self) -> None:
+        self.entries = [run.entry for run in self.outcomes]
+        self.runs = [run for run in self.outcomes if isinstance(run, FinishedRun)]
+        self.unfinished = [run for run in self.outcomes if isinstance(run, UnfinishedRun)]
+        self.axes = list(dict.fromkeys(axis for entry in self.entries for axis in entry["axes"]))
 
     def labels(self, group: Group) -> list[str]:
         return list(dict.fromkeys(entry[group] for entry in self.entries))
@@ -86,6 +88,10 @@ def as_text(value: object) -> str:
 
 def settings_text(settings: Mapping[str, object]) -> str:
     return " ".join(f"{name}={as_text(value)}" for name, value in settings.items())
+
+
+def arms_of(entry: ManifestRun) -> tuple[str, str]:
+    return entry["pretrain"], entry["online"]
 
 
 def run_name(entry: ManifestRun) -> str:
@@ -115,16 +121,8 @@ def find_studies(folders: Sequence[Path], names: Sequence[str] = ()) -> list[tup
 def read_study(store: Store, name: str) -> StudyResults:
     """Read whatever is there. Only an unreadable manifest raises."""
     manifest = store.read_manifest(name)
-    entries = manifest["runs"]
-    outcomes = [_read_run(store, entry) for entry in entries]
-    return StudyResults(
-        name=name,
-        description=manifest.get("description", ""),
-        stores=[store],
-        entries=entries,
-        runs=[outcome for outcome in outcomes if isinstance(outcome, FinishedRun)],
-        unfinished=[outcome for outcome in outcomes if isinstance(outcome, UnfinishedRun)],
-    )
+    outcomes = [_read_run(store, entry) for entry in manifest["runs"]]
+    return StudyResults(name, manifest.get("description", ""), [store], outcomes)
 
 
 def _read_run(store: Store, entry: ManifestRun) -> FinishedRun | UnfinishedRun:
@@ -168,7 +166,6 @@ def _checked_config(result: Result, path: Path) -> dict[str, Any]:
 def _explain_absence(store: Store, entry: ManifestRun) -> UnfinishedRun:
     for stage, run_id in (("Pretraining", entry["pretraining_id"]), ("Evaluation", entry["id"])):
         if status := read_status(store, run_id):
-            return UnfinishedRun(
-                entry, status.state, f"{stage}: {status.cause or status.progress()}"
-            )
+            detail = f"{stage}: {status.cause or status.progress()}"
+            return UnfinishedRun(entry, status.state, detail)
     return UnfinishedRun(entry, "missing")

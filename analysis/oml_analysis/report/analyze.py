@@ -14,9 +14,9 @@ from oml_analysis.scores.points import grouped
 from oml_analysis.styling.style import Style
 from oml_analysis.styling.view import View
 from oml_analysis.tables.catalogue import make_tables
-from oml_analysis.tables.formats import ReportTable, to_csv
+from oml_analysis.tables.formats import to_csv
 from oml_analysis.tables.latex import to_latex
-from oml_analysis.tables.summary import summary
+from oml_analysis.tables.scores import summary
 from oml_runner.core.errors import DamagedFileError, InputError, NewerFormatError, OmlError
 from oml_runner.core.mistakes import refuse
 from oml_runner.study.storage.store import ManifestRun, Store
@@ -36,11 +36,11 @@ def analyze(
 ) -> Iterator[Path]:
     """Analyse the named studies, or all of them, and yield the path of each one's page."""
     if combined_as is not None and not _is_a_folders_name(combined_as):
-        raise InputError(f"--combine {combined_as}: give a plain name, as in --combine paper.")
+        raise InputError(f"--combine {combined_as}: give a simple name, as in --combine paper.")
     unreadable: list[str] = []
     studies = list(_readable(find_studies(folders, names), unreadable.append))
     if not any(study.runs for study in studies):
-        causes = [f"{s.name}: {line}" for s in studies for line in _lines(troubled_runs(s))]
+        causes = [f"{s.name}: {line}" for s in studies for line in _causes(s)]
         where = " or ".join(map(str, folders))
         lines = [f"No run in {where} has a readable result.", *_abridged(unreadable + causes)]
         raise InputError("\n  ".join(lines))
@@ -79,11 +79,10 @@ def _every_entry(folders: Sequence[Path]) -> Iterator[ManifestRun]:
 
 def _write_study(view: View, study: StudyResults, folder: Path, say: Speaker) -> Path:
     require_writable(folder)
-    notes, troubled = list(cautions(view.study, view.selection)), troubled_runs(view.study)
+    notes = list(cautions(view.study, view.selection))
     heading = f"{study.name}: {len(study.runs):,} of {len(study.entries):,} runs finished."
     # The console isn't shared, so it gives the causes with their whole paths.
-    causes = _lines(troubled_runs(study))
-    say("\n  ".join([heading, *_abridged(notes), *_abridged(causes)]))
+    say("\n  ".join([heading, *_abridged(notes), *_abridged(_causes(study))]))
 
     figures, tables = make_figures(view), make_tables(view)
     files = {"summary.csv": to_csv(*summary(view.whole, study.axes)).encode()}
@@ -92,15 +91,15 @@ def _write_study(view: View, study: StudyResults, folder: Path, say: Speaker) ->
     for table in tables:
         files[f"{table.name}.csv"] = to_csv(*table.data()).encode()
         files[f"{table.name}.tex"] = to_latex(table).encode()
-    page = render_page(view, notes, troubled, figures, tables)
     # A file name that isn't valid Unicode reaches the page through the study's name.
-    files["index.html"] = page.encode(errors="replace")
+    files["index.html"] = render_page(view, notes, figures, tables).encode(errors="replace")
     replace_outputs(folder, files)
     return folder / "index.html"
 
 
-def _lines(troubled: ReportTable) -> list[str]:
-    return [f"{run}: {state}. {detail}".rstrip() for run, state, detail, _ in troubled.rows]
+def _causes(study: StudyResults) -> list[str]:
+    rows = troubled_runs(study).rows
+    return [f"{run}: {state}. {detail}".rstrip() for run, state, detail, _ in rows]
 
 
 def _abridged(lines: list[str]) -> list[str]:

@@ -9,7 +9,7 @@ from oml_analysis.reading.private_paths import public_message
 from oml_analysis.reading.study import StudyResults, run_name, settings_text
 from oml_analysis.scores.points import PointResults
 from oml_analysis.scores.selection import Selection
-from oml_analysis.tables.formats import Cell, ReportTable
+from oml_analysis.tables.formats import ReportTable
 from oml_runner.core.errors import DamagedFileError
 
 # Tuning scores that are this close count as level: 0.1 points of accuracy, or 1% of an error.
@@ -89,18 +89,13 @@ def _edge_cautions(point: PointResults) -> Iterator[str]:
 
 def troubled_runs(study: StudyResults) -> ReportTable:
     """List every run that has no result, or whose streams diverged. The gravest come first."""
-    rows: list[list[Cell]] = [
-        [run_name(run.entry), run.state, run.detail, run.entry["id"]] for run in study.unfinished
-    ]
+    rows = [[run_name(r.entry), r.state, r.detail, r.entry["id"]] for r in study.unfinished]
     for run in study.runs:
         if count := np.count_nonzero(run.arrays["diverged"], axis=1).max():
             detail = f"Up to {count} of {run.arrays['diverged'].shape[1]} streams."
             rows.append([run_name(run.entry), "diverged", detail, run.entry["id"]])
     order = ["failed", "damaged", "newer format", "diverged", "stopped", "running", "missing"]
-    return ReportTable(
-        "troubled_runs",
-        "Missing, failed and diverged runs",
-        "Running the spec again makes the missing, stopped, failed and damaged ones.",
-        ["Run", "State", "Detail", "Id"],
-        [("", sorted(rows, key=lambda row: order.index(str(row[1]))))],
-    )
+    rows.sort(key=lambda row: order.index(row[1]))
+    title, columns = "Missing, failed and diverged runs", ["Run", "State", "Detail", "Id"]
+    caption = "Running the spec again makes the missing, stopped, failed and damaged ones."
+    return ReportTable("troubled_runs", title, caption, columns, [("", rows)])

@@ -45,6 +45,5 @@ def _writing_to(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise InputError(
-            f"Can't write to {folder}: {error.strerror}. Name another folder with --out."
-        ) from error
+        cause = f"Can't write to {folder}: {error.strerror}."
+        raise InputError(f"{cause} Name another folder with --out.") from error

@@ -2,12 +2,13 @@
 
 import base64
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from importlib import resources
 
 import jinja2
 
-from oml_analysis.figures import RenderedFigure
+from oml_analysis.figures.render import RenderedFigure
+from oml_analysis.report.cautions import troubled_runs
 from oml_analysis.styling.names import marked
 from oml_analysis.styling.view import View
 from oml_analysis.tables.formats import Leading, ReportTable, display
@@ -24,11 +25,7 @@ _PROVENANCE = {
 
 
 def render_page(
-    view: View,
-    cautions: Sequence[str],
-    troubled: ReportTable,
-    figures: Sequence[RenderedFigure],
-    tables: Sequence[ReportTable],
+    view: View, cautions: list[str], figures: list[RenderedFigure], tables: list[ReportTable]
 ) -> str:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
@@ -40,7 +37,7 @@ def render_page(
     return environment.from_string(template).render(
         study=view.study,
         cautions=cautions,
-        troubled=troubled,
+        troubled=troubled_runs(view.study),
         figures=figures,
         tables=tables,
         provenance=_provenance(view),

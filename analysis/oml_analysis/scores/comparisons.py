@@ -3,61 +3,65 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from oml_analysis.reading.study import GROUPS
 from oml_analysis.scores.intervals import Estimate, holm, t_test
-from oml_analysis.scores.points import PointResults, Unit, grouped
+from oml_analysis.scores.points import PointResults, grouped
 
 BEST = "best"
 
 _LARGEST_FAMILY = 30
 
 
-class Comparison(NamedTuple):
-    first: PointResults
-    second: PointResults
-    family: str
-    """Why the pair is listed: `BEST`, or the arm that both share."""
-    learned: int
-    over: str
-    """What the test ran over, or else why there was none."""
-    observations: int
+class Comparison:
+    """Two points and the scores that they are compared on. `compare_arms` adds the outcome."""
+
     difference: Estimate
     """The first's score less the second's."""
     p_uncorrected: float
     p_value: float
     """The p-value after correction for the whole study."""
 
+    def __init__(self, first: PointResults, second: PointResults, family: str) -> None:
+        self.first, self.second = first, second
+        self.family = family
+        """Why the pair is listed: `BEST`, or the arm that both share."""
+        self.learned = max(_shared_counts(first, second))
+        # Each seed is one observation, unless both arms' streams drew their own weights.
+        self.by_stream = first.has_independent_streams and second.has_independent_streams
+        scores = [p.test_scores(self.learned, by_stream=self.by_stream) for p in (first, second)]
+        shared = [key for key in scores[0] if key in scores[1]]
+        self.is_paired = len(shared) > 1
+        self.samples = [[own[key] for key in (shared if self.is_paired else own)] for own in scores]
+        self.observations = min(map(len, self.samples))
 
-class _Samples(NamedTuple):
-    """The scores that a pair is compared on."""
-
-    learned: int
-    unit: Unit
-    is_paired: bool
-    first: list[float]
-    second: list[float]
+    @property
+    def over(self) -> str:
+        """What the test ran over, or else why there was none."""
+        if self.observations == 1:
+            return "one stream" if self.by_stream else "one seed"
+        if math.isnan(self.p_value):
+            return "equal repeats" if math.isfinite(self.difference.mean) else "diverged"
+        unit = "independent streams" if self.by_stream else "seeds"
+        return unit if self.is_paired else f"unpaired {unit}"
 
 
 def compare_arms(conditions: Sequence[Sequence[PointResults]]) -> list[list[Comparison]]:
     """Return the comparisons under each condition, corrected together."""
     listed = [list(_listed_pairs(points)) for points in conditions]
-    pairs = list(itertools.chain(*listed))
-    samples = [_samples(first, second) for first, second, _ in pairs]
-    outcomes = np.empty((len(pairs), 4))
+    every = list(itertools.chain(*listed))
     # Pairs of one shape are tested in one call, which is far faster than one by one.
-    shapes = [(sample.is_paired, len(sample.first), len(sample.second)) for sample in samples]
-    for (is_paired, *_), rows in grouped(range(len(pairs)), shapes.__getitem__).items():
-        firsts = np.transpose([samples[row].first for row in rows])
-        seconds = np.transpose([samples[row].second for row in rows])
-        band, p_values = t_test(firsts, seconds, paired=is_paired)
-        outcomes[rows] = np.transpose([*band, p_values])
-    corrected = holm(outcomes[:, -1], testable_pairs(conditions)).tolist()
-    comparisons = map(_comparison, pairs, samples, outcomes.tolist(), corrected)
-    return [list(itertools.islice(comparisons, len(some))) for some in listed]
+    for alike in grouped(every, lambda c: (c.is_paired, *map(len, c.samples))).values():
+        firsts, seconds = (np.transpose([c.samples[side] for c in alike]) for side in (0, 1))
+        band, p_values = t_test(firsts, seconds, paired=alike[0].is_paired)
+        for index, comparison in enumerate(alike):
+            comparison.difference, comparison.p_uncorrected = band.at(index), p_values.item(index)
+    corrected = holm([c.p_uncorrected for c in every], testable_pairs(conditions))
+    for comparison, p_value in zip(every, corrected.tolist(), strict=True):
+        comparison.p_value = p_value
+    return listed
 
 
 def testable_pairs(conditions: Sequence[Sequence[PointResults]]) -> int:
@@ -73,22 +77,16 @@ def testable_pairs(conditions: Sequence[Sequence[PointResults]]) -> int:
 
 def leaders(points: Sequence[PointResults]) -> set[PointResults]:
     """Return the points with the best mean among their rivals. One without rivals leads nothing."""
-    return {
-        point
-        for ranked in _contests(points)
-        for point in ranked
-        if len(ranked) > 1 and -math.inf < _merit(point) == _merit(ranked[0])
-    }
+    contests = [ranked for ranked in _contests(points) if len(ranked) > 1]
+    return {p for ranked in contests for p in ranked if -math.inf < _merit(p) == _merit(ranked[0])}
 
 
-def _listed_pairs(
-    points: Sequence[PointResults],
-) -> Iterator[tuple[PointResults, PointResults, str]]:
+def _listed_pairs(points: Sequence[PointResults]) -> Iterator[Comparison]:
     """Yield the best with each rival, then the other pairs that share an arm, each only once."""
     met = set()
     for best, *rivals in _contests(points):
         met |= {(best, rival) for rival in rivals}
-        yield from ((best, rival, BEST) for rival in rivals)
+        yield from (Comparison(best, rival, BEST) for rival in rivals)
     for group in reversed(GROUPS):
         for (label, _), members in grouped(points, lambda p: (p.label(group), p.metric)).items():  # noqa: B023
             pairs = itertools.combinations(_ranked(members), 2)
@@ -96,33 +94,7 @@ def _listed_pairs(
             most = len(members) - 1 if len(members) > _LARGEST_FAMILY else None
             for first, second in itertools.islice(pairs, most):
                 if (first, second) not in met and _shared_counts(first, second):
-                    yield first, second, f"{group}.{label}"
-
-
-def _samples(first: PointResults, second: PointResults) -> _Samples:
-    """Take each seed as one observation, unless both arms' streams drew their own weights."""
-    count = max(_shared_counts(first, second))
-    by_stream = first.has_independent_streams and second.has_independent_streams
-    ours, theirs = (point.test_scores(count, by_stream=by_stream) for point in (first, second))
-    shared = [key for key in ours if key in theirs]
-    is_paired = len(shared) > 1
-    scores = ([own[key] for key in (shared if is_paired else own)] for own in (ours, theirs))
-    return _Samples(count, "independent streams" if by_stream else "seeds", is_paired, *scores)
-
-
-def _comparison(
-    pair: tuple[PointResults, PointResults, str],
-    samples: _Samples,
-    outcome: Sequence[float],
-    corrected: float,
-) -> Comparison:
-    difference, p_value = Estimate(*outcome[:3]), outcome[3]
-    over = samples.unit if samples.is_paired else f"unpaired {samples.unit}"
-    if (size := min(len(samples.first), len(samples.second))) == 1:
-        over = "one seed" if samples.unit == "seeds" else "one stream"
-    elif math.isnan(p_value):
-        over = "equal repeats" if math.isfinite(difference.mean) else "diverged"
-    return Comparison(*pair, samples.learned, over, size, difference, p_value, corrected)
+                    yield Comparison(first, second, f"{group}.{label}")
 
 
 def _contests(points: Sequence[PointResults]) -> list[list[PointResults]]:

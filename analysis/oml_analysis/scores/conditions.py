@@ -24,9 +24,7 @@ class Condition(NamedTuple):
 
 def condition_settings(points: Sequence[PointResults]) -> dict[PointResults, Settings]:
     """Return what each point is tested on, then its value on each of the study's condition axes."""
-    axes = {
-        point: {a: v for a, v in point.axes.items() if point.is_condition(a)} for point in points
-    }
+    axes = {p: {a: v for a, v in p.axes.items() if p.is_condition(a)} for p in points}
     values = {(axis, comparable(value)) for own in axes.values() for axis, value in own.items()}
 
     def of(point: PointResults) -> Settings:
@@ -66,13 +64,8 @@ def conditions(settings: Mapping[PointResults, Settings]) -> list[Condition]:
     fullest = {key: s for key, s in distinct.items() if not any(key < other for other in distinct)}
     axes = {SCENARIO, *(axis for point in settings for axis in point.axes)}
     telling = _telling_keys(list(fullest.values()), axes)
-    return [
-        Condition(
-            {name: value for name, value in full.items() if name in telling},
-            [point for point in settings if keys[point] <= key],
-        )
-        for key, full in fullest.items()
-    ]
+    names = {key: {k: v for k, v in full.items() if k in telling} for key, full in fullest.items()}
+    return [Condition(names[key], [p for p in settings if keys[p] <= key]) for key in fullest]
 
 
 def _telling_keys(every: Sequence[Settings], axes: Collection[str]) -> set[str]:

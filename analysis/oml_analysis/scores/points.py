@@ -1,15 +1,15 @@
 """A grid point: the runs that differ only in their seed."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import cached_property
 from typing import Any, Literal, TypeVar
 
 import numpy as np
+from more_itertools import map_reduce
 from numpy.typing import NDArray
 
-from oml_analysis.reading.study import FinishedRun, Group, StudyResults
+from oml_analysis.reading.study import FinishedRun, Group, StudyResults, arms_of
 from oml_analysis.scores.intervals import ACCURACIES, ERRORS, Band, Floats, mean, t_band
 from oml_runner.core.own.reference import SOURCE_KEY
 from oml_runner.scenarios import SCENARIOS
@@ -35,22 +35,38 @@ METRIC_NAMES = {
 class PointResults:
     def __init__(self, runs: list[FinishedRun]) -> None:
         """Take the point's finished seeds, of which there is at least one."""
-        self.runs, self.config, entry = runs, runs[0].config, runs[0].entry
-        self.pretrain, self.online, self.axes = entry["pretrain"], entry["online"], entry["axes"]
+        first = runs[0]
+        self.runs, self.config, self.axes = runs, first.config, first.entry["axes"]
+        self.pretrain, self.online = arms_of(first.entry)
         self.name = f"{self.pretrain}/{self.online}"
-        self.protocol: Mapping[str, Any] = self.config["evaluation"]
-        self.learner: str = self.config["online"]["kind"]
-        self.classes_per_task: int = self.protocol["classes_per_task"]
-        self.learned: NDArray[np.int64] = runs[0].arrays["learned"]
-        self.metric = str(runs[0].attributes["metric"])
+        self.drawn = first.entry.get("drawn", {})
+        """How each axis that is no grid is drawn, such as `log_uniform`."""
+
+        self.metric = str(first.attributes["metric"])
         self.is_regression = self.metric == "test_mse"
         self.limits = ERRORS if self.is_regression else ACCURACIES
         self.sign = -1 if self.is_regression else 1
         """The factor that turns a score into one of which more is better."""
-        self.tuned_on: str = self.protocol["tune_on"] if self.has("tuning_score") else UNTUNED
-        self.used_test_images = self.tuned_on == "test_images"
+        self.scale = 1 if self.is_regression else 100
+        """The factor that shows accuracies in percent, and errors as they are."""
+
+        self.protocol: Mapping[str, Any] = self.config["evaluation"]
+        self.dataset: str = (self.protocol.get("dataset") or self.config["dataset"])["kind"]
+        self.classes_per_task: int = self.protocol["classes_per_task"]
+        self.learned: NDArray[np.int64] = first.arrays["learned"]
         self.has_independent_streams: bool = self.protocol["reset"] == "network"
         """Whether each stream drew its own weights, and so is a whole repeat."""
+        # The base class stands for an own scenario, whose code is never imported.
+        scenario = self.protocol["scenario"]["kind"]
+        self._scenario_class: Any = SCENARIOS.built_in.get(scenario, Scenario)
+
+        self.learner: str = self.config["online"]["kind"]
+        self.is_iid = bool(first.attributes["shuffled_passes"])
+        self.tuned_on: str = self.protocol["tune_on"] if self.has("tuning_score") else UNTUNED
+        self.used_test_images = self.tuned_on == "test_images"
+        stored = (name for name in first.arrays if name.startswith(CANDIDATE_PREFIX))
+        self.candidates = [name.removeprefix(CANDIDATE_PREFIX) for name in stored]
+        """The settings that each run searched, such as `lr`."""
 
     def label(self, group: Group) -> str:
         return self.pretrain if group == "pretrain" else self.online
@@ -58,10 +74,6 @@ class PointResults:
     def is_condition(self, axis: str) -> bool:
         stated = self.runs[0].entry.get("roles", {}).get(axis)
         return sets_scenario(axis) or (stated or role_of(axis, self.config)) == "condition"
-
-    def drawn_from(self, axis: str) -> str | None:
-        """Return how the axis is drawn, such as `log_uniform`, or None for a grid."""
-        return self.runs[0].entry.get("drawn", {}).get(axis)
 
     @property
     def starts_from_fixed_weights(self) -> bool:
@@ -88,20 +100,6 @@ class PointResults:
         pretrain = self.config["pretrain"]
         kind = str(pretrain["kind"])
         return f"shuffled_{kind}" if pretrain.get("order") == "shuffled" else kind
-
-    @property
-    def dataset(self) -> str:
-        """The kind of the streams' data set."""
-        return str((self.protocol.get("dataset") or self.config["dataset"])["kind"])
-
-    @property
-    def is_iid(self) -> bool:
-        return bool(self.runs[0].attributes["shuffled_passes"])
-
-    @property
-    def _scenario_class(self) -> Any:
-        """The base class stands for an own scenario, whose code is never imported."""
-        return SCENARIOS.built_in.get(self.protocol["scenario"]["kind"], Scenario)
 
     @cached_property
     def scenario(self) -> str:
@@ -138,12 +136,6 @@ class PointResults:
     def diverged(self) -> NDArray[np.int64]:
         """How many streams diverged, at each count."""
         return np.asarray(np.count_nonzero(self.stack("diverged"), axis=(0, 2)))
-
-    @property
-    def candidates(self) -> list[str]:
-        """The settings that each run searched, such as `lr`."""
-        stored = (name for name in self.runs[0].arrays if name.startswith(CANDIDATE_PREFIX))
-        return [name.removeprefix(CANDIDATE_PREFIX) for name in stored]
 
     def tried(self, setting: str) -> list[Floats]:
         """Return each seed's candidates for the setting. Seeds may have widened apart."""
@@ -199,15 +191,10 @@ class PointResults:
 
 def grid_points(study: StudyResults) -> list[PointResults]:
     """Return every point that has a finished run, in the spec's order."""
-    points = grouped(
-        study.runs, lambda r: (r.entry["pretrain"], r.entry["online"], comparable(r.entry["axes"]))
-    )
+    points = grouped(study.runs, lambda run: (arms_of(run.entry), comparable(run.entry["axes"])))
     return [PointResults(runs) for runs in points.values()]
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Mark]) -> dict[Mark, list[Item]]:
     """Group the items by their keys, in the order of the groups' first members."""
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return dict(groups)
+    return dict(map_reduce(items, key))

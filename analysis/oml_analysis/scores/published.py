@@ -99,12 +99,10 @@ def matching_series(point: PointResults, metric: str) -> Iterator[Series]:
 
 def table_2_percent(point: PointResults) -> float | None:
     """Return the paper's test accuracy for the point's learner, protocol and representation."""
-    if point.method == "pretraining" and point.protocol["frozen_layers"] == 0:
-        column = "standard"
-    elif _has_frozen_encoder(point):
-        column = point.method
-    else:
+    is_standard = point.method == "pretraining" and point.protocol["frozen_layers"] == 0
+    if not (is_standard or _has_frozen_encoder(point)):
         return None
+    column = "standard" if is_standard else point.method
     protocol = (point.task_counts[-1], point.classes_per_task)
     row = _TABLE_2.get(protocol, {}).get("sgd" if point.learner == "adam" else point.learner)
     if row is None or not _has_published_protocol(point, train_samples=15):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from oml_analysis.reading.study import StudyResults
+from oml_analysis.reading.study import StudyResults, arms_of
 from oml_analysis.scores.conditions import Condition, Settings, condition_settings, conditions
 from oml_analysis.scores.points import PointResults, grid_points, grouped
 from oml_runner.study.spec.axes import comparable
@@ -19,7 +19,9 @@ class Selection:
         """The best point of each pair of arms and condition, and of how many it is the best."""
         self.selected = list(self.rivals)
         self.conditions = self.by_condition(self.selected)
-        self.unfinished_pairs = {(r.entry["pretrain"], r.entry["online"]) for r in study.unfinished}
+        waiting = {arms_of(run.entry) for run in study.unfinished}
+        self.provisional = {p for p in self.points if (p.pretrain, p.online) in waiting}
+        """The points whose numbers or choice may change with the runs that are still to come."""
 
     def by_condition(self, points: Iterable[PointResults]) -> list[Condition]:
         return conditions({point: self.settings[point] for point in points})
@@ -28,10 +30,6 @@ class Selection:
         """Return the settings that tell a point's condition from the study's others."""
         telling = {key for condition in self.conditions for key in condition.settings}
         return {key: value for key, value in self.settings[point].items() if key in telling}
-
-    def is_provisional(self, point: PointResults) -> bool:
-        """Return whether runs that are still to come may change this pair's numbers or choice."""
-        return (point.pretrain, point.online) in self.unfinished_pairs
 
 
 def best(rivals: Iterable[PointResults]) -> PointResults:

@@ -2,23 +2,17 @@
 
 import itertools
 from collections.abc import Mapping
-from typing import TypedDict
+from typing import Any, get_args
 
 from oml_analysis.reading.study import Group
-from oml_analysis.styling.style import ArmStyle, LineStyle
+from oml_analysis.styling.style import ArmStyle, LineStyle, Style
 
-
-class LineLook(TypedDict):
-    color: str
-    marker: str
-    linestyle: LineStyle
-
-
-_Look = tuple[str, str, LineStyle]
+Look = dict[str, Any]
+"""The keyword arguments of a matplotlib line."""
 
 # Colour-blind readers can tell these colours apart. They are Okabe & Ito's and Paul Tol's.
 # Markers and lines differ too, for print in grey.
-_PALETTE: list[_Look] = [
+_PALETTE: list[tuple[str, str, LineStyle]] = [
     ("#0072B2", "o", "solid"),
     ("#D55E00", "s", "dashed"),
     ("#009E73", "^", "dashdot"),
@@ -36,12 +30,9 @@ _OWNERS: dict[Group, tuple[str, ...]] = {
     "pretrain": ("oml", "pretraining", "srnn", "scratch", "maml_rep", "anml", "shuffled_oml"),
     "online": ("sgd", "adam", "prototypes", "oracle", "lda", "ridge", "gemcl", "pglr"),
 }
-_LINES: tuple[LineStyle, ...] = ("solid", "dashed", "dotted", "dashdot")
 
 
-def line_looks(
-    group: Group, kinds: Mapping[str, str | None], styles: Mapping[str, ArmStyle]
-) -> dict[str, LineLook]:
+def line_looks(group: Group, kinds: Mapping[str, str | None], style: Style) -> dict[str, Look]:
     """Give a kind's own look to the arm of that name, or else to the first arm of that kind.
 
     `kinds` holds every arm's label, with its kind if that is known.
@@ -51,13 +42,12 @@ def line_looks(
     owners |= {arm: arm for arm in kinds if arm in usual}
     looks = {arm: usual[kind] for kind, arm in owners.items() if kind in usual}
     spare = [*_PALETTE[len(usual) :], *reversed(usual.values())]
-    spare += [(colour, marker, line) for line in _LINES for colour, marker, _ in spare]
+    spare += [(colour, marker, line) for line in get_args(LineStyle) for colour, marker, _ in spare]
     free = itertools.cycle(dict.fromkeys(look for look in spare if look not in looks.values()))
     found = {}
     for arm in kinds:
         colour, marker, line = looks.get(arm) or next(free)
-        own = styles.get(arm, ArmStyle())
-        found[arm] = LineLook(
-            color=own.color or colour, marker=own.marker or marker, linestyle=own.line or line
-        )
+        own = style.arms(group).get(arm, ArmStyle())
+        colour, marker, line = own.color or colour, own.marker or marker, own.line or line
+        found[arm] = {"color": colour, "marker": marker, "linestyle": line}
     return found

@@ -9,38 +9,17 @@ from oml_analysis.scores.points import PointResults
 TEST_IMAGES_MARK = "†"
 TEST_IMAGES_NOTE = f"{TEST_IMAGES_MARK} Tuned on test images"
 
+# These names differ from their labels only by their capitals.
+_METHODS = "OML Pretraining ANML ASB Scratch Standard ProtoNet GeMCL R2D2 ALPaCA Oracle"
+_LEARNERS = "Oracle MER EWC Prototypes LDA Ridge RanPAC GeMCL PGLR"
 PROPER_NAMES: dict[Group, dict[str, str]] = {
-    "pretrain": {
-        "oml": "OML",
-        "maml_rep": "MAML-Rep",
-        "srnn": "SR-NN",
-        "pretraining": "Pretraining",
-        "anml": "ANML",
-        "asb": "ASB",
-        "scratch": "Scratch",
-        "standard": "Standard",
-        "protonet": "ProtoNet",
-        "gemcl": "GeMCL",
-        "r2d2": "R2D2",
-        "alpaca": "ALPaCA",
-        "oracle": "Oracle",
-    },
-    "online": {
-        "sgd": "Online SGD",
-        "adam": "Online Adam",
-        "approx_iid": "Approx IID",
-        "oracle": "Oracle",
-        "replay": "ER-Reservoir",
-        "mer": "MER",
-        "ewc": "EWC",
-        "prototypes": "Prototypes",
-        "lda": "LDA",
-        "ridge": "Ridge",
-        "ranpac": "RanPAC",
-        "gemcl": "GeMCL",
-        "pglr": "PGLR",
-    },
+    "pretrain": {name.lower(): name for name in _METHODS.split()},
+    "online": {name.lower(): name for name in _LEARNERS.split()},
 }
+PROPER_NAMES["pretrain"].update(maml_rep="MAML-Rep", srnn="SR-NN")
+PROPER_NAMES["online"].update(
+    sgd="Online SGD", adam="Online Adam", approx_iid="Approx IID", replay="ER-Reservoir"
+)
 
 
 class Labelled(str):
@@ -59,3 +38,8 @@ def marked(label: str, points: Iterable[PointResults]) -> Labelled:
     shown = label.shown if isinstance(label, Labelled) else label
     is_marked = any(point.used_test_images for point in points)
     return Labelled(label, shown + f" {TEST_IMAGES_MARK}" * is_marked)
+
+
+def interval_units(points: Iterable[PointResults]) -> str:
+    units = sorted({point.interval_unit for point in points})
+    return " or ".join("one seed's streams" if unit == "streams" else unit for unit in units)

@@ -1,24 +1,31 @@
 """A study as a style shows it. Every figure and table is made from one of these."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from oml_analysis.reading.private_paths import without_private_paths
 from oml_analysis.reading.study import GROUPS, Group, StudyResults, as_text, settings_text
-from oml_analysis.scores.points import PointResults
+from oml_analysis.scores.points import PointResults, Unit, grouped
 from oml_analysis.scores.selection import Selection
-from oml_analysis.styling.lines import LineLook, line_looks
+from oml_analysis.styling.lines import Look, line_looks
 from oml_analysis.styling.names import PROPER_NAMES, Labelled
 from oml_analysis.styling.style import Style
 from oml_runner.core.errors import InputError
 from oml_runner.study.roles import SCENARIO
-from oml_runner.study.storage.store import ManifestRun
+
+_MOST_NAMED = 6
+_INTERVALS: dict[Unit, str] = {
+    "seeds": "across seeds",
+    "independent streams": "across streams, each of which draws its own weights",
+    "streams": "across the streams of one seed, which hold for that seed's weights alone and "
+    "can't tell methods apart",
+}
 
 
 class View:
-    def __init__(self, study: StudyResults, style: Style | None = None) -> None:
-        self.style = style or Style()
+    def __init__(self, study: StudyResults, style: Style) -> None:
+        self.style = style
         study = without_private_paths(study)
         self.whole = Selection(study)
         """The selection among all arms, shown or not."""
@@ -37,9 +44,9 @@ class View:
             kinds: dict[str, str | None] = dict.fromkeys(study.labels(group))
             for point in reversed(self.whole.selected):
                 kinds[point.label(group)] = point.method if group == "pretrain" else point.learner
-            self._looks[group] = line_looks(group, kinds, self.style.arms(group))
+            self._looks[group] = line_looks(group, kinds, self.style)
 
-    def look(self, group: Group, label: str) -> LineLook:
+    def look(self, group: Group, label: str) -> Look:
         return self._looks[group][label]
 
     def name(self, group: Group, label: str) -> Labelled:
@@ -68,6 +75,24 @@ class View:
         """Name the point's arms, and its condition if the study has several."""
         return ", ".join(filter(None, [self.pair(point).shown, self.condition(point).shown]))
 
+    def intervals(self, points: Sequence[PointResults]) -> str:
+        """Return the end of a caption that says what the intervals cover, and what they omit."""
+        units = grouped(points, lambda point: point.interval_unit)
+        usual, *others = [unit for unit in _INTERVALS if unit in units] or list(_INTERVALS)[:1]
+        text = f"95% Student's t intervals {_INTERVALS[usual]}"
+        for unit in others:
+            text += f". Those of {self._listed(units[unit])} are {_INTERVALS[unit]}"
+        if usual != "streams" and (fixed := [p for p in points if p.starts_from_fixed_weights]):
+            some = f"The seeds of {self._listed(fixed)}"
+            text += f". {'All seeds' if len(fixed) == len(points) else some} start from the same "
+            text += "pretrained weights, which leaves out the variation between pretrainings"
+        return text
+
+    def _listed(self, points: Sequence[PointResults]) -> str:
+        names = list(dict.fromkeys(self.pair(point).shown for point in points))
+        more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+        return ", ".join(names[:_MOST_NAMED]) + more
+
 
 def _last_word(key: str, others: Mapping[str, Any]) -> str:
     """Return `train_samples` for `evaluation.train_samples`, unless that would be ambiguous."""
@@ -78,32 +103,22 @@ def _last_word(key: str, others: Mapping[str, Any]) -> str:
 
 def _shown_part(study: StudyResults, style: Style) -> StudyResults:
     """Keep the arms that the style shows. A list that names none is meant for another study."""
-    order = {
-        # Combining studies may have added an origin to a label.
-        group: [
-            label
-            for shown in style.shown(group)
-            for label in study.labels(group)
-            if label == shown
-            or (shown not in study.labels(group) and label.startswith(f"{shown} ("))
-        ]
-        for group in GROUPS
-    }
-    if not any(order.values()):
+    named = {group: _named_labels(study.labels(group), style.shown(group)) for group in GROUPS}
+    if not any(named.values()):
         return study
-    order = {group: order[group] or study.labels(group) for group in GROUPS}
-
-    def is_shown(entry: ManifestRun) -> bool:
-        return all(entry[group] in order[group] for group in GROUPS)
-
-    def rank(entry: ManifestRun) -> list[int]:
-        return [order[group].index(entry[group]) for group in GROUPS]
-
-    if not any(map(is_shown, study.entries)):
+    order = {group: named[group] or study.labels(group) for group in GROUPS}
+    shown = [run for run in study.outcomes if all(run.entry[g] in order[g] for g in GROUPS)]
+    if not shown:
         raise InputError(f"The style's `show` leaves no pair of arms in {study.name}.")
-    return replace(
-        study,
-        entries=sorted(filter(is_shown, study.entries), key=rank),
-        runs=sorted((r for r in study.runs if is_shown(r.entry)), key=lambda r: rank(r.entry)),
-        unfinished=[run for run in study.unfinished if is_shown(run.entry)],
-    )
+    shown.sort(key=lambda run: [order[group].index(run.entry[group]) for group in GROUPS])
+    return replace(study, outcomes=shown)
+
+
+def _named_labels(labels: Sequence[str], names: Sequence[str]) -> list[str]:
+    """Return the labels that the names stand for. Combining studies may have added an origin."""
+    return [
+        label
+        for name in names
+        for label in labels
+        if label == name or (name not in labels and label.startswith(f"{name} ("))
+    ]

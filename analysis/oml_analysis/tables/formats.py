@@ -12,6 +12,7 @@ from oml_analysis.styling.names import Labelled
 
 Cell = str | bool | int | float | Estimate | None
 Row = Sequence[Cell]
+Blocks = Sequence[tuple[str, Sequence[Row]]]
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -31,14 +32,14 @@ class ReportTable:
     title: str
     caption: str
     columns: Sequence[str]
-    sections: Sequence[tuple[str, Sequence[Row]]]
+    blocks: Blocks
     """The rows under each condition. The heading is empty if there is only one."""
     records: Sequence[Mapping[str, Cell]] | None = None
     """What the CSV file holds, where that is more than a page can show."""
 
     @property
     def rows(self) -> list[Row]:
-        return [row for _, rows in self.sections for row in rows]
+        return [row for _, rows in self.blocks for row in rows]
 
     def numeric_columns(self) -> list[bool]:
         return [
@@ -52,7 +53,7 @@ class ReportTable:
         return replace(
             self,
             columns=list(compress(self.columns, kept)),
-            sections=[(h, [list(compress(r, kept)) for r in rows]) for h, rows in self.sections],
+            blocks=[(h, [list(compress(r, kept)) for r in rows]) for h, rows in self.blocks],
             records=[dict(zip(header, row, strict=True)) for row in cells],
         )
 
@@ -61,9 +62,9 @@ class ReportTable:
         if self.records is not None:
             columns = list(self.records[0]) if self.records else []
             return columns, [list(record.values()) for record in self.records]
-        if not any(heading for heading, _ in self.sections):
+        if not any(heading for heading, rows in self.blocks if rows):
             return self.columns, self.rows
-        rows = [[*row, heading] for heading, rows in self.sections for row in rows]
+        rows = [[*row, heading] for heading, rows in self.blocks for row in rows]
         return [*self.columns, "Condition"], rows
 
 
@@ -74,8 +75,6 @@ def display(cell: Cell) -> str:
             return ""
         case Labelled():
             return cell.shown
-        case float() if math.isnan(cell):
-            return ""
         case bool():
             return "yes" if cell else "no"
         case Estimate(mean, low, _) if math.isnan(low):
@@ -85,7 +84,7 @@ def display(cell: Cell) -> str:
             digits = next((n for n in range(3, 12) if _number(low, n) != _number(high, n)), 3)
             return "{} [{}, {}]".format(*(_number(part, digits) for part in cell))
         case float():
-            return _number(cell, 3)
+            return "" if math.isnan(cell) else _number(cell, 3)
         case _:
             return str(cell)
 
@@ -98,20 +97,13 @@ def _number(value: float, digits: int) -> str:
 def spread(columns: Sequence[str], rows: Sequence[Row]) -> tuple[list[str], list[list[Cell]]]:
     """Turn each column of estimates into three: the mean, and the ends of its interval."""
     wide = {i for row in rows for i, cell in enumerate(row) if isinstance(cell, Estimate)}
+    suffixes = [("", " ci_low", " ci_high") if i in wide else ("",) for i in range(len(columns))]
+    header = [name + end for name, ends in zip(columns, suffixes, strict=True) for end in ends]
 
-    def widened(row: Row) -> list[Cell]:
-        cells: list[Cell] = []
-        for index, cell in enumerate(row):
-            filler = [None, None] if index in wide else []
-            cells += cell if isinstance(cell, Estimate) else [cell, *filler]
-        return cells
+    def parts(index: int, cell: Cell) -> Row:
+        return cell if isinstance(cell, Estimate) else [cell, None, None][: len(suffixes[index])]
 
-    header = [
-        name + suffix
-        for index, name in enumerate(columns)
-        for suffix in (("", " ci_low", " ci_high") if index in wide else ("",))
-    ]
-    return header, list(map(widened, rows))
+    return header, [[part for item in enumerate(row) for part in parts(*item)] for row in rows]
 
 
 def to_csv(columns: Sequence[str], rows: Sequence[Row]) -> str:

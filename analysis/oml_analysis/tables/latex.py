@@ -48,9 +48,9 @@ def escape(text: str) -> str:
 
 
 def _pages(table: ReportTable) -> Iterator[list[str]]:
-    """Yield the lines of each page. A section that goes on there repeats its heading."""
+    """Yield the lines of each page. A block that goes on there repeats its heading."""
     body: list[str] = []
-    for heading, rows in table.sections:
+    for heading, rows in table.blocks:
         span = rf"\multicolumn{{{len(table.columns)}}}{{l}}{{\textit{{{_text(heading)}}}}} \\"
         for index, row in enumerate(rows):
             if len(body) >= _LINES_OF_A_PAGE:

@@ -29,9 +29,8 @@ def comparisons(view: View) -> ReportTable:
     found = list(zip(names, compare_arms(conditions), strict=True))
     every = [comparison for _, of_condition in found for comparison in of_condition]
     is_abridged = len(every) > _ROWS_OF_A_PAGE and any(c.family == BEST for c in every)
-    caption = (
-        "The first's test score less the second's, in points of accuracy or in mean squared error."
-    )
+    caption = "The first's test score less the second's, "
+    caption += "in points of accuracy or in mean squared error."
     if tested := sorted({c.over for c in every if not math.isnan(c.p_value)}):
         caption += (
             f" p is from Student's t test across {' or '.join(tested)}, with Holm's correction for "
@@ -49,24 +48,18 @@ def comparisons(view: View) -> ReportTable:
 
     def row(c: Comparison) -> Row:
         pair = (marked(view.pair(point), [point]) for point in (c.first, c.second))
-        difference = c.difference.times(cells.scale(c.first.metric))
+        difference = c.difference.times(c.first.scale)
         p_value = Numeral("< 0.001") if c.p_value < 0.001 else c.p_value
         test = f"none: {c.over}" if math.isnan(c.p_value) else f"{c.observations} {c.over}"
         return [*pair, c.learned, difference, p_value, test]
 
-    sections = [
-        (condition, rows)
-        for condition, of_condition in found
-        if (rows := [row(c) for c in of_condition if c.family == BEST or not is_abridged])
+    blocks = [
+        (condition, [row(c) for c in some if c.family == BEST or not is_abridged])
+        for condition, some in found
     ]
-    return ReportTable(
-        "comparisons",
-        "Differences between arms",
-        caption,
-        ["First", "Second", "Learned", "Difference", "p", "Test"],
-        sections,
-        [_comparison_record(c, condition) for condition, some in found for c in some],
-    )
+    records = [_comparison_record(c, condition) for condition, some in found for c in some]
+    columns = ["First", "Second", "Learned", "Difference", "p", "Test"]
+    return ReportTable("comparisons", "Differences between arms", caption, columns, blocks, records)
 
 
 def _comparison_record(comparison: Comparison, condition: str) -> Record:
@@ -91,8 +84,8 @@ def continual(view: View) -> ReportTable:
     found = {point: measures(point) for point in view.selected if point.has("forgetting")}
 
     def row(point: PointResults) -> Row:
-        scaled = (measure.times(cells.scale(point.metric)) for measure in found[point].values())
-        return [*cells.arms(view, point), int(point.learned[-1]), len(point.learned), *scaled]
+        scaled = (measure.times(point.scale) for measure in found[point].values())
+        return [int(point.learned[-1]), len(point.learned), *scaled]
 
     def record(point: PointResults) -> Record:
         parts = {
@@ -105,21 +98,17 @@ def continual(view: View) -> ReportTable:
         return _record(view, point, **parts, **counts, ci_over=point.interval_unit)
 
     caption = f"{cells.SCORES} along the longest stream. The average's brackets are "
-    caption += f"{cells.describe_intervals(view, list(found))}. Any others are across seeds."
+    caption += f"{view.intervals(list(found))}. Any others are across seeds."
     if any(len(point.learned) < point.task_counts[-1] for point in found):
         caption += (
             " Forgetting and transfer are means over the tasks that end at an earlier count of "
             "evaluation.learned, since only those were scored as soon as they were learned."
         )
-    columns = ["Average", "Incremental", "Forgetting", "Backward transfer"]
-    return ReportTable(
-        "continual",
-        "Forgetting and transfer",
-        caption,
-        [*cells.ARMS, "Learned", "Times scored", *columns],
-        cells.by_point(view, {point: [row(point)] for point in found}),
-        list(map(record, found)),
-    )
+    columns = [*cells.ARMS, "Learned", "Times scored", "Average", "Incremental"]
+    columns += ["Forgetting", "Backward transfer"]
+    blocks = cells.by_point(view, {point: [row(point)] for point in found})
+    records = list(map(record, found))
+    return ReportTable("continual", "Forgetting and transfer", caption, columns, blocks, records)
 
 
 def accuracy_matrix(view: View) -> ReportTable:
@@ -141,13 +130,11 @@ def accuracy_matrix(view: View) -> ReportTable:
             of_tasks = {f"task_{task}": scores[task - 1] for task in tasks}
             records.append(_record(view, point, metric=point.metric, after_task=end, **of_tasks))
             if end in shown:
-                scaled = (cells.scale(point.metric) * scores[task - 1] for task in shown)
-                rows[point].append([*cells.arms(view, point), end, *scaled])
+                rows[point].append([end, *(point.scale * scores[task - 1] for task in shown)])
     columns = [*cells.ARMS, "After task", *(f"Task {task}" for task in shown)]
     title = "Error matrix" if all(point.is_regression for point in points) else "Accuracy matrix"
-    return ReportTable(
-        "accuracy_matrix", title, caption, columns, cells.by_point(view, rows), records
-    )
+    blocks = cells.by_point(view, rows)
+    return ReportTable("accuracy_matrix", title, caption, columns, blocks, records)
 
 
 def compute(view: View) -> ReportTable:
@@ -169,7 +156,7 @@ def compute(view: View) -> ReportTable:
         records += [_record(view, point, **counts, **seconds, device=device, grid_points=searched)]
         numbers = (None if n is None else Numeral(f"{n:,}") for n in counts.values())
         times = map(Numeral, map(duration, seconds.values()))
-        rows[point] = [[*cells.arms(view, point), *numbers, *times, searched, device]]
+        rows[point] = [[*numbers, *times, searched, device]]
     caption = "For one seed of the selected grid point. The parameters are the encoder's, and "
     caption += "evaluation includes any tuning."
     if view.has_pretraining:

@@ -1,13 +1,33 @@
-"""Each pair of arms' final score, and the settings that gave it."""
+"""The scores of every grid point, each pair of arms' final score, and the settings that gave it."""
 
 from collections.abc import Iterator, Sequence
 
-from oml_analysis.reading.study import settings_text
+from oml_analysis.reading.study import as_text, settings_text
 from oml_analysis.scores.comparisons import leaders
 from oml_analysis.scores.points import METRIC_NAMES, UNTUNED, PointResults
+from oml_analysis.scores.selection import Selection
 from oml_analysis.styling.view import View
 from oml_analysis.tables import cells
-from oml_analysis.tables.formats import ReportTable, Row
+from oml_analysis.tables.formats import Cell, ReportTable, Row
+
+_SUMMARY = ["selected", "metric", "learned", "mean", "ci_low", "ci_high", "seeds", "streams"]
+_SUMMARY += ["diverged", "ci_over", "tuned_on", "provisional", "scenario"]
+
+
+def summary(selection: Selection, axes: Sequence[str]) -> tuple[list[str], list[list[Cell]]]:
+    rows: list[list[Cell]] = []
+    for point in selection.points:
+        values = map(point.axes.get, axes)
+        texts = [as_text(value) if isinstance(value, list | dict) else value for value in values]
+        before = [point.pretrain, point.online, *texts, point in selection.rivals]
+        sizes, diverged = (len(point.runs), point.streams), point.diverged.tolist()
+        after = point.interval_unit, point.tuned_on, point in selection.provisional, point.scenario
+        rows += [
+            [*before, metric, learned, *band.at(index), *sizes, diverged[index], *after]
+            for metric, band in point.curves.items()
+            for index, learned in enumerate(point.learned.tolist())
+        ]
+    return ["pretrain", "online", *axes, *_SUMMARY], rows
 
 
 def final_scores(view: View) -> ReportTable:
@@ -16,22 +36,17 @@ def final_scores(view: View) -> ReportTable:
     def rows(points: Sequence[PointResults]) -> Iterator[Row]:
         bold = leaders(points)
         for point in points:
-            yield [
-                *(*cells.arms(view, point), int(point.learned[-1])),
-                *(cells.score(point, metric, bold=bold) for metric in metrics),
-                *(len(point.runs), point.streams, int(point.diverged[-1]), cells.tuned_on([point])),
-            ]
+            scores = (cells.score(point, metric, bold=bold) for metric in metrics)
+            sizes = len(point.runs), point.streams, int(point.diverged[-1])
+            learned, tuned_on = int(point.learned[-1]), cells.tuned_on([point])
+            yield [*cells.arms(view, point), learned, *scores, *sizes, tuned_on]
 
     headings = [METRIC_NAMES[metric] + " (%)" * (metric != "test_mse") for metric in metrics]
-    return ReportTable(
-        "scores",
-        "Final scores",
-        "Each pair's selected grid point at its last count, with "
-        f"{cells.describe_intervals(view, view.selected)}. {cells.BOLD}. "
-        "Rivals share their count, and learners that shuffle the stream rival only each other.",
-        [*cells.ARMS, "Learned", *headings, "Seeds", "Streams", "Diverged", "Tuned on"],
-        cells.by_condition(view, rows),
-    )
+    columns = [*cells.ARMS, "Learned", *headings, "Seeds", "Streams", "Diverged", "Tuned on"]
+    caption = "Each pair's selected grid point at its last count, with "
+    caption += f"{view.intervals(view.selected)}. {cells.BOLD}. Rivals share their count, "
+    caption += "and learners that shuffle the stream rival only each other."
+    return ReportTable("scores", "Final scores", caption, columns, cells.by_condition(view, rows))
 
 
 def chosen_settings(view: View) -> ReportTable:
@@ -44,17 +59,11 @@ def chosen_settings(view: View) -> ReportTable:
         return ", ".join(f"{value:g}" for value in sorted(set(point.chosen(name)[:, -1])))
 
     def row(point: PointResults) -> Row:
-        return [
-            *(*cells.arms(view, point), settings_text(point.axes)),
-            *(chosen(point, name) for name in searched),
-            *(cells.scale(point.metric) * point.tuning_score, cells.tuned_on([point])),
-        ]
+        values, score = (chosen(point, name) for name in searched), point.scale * point.tuning_score
+        return [settings_text(point.axes), *values, score, cells.tuned_on([point])]
 
-    return ReportTable(
-        "chosen_settings",
-        "Chosen settings",
-        "What tuning chose at the last count. Each seed chooses its own rate. "
-        "The tuning score is an accuracy (%), or in regression a mean squared error.",
-        [*cells.ARMS, "Grid point", *searched, "Tuning score", "Tuned on"],
-        cells.by_point(view, {point: [row(point)] for point in tuned}),
-    )
+    caption = "What tuning chose at the last count. Each seed chooses its own rate. "
+    caption += "The tuning score is an accuracy (%), or in regression a mean squared error."
+    columns = [*cells.ARMS, "Grid point", *searched, "Tuning score", "Tuned on"]
+    blocks = cells.by_point(view, {point: [row(point)] for point in tuned})
+    return ReportTable("chosen_settings", "Chosen settings", caption, columns, blocks)

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from oml_analysis.reading.study import settings_text
+from oml_analysis.reading.study import AFTER_PRETRAINING, settings_text
 from oml_analysis.scores import published
 from oml_analysis.scores.comparisons import leaders
 from oml_analysis.scores.intervals import t_estimate
 from oml_analysis.scores.points import PointResults, grouped
-from oml_analysis.styling.names import PROPER_NAMES, Labelled, marked
+from oml_analysis.styling.names import PROPER_NAMES, Labelled, interval_units, marked
 from oml_analysis.styling.view import View
 from oml_analysis.tables import cells
 from oml_analysis.tables.formats import ReportTable, Row
@@ -26,19 +26,13 @@ def learners(view: View) -> ReportTable:
         for size, some in sizes.items():
             yield from ([size, *row] for row in _learner_rows(view, some, arms))
 
-    caption = (
-        "Test accuracy (%) at the end of a stream of tasks × classes per task, "
-        f"with {cells.describe_intervals(view, shown)}. {cells.BOLD}. Rivals share a row."
-    )
+    caption = "Test accuracy (%) at the end of a stream of tasks × classes per task, "
+    caption += f"with {view.intervals(shown)}. {cells.BOLD}. Rivals share a row."
     if any(map(published.table_2_percent, shown)):
         caption += f" Published rows are from Table 2 of {published.PAPER.citation}."
-    return ReportTable(
-        "table2_learners",
-        "Learners on each representation",
-        caption,
-        ["Stream", "Learner", "Source", *arms, "Tuned on", "Intervals over"],
-        cells.by_condition(view, rows),
-    )
+    title, blocks = "Learners on each representation", cells.by_condition(view, rows)
+    columns = ["Stream", "Learner", "Source", *arms, "Tuned on", "Intervals over"]
+    return ReportTable("table2_learners", title, caption, columns, blocks)
 
 
 def _learner_rows(view: View, points: Sequence[PointResults], arms: Sequence[str]) -> Iterator[Row]:
@@ -54,7 +48,7 @@ def _learner_rows(view: View, points: Sequence[PointResults], arms: Sequence[str
             title = Labelled(label, label if own.shown == own else own.shown)
             bold = leaders(row)
             ours = {p.pretrain: cells.score(p, "test_accuracy", bold=bold) for p in row}
-            notes = cells.tuned_on(row), cells.interval_units(row)
+            notes = cells.tuned_on(row), interval_units(row)
             yield [marked(title, row), "this study", *map(ours.get, arms), *notes]
             theirs = {point.pretrain: published.table_2_percent(point) for point in row}
             if any(theirs.values()):
@@ -69,35 +63,29 @@ def beside_published(view: View) -> ReportTable:
         for series in published.matching_series(point, point.metric):
             if count := max(series.scores.keys() & counts, default=0):
                 sources[series.source] = None
-                row: Row = [
-                    *(*cells.arms(view, point), count),
-                    cells.score(point, point.metric, counts.index(count)),
-                    *(cells.tuned_on([point]), cells.interval_units([point])),
-                    cells.scale(point.metric) * series.scores[count],
-                    f"{PROPER_NAMES['pretrain'][series.method]}, {series.source.name}",
-                    series.read_off_plot,
-                ]
-                rows.setdefault(point, []).append(row)
-    columns = [*cells.ARMS, "Learned", "This study", "Tuned on", "Intervals over"]
-    return ReportTable(
-        "published",
-        "Beside published figures",
+                ours = point.curves[point.metric].at(counts.index(count)).times(point.scale)
+                notes = cells.tuned_on([point]), interval_units([point])
+                source = f"{PROPER_NAMES['pretrain'][series.method]}, {series.source.name}"
+                theirs = point.scale * series.scores[count], source, series.read_off_plot
+                rows.setdefault(point, []).append([count, ours, *notes, *theirs])
+    caption = (
         "Test accuracy (%), or on sine the mean squared error, where the protocol matches. "
         "Networks, training budgets and tuning may differ. "
-        f"Brackets are {cells.describe_intervals(view, list(rows))}. "
-        f"Sources: {'; '.join(source.citation for source in sources)}.",
-        [*columns, "Published", "Source", "Read off a plot"],
-        cells.by_point(view, rows),
+        f"Brackets are {view.intervals(list(rows))}. "
+        f"Sources: {'; '.join(source.citation for source in sources)}."
     )
+    columns = [*cells.ARMS, "Learned", "This study", "Tuned on", "Intervals over"]
+    columns += ["Published", "Source", "Read off a plot"]
+    blocks = cells.by_point(view, rows)
+    return ReportTable("published", "Beside published figures", caption, columns, blocks)
 
 
 def sparsity(view: View) -> ReportTable:
     variables = ("active_fraction", "dead_fraction")
     points = [point for point in view.representations if all(map(point.has, variables))]
-    sharing = grouped(points, _representation)
     has_published = any(map(published.sparsity_percent, points))
     rows: list[Row] = []
-    for (label, axes), same in sharing.items():
+    for (label, axes), same in grouped(points, _representation).items():
         point = same[0]
         ours = [t_estimate(100.0 * point.stack(name), (0, 100)) for name in variables]
         theirs = (published.sparsity_percent(point) or (None, None)) if has_published else ()
@@ -105,10 +93,8 @@ def sparsity(view: View) -> ReportTable:
         name = Labelled(f"{arm} {axes}".rstrip(), f"{arm.shown} {axes}".rstrip())
         rows.append([marked(name, same), *ours, *theirs, cells.tuned_on(same)])
     columns = ["Pretraining", "Active (%)", "Dead (%)"]
-    caption = (
-        "Features that are above zero for an average input, and that never are. "
-        "Where seeds differ, brackets give 95% Student's t intervals across them."
-    )
+    caption = "Features that are above zero for an average input, and that never are. "
+    caption += "Where seeds differ, brackets give 95% Student's t intervals across them."
     if has_published:
         columns += ["Published active (%)", "Published dead (%)"]
         caption += f" Published: {published.PAPER.citation}."
@@ -117,6 +103,5 @@ def sparsity(view: View) -> ReportTable:
 
 
 def _representation(point: PointResults) -> tuple[str, str]:
-    online = ("online.", "evaluation.")
-    axes = {axis: value for axis, value in point.axes.items() if not axis.startswith(online)}
+    axes = {k: v for k, v in point.axes.items() if not k.startswith(AFTER_PRETRAINING)}
     return point.pretrain, settings_text(axes)
