@@ -13,13 +13,7 @@ from oml_runner.core.console.messages import say
 from oml_runner.run.hardware import Slot, worker_environment
 from oml_runner.run.pool import crash_cause
 from oml_runner.study.planning.timings import Timings
-from oml_runner.study.planning.work import (
-    Assignment,
-    EvaluationRun,
-    PretrainingRun,
-    WorkerOptions,
-    WorkUnit,
-)
+from oml_runner.study.planning.work import Assignment, PlannedRun, WorkerOptions, WorkUnit
 
 
 def workload_key(settings: object) -> str:
@@ -27,7 +21,7 @@ def workload_key(settings: object) -> str:
     return repr(json.loads(json.dumps(settings), parse_float=lambda _: None))
 
 
-def workload(run: PretrainingRun | EvaluationRun) -> str:
+def workload(run: PlannedRun) -> str:
     return workload_key(run.config | {"seed": None})
 
 
@@ -36,7 +30,7 @@ def run_trials(
 ) -> dict[str, Timings]:
     """Return the timings under each pretraining's workload, and within under each evaluation's."""
     firsts: dict[str, WorkUnit] = {}
-    evaluations: dict[str, dict[str, EvaluationRun]] = {}
+    evaluations: dict[str, dict[str, PlannedRun]] = {}
     for unit in units:
         firsts.setdefault(key := workload(unit.pretraining), unit)
         evaluations.setdefault(key, {}).update((workload(run), run) for run in unit.evaluations)

@@ -53,7 +53,7 @@ def _install(faults):
         run_id = path.parent.name if path.stem == "checkpoint" else path.stem
 
         def faulty_step():
-            _strike(faults / f"{run_id}@{driver.work.progress()[0]}", driver.stop)
+            _strike(faults / f"{run_id}@{driver.work.progress()[0]}", driver.scope.stop)
             step()
 
         driver.work.step = faulty_step

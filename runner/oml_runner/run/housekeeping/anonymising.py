@@ -34,26 +34,22 @@ class Anonymiser:
     def source(self, source_id: str) -> SourceCode:
         if source_id not in self.sources:
             stored = self._stored.read(source_id)
-            for module in stored.modules.values():
-                self._private.refuse_in_text(module.text, module.path)
-            modules = {
-                name: ModuleText(path=_relative_path(name, module), text=module.text)
-                for name, module in stored.modules.items()
-            }
+            modules = {name: self._module(name, module) for name, module in stored.modules.items()}
             anonymous = SourceCode(main=stored.main, modules=modules, installed=stored.installed)
             self.sources[source_id] = anonymous
         return self.sources[source_id]
+
+    def _module(self, name: str, module: ModuleText) -> ModuleText:
+        self._private.refuse_in_text(module.text, module.path)
+        path = name.replace(".", "/") + ("/__init__.py" if module.is_package else ".py")
+        return ModuleText(path=Path(path), text=module.text)
 
     def settings(self, value: Any, key: str = "", *, is_own: bool = False) -> Any:
         """Shorten the paths in the value of `key`. `is_own` says that own code takes it."""
         if isinstance(value, dict):
             is_own = names_code(value["kind"]) if "kind" in value else is_own
-            return {
-                name: self.settings(
-                    child, key if name in _AXIS_KEYS else name.rpartition(".")[2], is_own=is_own
-                )
-                for name, child in value.items()
-            }
+            keys = {name: key if name in _AXIS_KEYS else name.rpartition(".")[2] for name in value}
+            return {name: self.settings(value[name], keys[name], is_own=is_own) for name in value}
         if isinstance(value, list):
             return [self.settings(child, key, is_own=is_own) for child in value]
         if not isinstance(value, str) or _STORED_COPY.match(value):
@@ -90,8 +86,3 @@ class Anonymiser:
             raise DamagedFileError(f"{origin} is damaged: its config can't be read.") from error
         self._private.refuse_in_values(anonymous := self.settings(settings), origin)
         return compact_json(anonymous)
-
-
-def _relative_path(name: str, module: ModuleText) -> Path:
-    place = Path(*name.split("."))
-    return place / "__init__.py" if module.is_package else place.with_suffix(".py")

@@ -5,20 +5,15 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from more_itertools import map_reduce
+
 from oml_runner.core.errors import DamagedFileError, NewerFormatError, OmlError
-from oml_runner.run.housekeeping.own_files import (
-    EVENTS,
-    JOBS,
-    PARTIALS,
-    SOURCES,
-    OwnFile,
-    own_files,
-)
+from oml_runner.run.housekeeping import own_files
 from oml_runner.run.jobs.ledger import Ledger
 from oml_runner.run.jobs.locks import is_held
 from oml_runner.run.jobs.queue import Queue
-from oml_runner.study.planning.starts import WeightsFile
 from oml_runner.study.storage.results import read_result
+from oml_runner.study.storage.sources import weights_digest
 from oml_runner.study.storage.status import is_done
 from oml_runner.study.storage.store import Store
 
@@ -27,21 +22,15 @@ _ID = re.compile(r"(?<![0-9a-f])[0-9a-f]{16}(?![0-9a-f])")
 
 def unneeded(store: Store) -> dict[str, list[Path]]:
     """Return the files by what they are. A folder stands for its files if it holds no others."""
-    groups: dict[str, list[Path]] = {}
-    for file in _unneeded_files(store):
-        groups.setdefault(file.group, []).append(file.path)
+    groups = map_reduce(_unneeded_files(store), lambda file: file.group, lambda file: file.path)
     return {group: _as_folders(store, paths) for group, paths in groups.items()}
 
 
 def delete(store: Store, confirmed: Collection[Path], on_wait: Callable[[], None]) -> list[Path]:
     """Delete what is still unneeded, since a study may have started meanwhile, and return it."""
     with Ledger(store).locked(on_wait):
-        files = [
-            file.path
-            for file in _unneeded_files(store)
-            if any(path in confirmed for path in (file.path, *file.path.parents))
-        ]
-        for path in files:
+        still = [file.path for file in _unneeded_files(store)]
+        for path in (p for p in still if any(part in confirmed for part in (p, *p.parents))):
             path.unlink(missing_ok=True)
             with suppress(OSError):  # A folder that still holds anything stays.
                 for folder in _folders_of(store, path):
@@ -63,7 +52,7 @@ def _as_folders(store: Store, files: list[Path]) -> list[Path]:
     return list(dict.fromkeys(outermost))
 
 
-def _unneeded_files(store: Store) -> list[OwnFile]:
+def _unneeded_files(store: Store) -> list[own_files.OwnFile]:
     try:
         manifests = [store.read_manifest(name) for name in store.studies()]
     except (DamagedFileError, NewerFormatError) as error:
@@ -77,18 +66,14 @@ def _unneeded_files(store: Store) -> list[OwnFile]:
     needed = _ids_in([*map(store.manifest, store.studies()), *records])
     needed |= {lock.stem for lock in store.root.glob("state/*.lock") if is_held(lock)}
     needed |= _started_from(store, needed)
-    files = list(own_files(store))
-    if any(file.group == SOURCES and file.owner not in needed for file in files):
+    files = list(own_files.find(store))
+    if any(file.group == own_files.SOURCES and file.owner not in needed for file in files):
         needed |= _sources_of(store, needed)
-    owners = {EVENTS: {run_id[:6] for run_id in needed}, PARTIALS: set()}
-    owners[JOBS] = {folder.name for folder in kept_jobs}
+    owners = {own_files.EVENTS: {run_id[:6] for run_id in needed}, own_files.PARTIALS: set()}
+    owners[own_files.JOBS] = {folder.name for folder in kept_jobs}
     superseded = set(_superseded_checkpoints(store))
-    return [
-        file
-        for file in files
-        if (file.owner not in owners.get(file.group, needed) or file.path in superseded)
-        and file.is_proven()
-    ]
+    spare = (f for f in files if f.owner not in owners.get(f.group, needed) or f.path in superseded)
+    return [file for file in spare if file.is_proven()]
 
 
 def _superseded_checkpoints(store: Store) -> Iterator[Path]:
@@ -119,7 +104,7 @@ def _started_from(store: Store, needed: set[str]) -> set[str]:
     """Return the pretrainings whose weights a spec names as a file."""
     sizes = {file.stat().st_size for file in store.root.glob("sources/*.pt") if file.stem in needed}
     alike = (f for f in store.root.glob("pretrain/*/weights.pt") if f.stat().st_size in sizes)
-    return {file.parent.name for file in alike if WeightsFile.at(file).digest in needed}
+    return {file.parent.name for file in alike if weights_digest(file) in needed}
 
 
 def _ids_in(files: Collection[Path]) -> set[str]:

@@ -20,11 +20,9 @@ from oml_runner.run.housekeeping.anonymising import Anonymiser
 from oml_runner.run.housekeeping.privacy import PrivateText
 from oml_runner.run.housekeeping.restating import restated
 from oml_runner.study.planning.portable import OWN_CODE, RESULTS
-from oml_runner.study.planning.starts import verified_copy
 from oml_runner.study.storage import provenance
-from oml_runner.study.storage.curves import finished_history
 from oml_runner.study.storage.results import Result, encode_result, read_result
-from oml_runner.study.storage.sources import Sources
+from oml_runner.study.storage.sources import Sources, verified_copy
 from oml_runner.study.storage.store import Store
 from oml_runner.study.storage.torch_files import texts_in
 
@@ -49,8 +47,7 @@ def export(
     """Write the archive. Refuse private text that can't be removed, unless it is `allowed`."""
     if archive.exists():
         raise InputError(f"{archive} exists already. Name another file with --out.")
-    outcome = Export(archive)
-    private = PrivateText(allowed)
+    outcome, private = Export(archive), PrivateText(allowed)
     members = _Contents(store, study, outcome, private).members(with_weights=with_weights)
     sums = []
     with replacing(archive) as temporary, ZipFile(temporary, "w") as file:
@@ -72,7 +69,7 @@ def export(
 class _Contents:
     def __init__(self, store: Store, study: str, outcome: Export, private: PrivateText) -> None:
         self._store, self._study, self._outcome = store, study, outcome
-        self._private = private
+        self._private, self._note = private, outcome.notes.append
         self._inside = Store(Path(RESULTS))
         self._manifest = store.read_manifest(study)
         labels = {run["pretrain"] for run in self._manifest["runs"]}
@@ -94,7 +91,7 @@ class _Contents:
         versions = {name: sorted(found) for name, found in self._versions.items()}
         yield Path("versions.json"), json.dumps(versions, indent=2).encode()
         if keys := ", ".join(sorted(self._anonymous.shortened)):
-            self._outcome.notes.append(
+            self._note(
                 f"The paths under {keys} were cut to their last part, so a rerun gets other ids."
             )
 
@@ -120,14 +117,14 @@ class _Contents:
         if not self._outcome.results:
             raise InputError(f"No run of {self._study} is finished, so there is nothing to export.")
         if missing := len(ids) - self._outcome.results:
-            self._outcome.notes.append(f"{missing:,} of {len(ids):,} runs aren't finished.")
+            self._note(f"{missing:,} of {len(ids):,} runs aren't finished.")
 
     def _records(self, run_id: str) -> Iterator[Member]:
         with suppress(FileNotFoundError):
             config = read_checked_json(path := self._store.pretraining_config(run_id))
             content = self._anonymous.config(json.dumps(config), path).encode()
             yield self._inside.pretraining_config(run_id), content
-        if history := finished_history(self._store, run_id):
+        if history := self._store.finished_history(run_id):
             yield self._inside.history(run_id), checked_json(history)
         else:
             self._store.read_history(run_id)  # A damaged one is named, and not just left out.
@@ -146,21 +143,23 @@ class _Contents:
 
     def _study_files(self, *, with_weights: bool) -> Iterator[Member]:
         manifest, anonymous = self._manifest.copy(), self._anonymous
-        manifest["runs"] = [
-            run | {"axes": anonymous.settings(run["axes"])} for run in manifest["runs"]
-        ]
+        runs = manifest["runs"]
+        manifest["runs"] = [run | {"axes": anonymous.settings(run["axes"])} for run in runs]
         manifest["description"] = self._private.removed(manifest["description"])
         sources, own_code = [], {}
         for source_id in manifest.get("sources", []):
-            if not self._store.starting_weights(source_id).exists():
+            if not (path := self._store.starting_weights(source_id)).exists():
                 own_code[source_id] = anonymous.source(source_id)
             elif with_weights:
-                yield self._starting_weights(source_id)
+                # Its content is in ids, so it can't be changed.
+                texts = texts_in(verified_copy(path, source_id))
+                self._private.refuse_in_values(texts, f"{path}, your file of starting weights")
+                yield self._inside.starting_weights(source_id), path.read_bytes()
             else:
-                self._outcome.notes.append("A rerun needs the starting weights: add --weights.")
+                self._note("A rerun needs the starting weights: add --weights.")
             sources.append(own_code[source_id].id if source_id in own_code else source_id)
         if "spec" not in manifest:
-            self._outcome.notes.append(
+            self._note(
                 "This study stored no spec, so send yours with the archive. Under today's defaults "
                 "it makes other runs: CHANGELOG.md has the lines that restore the earlier ones."
             )
@@ -188,17 +187,11 @@ class _Contents:
         finished = [run for run in self._manifest["runs"] if run["id"] in self._configs]
         spec, unstated = restated(spec, [(run, self._configs[run["id"]]) for run in finished])
         if unstated:
-            self._outcome.notes.append(
+            self._note(
                 f"The spec leaves {', '.join(unstated)} to the defaults, because no one value "
                 "fits a whole arm. If those defaults have changed, a rerun gets other ids."
             )
         return spec
-
-    def _starting_weights(self, digest: str) -> Member:
-        path = verified_copy(self._store.starting_weights(digest), digest)
-        # Its content is in ids, so it can't be changed.
-        self._private.refuse_in_values(texts_in(path), f"{path}, your file of starting weights")
-        return self._inside.starting_weights(digest), path.read_bytes()
 
     def _readme(self, spec: Path) -> str:
         rerun = ["oml-run", str(spec), *["--smoke"] * self._is_smoke, "--results", "again"]

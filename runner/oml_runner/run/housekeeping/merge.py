@@ -9,8 +9,8 @@ import re
 import shutil
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -23,15 +23,14 @@ from oml_runner.run.housekeeping.export import SUMS
 from oml_runner.run.jobs.ledger import Ledger
 from oml_runner.run.jobs.locks import is_held
 from oml_runner.study.planning.portable import RESULTS
-from oml_runner.study.planning.starts import verified_copy
-from oml_runner.study.storage.curves import finished_history, reaches_the_end
 from oml_runner.study.storage.results import read_result
-from oml_runner.study.storage.sources import read_source
-from oml_runner.study.storage.status import clear_status, is_done
+from oml_runner.study.storage.sources import read_source, verified_copy
+from oml_runner.study.storage.status import is_done
 from oml_runner.study.storage.store import Store, read_history, read_manifest
 from oml_runner.study.storage.torch_files import check_archive
 
 _ZIP_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
+_Summary = Callable[[Path, str], object]
 
 
 class _MisnamedError(DamagedFileError):
@@ -45,12 +44,6 @@ def _scores(path: Path, name: str) -> object:
     return {key: array.tobytes() for key, array in result.arrays.items()}
 
 
-def _tensors(path: Path, name: str) -> object:
-    check_archive(path)
-    with zipfile.ZipFile(path) as archive:
-        return [member.CRC for member in archive.infolist() if "/data/" in member.filename]
-
-
 def _curves(path: Path, name: str) -> object:
     return repr(read_history(path))
 
@@ -59,11 +52,17 @@ def _runs(path: Path, name: str) -> object:
     return {(run["id"], run["pretrain"], run["online"]) for run in read_manifest(path)["runs"]}
 
 
+def _tensors(path: Path, name: str) -> object:
+    check_archive(path)
+    with zipfile.ZipFile(path) as archive:
+        return [member.CRC for member in archive.infolist() if "/data/" in member.filename]
+
+
 # Only these files are taken. Each function verifies one, and returns what two copies of it
 # must share, which leaves out the paths that an export removes. Manifests come last, so that an
 # interrupted merge lists no study before its runs are in.
 _ID = r"([0-9a-f]{16})"
-_KINDS: dict[str, Callable[[Path, str], object]] = {
+_KINDS: dict[str, _Summary] = {
     rf"sources/{_ID}\.json": lambda path, name: read_source(path, name).id,
     rf"sources/{_ID}\.pt": verified_copy,
     rf"pretrain/{_ID}/weights\.pt": _tensors,
@@ -100,7 +99,8 @@ def merge(store: Store, source: Path, on_wait: Callable[[], None], suffix: str =
     if not re.fullmatch(r"[\w .+-]{0,40}", suffix):
         raise InputError(f"--suffix {suffix}: give a short word, as in --suffix=-theirs.")
     outcome = Merge()
-    with _opened(source) as files:
+    with ExitStack() as stack:
+        files = _in_folder(source) if source.is_dir() else _in_archive(source, stack)
         wanted = [
             (file, found[1], summarise)
             for pattern, summarise in _KINDS.items()
@@ -112,8 +112,7 @@ def merge(store: Store, source: Path, on_wait: Callable[[], None], suffix: str =
         store.create()
         with Ledger(store).locked(on_wait):
             for file, name, summarise in wanted:
-                renamed = name + suffix if suffix and summarise is _runs else None
-                _take(store, file, name, summarise, renamed, outcome)
+                _take(store, file, name, summarise, suffix, outcome)
                 if summarise in (_tensors, _scores):
                     _drop_unfinished_attempt(store, name)
             for name in (name for _, name, summarise in wanted if summarise is _tensors):
@@ -124,17 +123,15 @@ def merge(store: Store, source: Path, on_wait: Callable[[], None], suffix: str =
 def _drop_unfinished_attempt(store: Store, run_id: str) -> None:
     """Remove what a worker would have removed on finishing the run."""
     checkpoints = [store.pretraining_checkpoint(run_id), store.evaluation_checkpoint(run_id)]
-    if not any(path.exists() for path in (*checkpoints, store.status(run_id))):
-        return
-    if is_done(store, run_id, verify=True) and not is_held(store.lock(run_id)):
-        for checkpoint in checkpoints:
-            checkpoint.unlink(missing_ok=True)
-        clear_status(store, run_id)
+    left = [path for path in (*checkpoints, store.status(run_id)) if path.exists()]
+    if left and is_done(store, run_id, verify=True) and not is_held(store.lock(run_id)):
+        for path in left:
+            path.unlink(missing_ok=True)
 
 
 def _complete_curves(store: Store, run_id: str) -> None:
     """Write the curves that finished weights hold, which neither side may have had as a file."""
-    if whole := finished_history(store, run_id):
+    if whole := store.finished_history(run_id):
         with suppress(DamagedFileError):
             if repr(store.read_history(run_id)) == repr(whole):
                 return
@@ -142,17 +139,17 @@ def _complete_curves(store: Store, run_id: str) -> None:
 
 
 def _take(
-    store: Store,
-    file: _Incoming,
-    name: str,
-    summarise: Callable[[Path, str], object],
-    renamed: str | None,
-    outcome: Merge,
+    store: Store, file: _Incoming, name: str, summarise: _Summary, suffix: str, outcome: Merge
 ) -> None:
+    renamed = name + suffix if suffix and summarise is _runs else None
     target = store.manifest(renamed) if renamed else store.root / file.name
-    shown = target.relative_to(store.root).as_posix()
     if file.size > shutil.disk_usage(store.root).free:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(target))
+
+    def is_unfinished(path: Path) -> bool:
+        """Return True for partial curves, the only file that a run writes before it finishes."""
+        return summarise is _curves and not store.reaches_the_end(name, read_history(path))
+
     with temporary_beside(target) as copy:
         try:
             _copy(file, copy)
@@ -162,15 +159,14 @@ def _take(
             cause = "comes from a later release" if is_newer else "is damaged"
             outcome.refused.append(f"{file.origin} {cause}.")
             return
-        if _is_unfinished(store, copy, name, summarise):
+        if is_unfinished(copy):
             return
         if renamed:
             copy.write_bytes(checked_json(read_manifest(copy) | {"name": renamed}))
         try:
             is_same = filecmp.cmp(copy, target, shallow=False) or summarise(target, name) == theirs
             listed = outcome.present if is_same else outcome.conflicts
-            if _is_unfinished(store, target, name, summarise):
-                listed = outcome.replaced
+            listed = outcome.replaced if is_unfinished(target) else listed
         except FileNotFoundError:
             listed = outcome.added
         except (NewerFormatError, _MisnamedError):
@@ -179,12 +175,7 @@ def _take(
             listed = outcome.replaced
         if listed is outcome.added or listed is outcome.replaced:
             copy.replace(target)
-        listed.append(shown)
-
-
-def _is_unfinished(store: Store, path: Path, name: str, summarise: object) -> bool:
-    """Return True for partial curves, the only file that a run writes before it finishes."""
-    return summarise is _curves and not reaches_the_end(store, name, read_history(path))
+        listed.append(target.relative_to(store.root).as_posix())
 
 
 def _copy(file: _Incoming, copy: Path) -> None:
@@ -201,28 +192,23 @@ def _copy(file: _Incoming, copy: Path) -> None:
             raise DamagedFileError(file.origin)
 
 
-@contextmanager
-def _opened(source: Path) -> Iterator[list[_Incoming]]:
-    if source.is_dir():
-        # An unpacked export holds its results folder.
-        root = source / RESULTS if (source / SUMS).exists() else source
-        paths = (p for pattern in ("*/*", "pretrain/*/*") for p in sorted(root.glob(pattern)))
-        yield [
-            _Incoming(str(p.relative_to(root)), str(p), p.stat().st_size, partial(io.FileIO, p))
-            for p in paths
-            if p.suffix in (".json", ".pt", ".nc") and p.parent.name != "state" and p.is_file()
-        ]
-        return
+def _in_folder(source: Path) -> list[_Incoming]:
+    root = source / RESULTS if (source / SUMS).exists() else source  # It may be an unpacked export.
+    return [
+        _Incoming(str(p.relative_to(root)), str(p), p.stat().st_size, partial(io.FileIO, p))
+        for p in sorted([*root.glob("*/*"), *root.glob("pretrain/*/*")])
+        if p.suffix in (".json", ".pt", ".nc") and p.parent.name != "state" and p.is_file()
+    ]
+
+
+def _in_archive(source: Path, stack: ExitStack) -> list[_Incoming]:
     if not source.exists():
         raise InputError(f"{source} doesn't exist. Name a results folder or an export.")
-    with ExitStack() as stack:
-        try:
-            files = _members(stack.enter_context(zipfile.ZipFile(source)), source)
-        except (*_ZIP_DAMAGE, KeyError, StopIteration, NotImplementedError) as error:
-            raise InputError(
-                f"{source} is truncated, damaged, or wasn't written by oml-results export."
-            ) from error
-        yield files
+    try:
+        return _members(stack.enter_context(zipfile.ZipFile(source)), source)
+    except (*_ZIP_DAMAGE, KeyError, StopIteration) as error:
+        problem = "is truncated, damaged, or wasn't written by oml-results export"
+        raise InputError(f"{source} {problem}.") from error
 
 
 def _members(archive: zipfile.ZipFile, source: Path) -> list[_Incoming]:

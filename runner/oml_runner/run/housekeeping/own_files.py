@@ -1,5 +1,6 @@
 """Recognise the files that this program wrote, by their names and their contents."""
 
+import functools
 import os
 import re
 import time
@@ -11,10 +12,9 @@ from typing import NamedTuple
 from oml_runner.core.errors import OmlError
 from oml_runner.io.checksums import read_checked_json
 from oml_runner.run.slurm.snapshot import snapshot_id
-from oml_runner.study.planning.starts import verified_copy
 from oml_runner.study.storage import upgrades
 from oml_runner.study.storage.results import read_result
-from oml_runner.study.storage.sources import read_source
+from oml_runner.study.storage.sources import read_source, verified_copy
 from oml_runner.study.storage.store import SHARED_MARK, Store, read_history
 from oml_runner.study.storage.torch_files import check_archive
 
@@ -30,11 +30,15 @@ PARTIALS = "unfinished writes"
 _ABANDONED_SECONDS = 24 * 3600
 _ID = r"([0-9a-f]{16})"
 _JOB = r"jobs/(oml-[\w-]+-[0-9a-f]{8})"
+_SUBMITITS_LINK = r"\.submission_file_[0-9a-f]{32}\.sh"
+"""submitit leaves this link when it renames a job's script."""
 _JOB_FILE = (
     r"(?:submission|trials|estimate|\d+)\.json|\d+\.(?:ended|stalls)|pool\.lock"
     r"|[\d_]+_(?:submission\.sh|submitted\.pkl|result\.pkl|log\.out|log\.err)"
-    r"|\.submission_file_[0-9a-f]{32}\.sh"
+    rf"|{_SUBMITITS_LINK}"
 )
+_CODE_FILE = r"oml_runner/.*(?:\.pyi?|__pycache__/[^/]+\.(?:pyc|nbi|nbc))"
+_EVENT_FILE = r"events\.out\.tfevents\.\d+\.\d{6}\.[^/]+"
 _PARTIAL = re.compile(r"(.*/)\.([^/]+)\.[0-9a-f]{8}\.partial")
 
 Proof = Callable[[Path, str], object]
@@ -64,10 +68,6 @@ def _with_keys(*keys: str) -> Proof:
     return lambda path, _: read_checked_json(path).keys() >= set(keys)
 
 
-def _is_archive(path: Path, _: str) -> bool:
-    return bool(check_archive(path))
-
-
 def _is_in_a_job(path: Path, name: str) -> bool:
     with suppress(FileNotFoundError):
         return read_checked_json(path.with_name("submission.json")).get("name") == name
@@ -85,19 +85,16 @@ def _is_abandoned(path: Path, _: str) -> bool:
 
 
 def _layout(store: Store) -> dict[str, tuple[str, Proof]]:
-    snapshots: dict[str, bool] = {}
-
-    def is_in_a_snapshot(path: Path, name: str) -> bool:
-        if name not in snapshots:
-            snapshots[name] = snapshot_id(store.code() / name) == name
-        return snapshots[name]
-
+    id_of_snapshot = functools.cache(lambda name: snapshot_id(store.code() / name))
     return {
         rf"runs/{_ID}\.nc": (RESULTS, lambda p, name: read_result(p).attributes.get("id") == name),
-        rf"pretrain/{_ID}/(?:weights|checkpoint)\.pt": (PRETRAININGS, _is_archive),
+        rf"pretrain/{_ID}/(?:weights|checkpoint)\.pt": (
+            PRETRAININGS,
+            lambda p, _: check_archive(p),
+        ),
         rf"pretrain/{_ID}/config\.json": (PRETRAININGS, _with_keys("pretrain", "seed")),
         rf"pretrain/{_ID}/history\.json": (PRETRAININGS, lambda path, _: read_history(path)),
-        rf"state/{_ID}\.pt": (STATE, _is_archive),
+        rf"state/{_ID}\.pt": (STATE, lambda p, _: check_archive(p)),
         rf"state/{_ID}\.json": (STATE, _with_keys("state", "pid")),
         rf"state/{_ID}\.lock": (STATE, _holding(rb"\A\Z")),
         upgrades.OBSOLETE_FILE: (STATE, _holding(upgrades.OBSOLETE_CONTENT)),
@@ -105,18 +102,12 @@ def _layout(store: Store) -> dict[str, tuple[str, Proof]]:
         rf"sources/{_ID}\.json": (SOURCES, read_source),
         rf"sources/{_ID}\.pt": (SOURCES, verified_copy),
         rf"{_JOB}/(?:{_JOB_FILE})": (JOBS, _is_in_a_job),
-        rf"code/{_ID}/oml_runner/.*(?:\.pyi?|__pycache__/[^/]+\.(?:pyc|nbi|nbc))": (
-            SNAPSHOTS,
-            is_in_a_snapshot,
-        ),
-        r"tensorboard/[^/]+/[^/]* ([0-9a-f]{6})/events\.out\.tfevents\.\d+\.\d{6}\.[^/]+": (
-            EVENTS,
-            _is_lone_event_file,
-        ),
+        rf"code/{_ID}/{_CODE_FILE}": (SNAPSHOTS, lambda _, name: id_of_snapshot(name) == name),
+        rf"tensorboard/[^/]+/[^/]* ([0-9a-f]{{6}})/{_EVENT_FILE}": (EVENTS, _is_lone_event_file),
     }
 
 
-def own_files(store: Store) -> Iterator[OwnFile]:
+def find(store: Store) -> Iterator[OwnFile]:
     """Yield the files that are named like ours, but none that a link or another folder shares."""
     files, links = [], []
     for folder, subfolders, names in os.walk(store.root):
@@ -124,7 +115,7 @@ def own_files(store: Store) -> Iterator[OwnFile]:
             subfolders.clear()
             continue
         for path in (Path(folder, name) for name in (*subfolders, *names)):
-            if path.is_symlink() and not _is_submitits_link(path):
+            if path.is_symlink() and not re.fullmatch(_SUBMITITS_LINK, path.name):
                 links.append(path)
             elif path.is_file() or path.is_symlink():
                 files.append(path)
@@ -143,8 +134,3 @@ def own_files(store: Store) -> Iterator[OwnFile]:
                 yield OwnFile(path, group, found[1], proof)
         if partial and re.fullmatch(r"studies/[^/]+\.json", name):
             yield OwnFile(path, PARTIALS, "", _is_abandoned)
-
-
-def _is_submitits_link(path: Path) -> bool:
-    """Recognise the link that submitit leaves when it renames a job's script."""
-    return bool(re.fullmatch(r"\.submission_file_[0-9a-f]{32}\.sh", path.name))

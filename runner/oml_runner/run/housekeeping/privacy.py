@@ -43,11 +43,11 @@ class PrivateText:
             line = text.count("\n", 0, found.start()) + 1
             raise _refusal(f"{file}, line {line},", found[0])
 
-    def refuse_in_values(self, value: object, place: object) -> None:
+    def refuse_in_values(self, value: object, origin: object) -> None:
         """Look at every string within `value`, keys too."""
         for text in _strings(value):
             for found in filter(self._is_private, self._pattern.finditer(text)):
-                raise _refusal(f"{place}, in {text[:200]!r},", found[0])
+                raise _refusal(f"{origin}, in {text[:200]!r},", found[0])
 
 
 def _as_a_name(name: str) -> str:
@@ -66,8 +66,8 @@ def _strings(value: object) -> Iterator[str]:
             yield from _strings(child)
 
 
-def _refusal(place: str, text: str) -> InputError:
+def _refusal(origin: str, text: str) -> InputError:
     return InputError(
-        f"{place} holds {text!r}, which an export can't remove. Nothing was written. "
+        f"{origin} holds {text!r}, which an export can't remove. Nothing was written. "
         f"Take it out and run the study again, or share it with --allow {text!r}."
     )

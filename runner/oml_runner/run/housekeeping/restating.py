@@ -8,6 +8,8 @@ import copy
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,7 @@ from pydantic import ValidationError
 
 from oml_runner.core.errors import InputError
 from oml_runner.core.mistakes import Key
-from oml_runner.io.toml_file import Table, dotted
+from oml_runner.io.toml_file import Table, dotted, holds
 from oml_runner.study.configs import RunConfig
 from oml_runner.study.spec import axes
 from oml_runner.study.spec.document import Document
@@ -87,19 +89,15 @@ def _state(spec: Table, group: str, label: str, key: Key, points: list[_Point]) 
     tables = points[0].tables(spec)
     if any(axes.is_axis(_at(tables, key[:length])) for length in range(1, len(key))):
         return
-    place = spec[group][label]
+    table = spec[group][label]
     for length in range(2 if key[0] == group else 1, len(key)):
         part, shared = key[length - 1], _at(tables, key[:length])
-        if isinstance(place, dict):  # An arm overrides a list only as a whole.
-            place.setdefault(part, copy.deepcopy(shared) if isinstance(shared, list) else {})
-        place = place[part]
-    place[key[-1]] = values[0]
+        if isinstance(table, dict):  # An arm overrides a list only as a whole.
+            table.setdefault(part, copy.deepcopy(shared) if isinstance(shared, list) else {})
+        table = table[part]
+    table[key[-1]] = values[0]
 
 
 def _at(table: Any, key: Key) -> Any:
     """Return None for a key that isn't there. TOML has no such value."""
-    with suppress(LookupError, TypeError):
-        for part in key:
-            table = table[part]
-        return table
-    return None
+    return reduce(getitem, key, table) if holds(table, key) else None

@@ -13,7 +13,7 @@ from oml_runner.io.atomic import write_bytes
 from oml_runner.io.checksums import CHECKSUM_BYTES, checksum_of, verify
 from oml_runner.nn.devices import out_of_memory
 from oml_runner.study.storage import upgrades
-from oml_runner.study.storage.torch_files import checked_index
+from oml_runner.study.storage.torch_files import check_archive
 
 
 def save(path: Path, content: dict[str, Any]) -> None:
@@ -33,8 +33,8 @@ def encode(content: dict[str, Any]) -> memoryview:
 
 def load(path: Path, keys: Collection[str] = ()) -> dict[str, Any]:
     """Load a file that must hold `keys`, or raise `DamagedFileError` or `NewerFormatError`."""
+    check_archive(path)
     stored = io.BytesIO(path.read_bytes())
-    checked_index(stored, path)
     if not verify(stored, path):
         stored = _repacked(stored)
     damaged = DamagedFileError(f"{path} is damaged, or holds more than tensors and simple values.")

@@ -5,46 +5,34 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 
 from oml_runner.core import torch_settings
 from oml_runner.core.errors import DamagedFileError
+from oml_runner.engine.evaluation import OnlineEvaluation
+from oml_runner.engine.training import Training
 from oml_runner.io.atomic import discard_partials
 from oml_runner.run.worker import checkpoints
-from oml_runner.run.worker.stopping import Stopped, StopRequest
-from oml_runner.study.storage.status import Status
+from oml_runner.run.worker.run_scope import RunScope
+from oml_runner.run.worker.stopping import Stopped
+from oml_runner.study.storage.status import Status, write_status
 
 log = logging.getLogger("oml_runner")
 
 _LOG_SECONDS = 30.0
 
 
-class Work(Protocol):
-    @property
-    def finished(self) -> bool: ...
-    def step(self) -> None: ...
-    def progress(self) -> tuple[int, int, float | None]:
-        """Return the steps done, the steps in all, and the latest loss."""
-
-    def state_dict(self) -> dict[str, Any]: ...
-    def load_state_dict(self, state: dict[str, Any]) -> None: ...
-
-
 @dataclass
 class Driver:
-    work: Work
+    work: Training | OnlineEvaluation
     checkpoint: Path
-    checkpoint_seconds: float
-    stop: StopRequest
-    report: Callable[[Status], None]
-    report_seconds: float = 1.0
+    scope: RunScope
     on_checkpoint: Callable[[], None] = lambda: None
     on_step: Callable[[], None] = lambda: None
-    check: Callable[[], None] = lambda: None
-    """This raises if the work so far must not be kept."""
     _settings: dict[str, Any] = field(default_factory=torch_settings.current)
     _earlier_seconds: float = 0.0
     _started: float = field(default_factory=time.monotonic)
@@ -55,31 +43,32 @@ class Driver:
         return self._earlier_seconds + time.monotonic() - self._started
 
     def run(self) -> None:
+        report = partial(write_status, self.scope.store, self.scope.run.id)
         self._resume()
-        self.check()
+        self.scope.check_inputs()
         saved = reported = time.monotonic()
         warm: tuple[float, int] | None = None
         logged = -math.inf
-        self.report(Status("running", *self.work.progress()))
+        report(Status("running", *self.work.progress()))
         while not self.work.finished:
-            if self.stop:
+            if self.scope.stop:
                 self._save()
-                self.report(status := Status("stopped", *self.work.progress()))
+                report(status := Status("stopped", *self.work.progress()))
                 log.info("stopped at %s", status.progress())
                 raise Stopped
             self.work.step()
-            self.check()
+            self.scope.check_inputs()
             self.on_step()
             now = time.monotonic()
-            if now - saved >= self.checkpoint_seconds:
+            if now - saved >= self.scope.options.checkpoint_seconds:
                 self._save()
                 saved = time.monotonic()
-            if now - reported >= self.report_seconds:
+            if now - reported >= self.scope.options.report_seconds:
                 step, steps, loss = self.work.progress()
                 # The pace counts from the first report, because the first steps are slow.
                 since, first = warm = warm or (now, step)
                 left = (now - since) / (step - first) * (steps - step) if step > first else None
-                self.report(status := Status("running", step, steps, loss, left))
+                report(status := Status("running", step, steps, loss, left))
                 reported = now
                 if now - logged >= _LOG_SECONDS:
                     log.info(status.progress())

@@ -1,4 +1,4 @@
-"""How a trained encoder's inputs were prepared."""
+"""Describe and prepare inputs as a trained encoder had them."""
 
 import io
 import os
@@ -40,10 +40,7 @@ class EncoderInputs:
             raise InputError("Give a list of images, also for one.")
         rows = [data.pixels_of(*_named(image)) for image in images]
         scaled = data.scaled(torch.from_numpy(np.array(rows, np.uint8).reshape(-1, *self.shape)))
-        mean, std = (
-            torch.tensor(values)[:, None, None]
-            for values in (data.mean or [0.0], data.std or [1.0])
-        )
+        mean, std = (torch.tensor(v)[:, None, None] for v in (data.mean or [0], data.std or [1]))
         return (scaled - mean) / std
 
     def _kind(self) -> object:

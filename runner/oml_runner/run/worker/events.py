@@ -12,16 +12,18 @@ from numpy.typing import NDArray
 
 from oml_runner.engine.training import Training, learning_rate
 from oml_runner.run.worker.driver import log
-from oml_runner.study.planning.work import EvaluationRun, PretrainingRun
+from oml_runner.study.planning.work import PlannedRun
 
 _LONGEST_NAME_BYTES = 200
 _SCORES = ("test_accuracy", "train_accuracy", "test_mse")
+# A start tells the reader to drop what an earlier attempt wrote from this step on.
+_START = ({"file_version": "brain.Event:2"}, {"session_log": {"status": "START"}})
 
 
 class EventFile:
     """One attempt's file. Without a study's folder it writes nothing."""
 
-    def __init__(self, study: Path | None, run: PretrainingRun | EvaluationRun) -> None:
+    def __init__(self, study: Path | None, run: PlannedRun) -> None:
         # TensorBoard reads a folder's files in the order of their names.
         name = f"events.out.tfevents.{time.time():.6f}.{socket.gethostname()}"
         self._path = study and study / _folder_name(run) / name
@@ -52,30 +54,23 @@ class EventFile:
         self._write(count, {f"final/{name}": mean for name, mean in means.items()})
 
     def _write(self, step: int, scalars: Mapping[str, float]) -> None:
+        contents: list[Mapping[str, object]] = [] if self._is_started else [*_START]
+        if values := [{"tag": tag, "simple_value": value} for tag, value in scalars.items()]:
+            contents.append({"summary": {"value": values}})
         try:
             if self._path:
-                _append(self._path, step, scalars, is_start=not self._is_started)
+                _append(self._path, step, contents)
         except Exception as error:
             log.warning("no more TensorBoard events are written: %r", error)
             self._path = None
         self._is_started = True
 
 
-def _append(path: Path, step: int, scalars: Mapping[str, float], *, is_start: bool) -> None:
+def _append(path: Path, step: int, contents: list[Mapping[str, object]]) -> None:
     # Not SummaryWriter, whose thread and buffer lose or block on what a killed job last wrote.
-    from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+    from tensorboard.compat.proto.event_pb2 import Event
     from tensorboard.summary.writer.record_writer import RecordWriter
 
-    contents: list[dict[str, object]] = []
-    if is_start:
-        # A start tells the reader to drop what an earlier attempt wrote from this step on.
-        contents += [
-            {"file_version": "brain.Event:2"},
-            {"session_log": {"status": SessionLog.START}},
-        ]
-    if scalars:
-        values = [{"tag": tag, "simple_value": value} for tag, value in scalars.items()]
-        contents.append({"summary": {"value": values}})
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("ab") as file:
         for content in contents:
@@ -83,7 +78,7 @@ def _append(path: Path, step: int, scalars: Mapping[str, float], *, is_start: bo
             RecordWriter(file).write(event.SerializeToString())
 
 
-def _folder_name(run: PretrainingRun | EvaluationRun) -> str:
+def _folder_name(run: PlannedRun) -> str:
     """Return as much of the label as a folder's name holds, and the id, which an edit changes."""
     label = re.sub(r"[^\w =.,+-]", "_", run.label).lstrip(".")
     return f"{label.encode()[:_LONGEST_NAME_BYTES].decode(errors='ignore')} {run.id[:6]}"

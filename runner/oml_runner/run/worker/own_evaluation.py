@@ -1,6 +1,5 @@
 """An evaluation that also resumes whatever own code holds outside a learner's `save`."""
 
-import logging
 from contextlib import suppress
 from typing import Any
 
@@ -16,9 +15,8 @@ from oml_runner.nn.buffer import Buffer
 from oml_runner.nn.held_state import HeldState
 from oml_runner.nn.network import Network
 from oml_runner.nn.user_module import EvaluationOnly
+from oml_runner.run.worker.driver import log
 from oml_runner.study.configs import RunConfig
-
-log = logging.getLogger("oml_runner")
 
 _STATE = "the learner's state"
 
@@ -52,7 +50,7 @@ class OwnEvaluation(OnlineEvaluation):
         return {} if held is None else super().state_dict() | {"held": held}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if state and state["held"]:
+        if state.get("held"):
             self._held.restore(state["held"])
         if state:
             super().load_state_dict(state)

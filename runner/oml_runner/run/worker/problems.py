@@ -1,7 +1,5 @@
 """Build the problem that a run works on, with a fixed first layer's outputs from the cache."""
 
-import hashlib
-import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import IO
@@ -13,10 +11,10 @@ from torch import Tensor
 from oml_runner.datasets.base import Dataset
 from oml_runner.datasets.problem import Cache, Problem
 from oml_runner.io.cache import read_or_write, reading
-from oml_runner.layers.base import Layer
-from oml_runner.run.worker.stopping import Stopped, StopRequest
+from oml_runner.run.worker.run_scope import RunScope
+from oml_runner.run.worker.stopping import Stopped
 from oml_runner.study.configs import PretrainingConfig
-from oml_runner.study.planning.identity import ID_LENGTH, canonical
+from oml_runner.study.planning.identity import canonical, content_id
 
 
 def build_problem(
@@ -35,22 +33,27 @@ def build_problem(
     return problem
 
 
-def feature_cache(layer: Layer, dataset: Dataset, decoded: Path, stop: StopRequest) -> Cache:
-    """Return the cache that all runs share which have this layer on this data."""
-    settings = json.dumps([canonical(layer), dataset.input_settings], sort_keys=True)
-    digest = hashlib.sha256(settings.encode()).hexdigest()[:ID_LENGTH]
-    folder = decoded.with_name(f"{decoded.stem}-features-{digest}")
+def cached_problem(
+    scope: RunScope, config: PretrainingConfig, dataset: Dataset, decoded: Path | None
+) -> Problem:
+    """Build the problem with the cache of all runs that have this first layer on this data."""
 
-    def read(path: Path) -> Tensor:
-        with reading(path, "features") as file, np.load(file) as stored:
-            return torch.from_numpy(stored["arr_0"])
-
-    def get(name: str, compute: Callable[[], Tensor]) -> Tensor:
+    def cached(name: str, compute: Callable[[], Tensor]) -> Tensor:
         def write(file: IO[bytes]) -> None:
-            if stop:  # A run's first step may encode a whole data set, which is too long to wait.
+            if scope.stop:  # A first step may encode a whole data set, which is too long to wait.
                 raise Stopped
             np.savez(file, compute().cpu().numpy())
 
-        return read_or_write(folder / f"{name}.npz", "features", read, write, is_large=False)
+        # Features made under own code's settings aren't shared. Workers differ in threads anyway.
+        if not decoded or scope.changed_settings() - {"threads"}:
+            return compute()
+        digest = content_id([canonical(config.model.encoder[0]), dataset.input_settings])
+        path = decoded.with_name(f"{decoded.stem}-features-{digest}") / f"{name}.npz"
+        return read_or_write(path, "features", _read_features, write, is_large=False)
 
-    return get
+    return build_problem(config, dataset, decoded, scope.device, cached)
+
+
+def _read_features(path: Path) -> Tensor:
+    with reading(path, "features") as file, np.load(file) as stored:
+        return torch.from_numpy(stored["arr_0"])

@@ -1,8 +1,10 @@
 """Start an encoder from a file of weights: a run's `weights.pt`, or what a script saved."""
 
 import pickle
+import re
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,8 @@ from oml_runner.run.worker.encoders import encoder_part
 _ONLY_MODULE = "layers.0.module."
 """Where a user's module lies in an encoder that has nothing else."""
 _EXTRA_STATE = "_extra_state"
+_WRAPPER = re.compile(r"(?<![^.])(module|_orig_mod|[^.]*_wrapped_module)\.")
+"""A level that one of torch's wrappers adds, which may lie anywhere in a name."""
 
 State = dict[str, Any]
 
@@ -52,9 +56,8 @@ def _read(path: Path, name: str) -> object:
     except (OSError, MemoryError):
         raise
     except pickle.UnpicklingError as error:
-        raise InputError(
-            f"{name} holds objects that only their own code could read. Save the state_dict alone."
-        ) from error
+        problem = "holds objects that only their own code could read"
+        raise InputError(f"{name} {problem}. Save the state_dict alone.") from error
     except Exception as error:  # A bad pickle can raise almost anything.
         raise InputError(f"{name} is damaged, or isn't a file of torch.save.") from error
 
@@ -71,8 +74,7 @@ def _flattened(stored: object, path: str = "") -> Iterator[tuple[str, Any]]:
 def _state_for(own: State, tensors: State, name: str) -> State:
     """Find the one part of the file that has exactly the encoder's tensors."""
     misfits = []
-    spellings: list[Callable[[str], str]] = [str, _unwrapped]
-    for spelled in spellings:
+    for spelled in (str, partial(_WRAPPER.sub, "")):
         fitting = {}
         for prefix, part in _parts(own, tensors, spelled):
             if differing := [key for key in own | part if _shape(own, key) != _shape(part, key)]:
@@ -93,25 +95,11 @@ def _parts(
     theirs = {spelled(key): value for key, value in tensors.items()}
     for outer in ("", _ONLY_MODULE):
         ours = {spelled(key.removeprefix(outer)): key for key in own}
-        prefixes = {""} | {
-            key[: at + 1]
-            for key in theirs
-            for at, letter in enumerate(key)
-            if letter == "." and key[at + 1 :] in ours
-        }
-        for prefix in sorted(prefixes):
+        endings = [f".{key}" for key in ours]
+        prefixes = {key.removesuffix(e) + "." for key in theirs for e in endings if key.endswith(e)}
+        for prefix in sorted({"", *prefixes}):
             within = {k.removeprefix(prefix): v for k, v in theirs.items() if k.startswith(prefix)}
             yield prefix, {ours.get(key, key): value for key, value in within.items()}
-
-
-def _unwrapped(key: str) -> str:
-    """Drop the levels that torch's wrappers add, which may lie anywhere in a name."""
-    levels = key.split(".")
-    return ".".join(
-        level
-        for level in levels
-        if level not in ("module", "_orig_mod") and not level.endswith("_wrapped_module")
-    )
 
 
 def _the_only(fitting: dict[str, State], name: str) -> State:

@@ -3,13 +3,11 @@
 As a program it reads an `Assignment` from standard input, and writes `Timings` to the named file.
 """
 
-import functools
-import os
 import resource
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -21,16 +19,16 @@ from oml_runner.engine.starting_network import starting_network
 from oml_runner.engine.training import Training
 from oml_runner.methods.trained import TrainedMethod
 from oml_runner.nn import devices
-from oml_runner.run.worker.failures import cause
 from oml_runner.run.worker.problems import build_problem
 from oml_runner.run.worker.run_scope import stored_table
+from oml_runner.run.worker.worker import cause
 from oml_runner.study.configs import PretrainingConfig, RunConfig
 from oml_runner.study.planning.timings import EvaluationTiming, Timings
 from oml_runner.study.planning.work import Assignment, WorkerOptions, WorkUnit
 from oml_runner.study.storage.sources import Sources
 from oml_runner.study.storage.store import Store
 
-_TRAINING_STEPS, _TRAINING_SECONDS = 3, 2.0
+_STEPS, _MOST_SECONDS = 3, 2.0
 _PIECES = 3
 
 
@@ -44,30 +42,27 @@ def seconds(work: Callable[[], object]) -> float:
 
 def time_unit(unit: WorkUnit, options: WorkerOptions) -> Timings:
     torch.set_num_threads(options.threads)
-    device = devices.prepare(
-        options.device, memory_share=options.memory_share, graphs=options.graphs
-    )
+    share, graphs = options.memory_share, options.graphs
+    device = devices.prepare(options.device, memory_share=share, graphs=graphs)
     sources = Sources(Store(options.results))
-    config = sources.parse(PretrainingConfig, stored_table(unit.pretraining, None))
+    config = sources.parse(PretrainingConfig, stored_table(unit.pretraining, unit.pretraining))
     # A backbone is timed at work, whatever the cache holds.
-    build = functools.partial(build_problem, config, device=device, cache=lambda _, make: make())
+    build = partial(build_problem, config, device=device, cache=lambda _, make: make())
     problem = build(config.dataset, unit.pretraining.decoded)
-    network = starting_network(config.model, config.pretrain, problem, config.seed)
+    redraw = partial(starting_network, config.model, config.pretrain, problem)
+    network = redraw(config.seed)
     timings = Timings(device=devices.name(device), start=time.process_time())
     if isinstance(config.pretrain, TrainedMethod):
         training = Training(network, problem, config.pretrain, config.seed)
-        timings.pretraining = forecast.training_cost(
-            training, seconds, _TRAINING_STEPS, _TRAINING_SECONDS
-        )
+        timings.pretraining = forecast.training_cost(training, seconds, _STEPS, _MOST_SECONDS)
         del training
     representations: dict[str, Representation] = {}
     unfilled = 0
     for run in unit.evaluations:
-        whole = sources.parse(RunConfig, stored_table(unit.pretraining, run))
+        whole = sources.parse(RunConfig, stored_table(run, unit.pretraining))
         protocol, other = whole.evaluation, whole.evaluation.dataset
         if repr(other) not in representations:
             streamed = build(other, run.decoded) if other else problem
-            redraw = functools.partial(starting_network, config.model, config.pretrain, problem)
             representations[repr(other)] = Representation(redraw(config.seed), streamed, redraw)
         representation = representations[repr(other)]
         evaluation = OnlineEvaluation(representation, whole.online, protocol, config.seed)
@@ -91,11 +86,9 @@ def _peak_bytes(device: torch.device, table_bytes: int) -> int:
 
 
 if __name__ == "__main__":
-    assignment, answer = Assignment.model_validate_json(sys.stdin.read()), Path(sys.argv[1])
-    with suppress(OSError):
-        os.chdir(assignment.settings.working_folder or ".")
+    assignment = Assignment.received()
     try:
         found = time_unit(assignment.unit, assignment.settings)
     except (Exception, SystemExit) as error:
         found = Timings(failure=cause(error))
-    answer.write_text(found.model_dump_json(), encoding="utf-8")
+    Path(sys.argv[1]).write_text(found.model_dump_json(), encoding="utf-8")

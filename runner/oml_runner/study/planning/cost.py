@@ -55,6 +55,5 @@ def _products(run: RunConfig) -> tuple[int, int]:
     classes = protocol.tasks_at(protocol.learned[-1]) * protocol.classes_per_task
     streams = protocol.streams + protocol.tuning_streams * len(run.online.candidates())
     streamed = streams * classes * per_class * protocol.epochs
-    return trained * per_sample(layers), streamed * per_sample(
-        layers[int(protocol.frozen_layers) :]
-    )
+    online = layers[int(protocol.frozen_layers) :]
+    return trained * per_sample(layers), streamed * per_sample(online)

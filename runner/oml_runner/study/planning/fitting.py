@@ -70,15 +70,12 @@ def _check_classes(dataset: Dataset, info: DatasetInfo, demand: StreamDemand) ->
         yield Mistake.at(f"{table}.learned", f"asks for {classes} {many}, but {found}")
     elif train + test > min(sizes):
         found = f"the smallest {split} {one} has {min(sizes)}: {info.smallest_class(split)!r}"
-        yield Mistake.at(
-            f"{table}.train_samples", f"needs {train + test} {noun} in all, but {found}"
-        )
+        needs = f"needs {train + test} {noun} in all"
+        yield Mistake.at(f"{table}.train_samples", f"{needs}, but {found}")
     elif training := info.training_sizes.get(split):
         others = [size - own for size, own in zip(sizes, training, strict=True)]
-        for key, part, needed, counts in (
-            ("train", "training", train, training),
-            ("test", "test", test, others),
-        ):
+        parts = ("train", "training", train, training), ("test", "test", test, others)
+        for key, part, needed, counts in parts:
             size, name = min(zip(counts, info.class_names[split], strict=True))
             if needed > size:
                 found = f"the {split} class {name!r} has {size} official {part} {noun}"

@@ -7,21 +7,20 @@ from pydantic_core import to_jsonable_python
 
 from oml_runner.core.settings import Added, Settings, Unhashed
 from oml_runner.study.configs import PretrainingConfig, RunConfig
-
-ID_LENGTH = 16
+from oml_runner.study.storage.store import ID_LENGTH
 
 
 def pretraining_id(config: PretrainingConfig, fingerprint: str, start: str | None = None) -> str:
     """Hash a pretraining. `start` is the id or the digest of the weights that it starts from."""
     settings = {name: canonical(getattr(config, name)) for name in PretrainingConfig.model_fields}
-    return _digest([settings, config.pretrain.revision, fingerprint, *filter(None, [start])])
+    return content_id([settings, config.pretrain.revision, fingerprint, *filter(None, [start])])
 
 
 def evaluation_id(config: RunConfig, pretraining: str, fingerprint: str | None = None) -> str:
     """Hash an evaluation. `fingerprint` is that of the streams' data, if it is another data set."""
     settings = [canonical(config.online), config.online.revision, canonical(config.evaluation)]
     settings += config.evaluation.revisions()
-    return _digest([pretraining, *settings, *filter(None, [fingerprint])])
+    return content_id([pretraining, *settings, *filter(None, [fingerprint])])
 
 
 def canonical(value: object) -> object:
@@ -44,6 +43,6 @@ def canonical(value: object) -> object:
     return table
 
 
-def _digest(content: object) -> str:
+def content_id(content: object) -> str:
     text = json.dumps(content, sort_keys=True, default=to_jsonable_python)
     return hashlib.sha256(text.encode()).hexdigest()[:ID_LENGTH]

@@ -1,24 +1,21 @@
 """Find which runs are done, and which stored files can't be used."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
-from oml_runner.core.errors import DamagedFileError, NewerFormatError
 from oml_runner.io.atomic import write_json
 from oml_runner.io.checksums import read_checked_json, write_checked_json
 from oml_runner.study.planning.work import PretrainingRun, WorkUnit
-from oml_runner.study.storage.curves import finished_history
-from oml_runner.study.storage.results import has_result
+from oml_runner.study.storage.results import check_result
+from oml_runner.study.storage.status import examine
 from oml_runner.study.storage.store import Store
 from oml_runner.study.storage.torch_files import check_archive
 
 
 @dataclass
 class Inventory:
-    """Adds the ids of finished runs to `done`, and a note for each unusable file to `notes`."""
+    """It adds the ids of finished runs to `done`, and a note for each unusable file to `notes`."""
 
     store: Store
     done: set[str]
@@ -28,59 +25,42 @@ class Inventory:
         """Inspect its runs. Once all evaluations are done, only `with_weights` needs weights."""
         store, parent = self.store, unit.pretraining.id
         for run in unit.evaluations:
-            finished = partial(has_result, store, run.id)
-            self._inspect(run.id, finished, store.evaluation_checkpoint(run.id))
+            self._inspect(run.id, store.result(run.id), store.evaluation_checkpoint(run.id))
         is_needed = with_weights or any(run.id not in self.done for run in unit.evaluations)
-        if is_needed or store.weights(parent).exists():
-            finished = partial(self._has_weights, unit, is_needed=is_needed)
-            self._inspect(parent, finished, store.pretraining_checkpoint(parent))
+        if is_needed or (store.weights(parent).exists() and not self._is_vouched_for(unit)):
+            self._inspect(parent, store.weights(parent), store.pretraining_checkpoint(parent))
         else:
             self.done.add(parent)
 
-    def _inspect(self, run_id: str, finished: Callable[[], bool], checkpoint: Path) -> None:
-        try:
-            if finished():
-                self.done.add(run_id)
-                return
-        except DamagedFileError as error:
-            self.notes.append(f"{error} It counts as new.")
-        except NewerFormatError as error:
+    def _inspect(self, run_id: str, file: Path, checkpoint: Path) -> None:
+        is_done, error = examine(check_result if file.suffix == ".nc" else check_archive, file)
+        if error:
+            self.notes.append(f"{error} It {'is left as it is' if is_done else 'counts as new'}.")
+        if is_done:
             self.done.add(run_id)
-            self.notes.append(f"{error} It is left as it is.")
             return
-        try:
-            with suppress(FileNotFoundError):
-                check_archive(checkpoint)
-        except DamagedFileError as error:
-            self.notes.append(f"{error} Its run starts again from the beginning.")
-        except NewerFormatError as error:
+        is_kept, error = examine(check_archive, checkpoint)
+        if error and is_kept:
             self.notes.append(f"{error} It is left as it is, so its run can't go on.")
+        elif error:
+            self.notes.append(f"{error} Its run starts again from the beginning.")
 
-    def _has_weights(self, unit: WorkUnit, *, is_needed: bool) -> bool:
-        weights = self.store.weights(unit.pretraining.id)
+    def _is_vouched_for(self, unit: WorkUnit) -> bool:
+        """Return whether all results are newer than the weights, which are slow to read whole."""
         with suppress(FileNotFoundError):
-            # Reading all of a big study's weights takes minutes. Results made since vouch for them.
+            changed = self.store.weights(unit.pretraining.id).stat().st_mtime_ns
             made = (self.store.result(run.id).stat().st_mtime_ns for run in unit.evaluations)
-            changed = weights.stat().st_mtime_ns
-            is_vouched_for = not is_needed and all(time > changed for time in made)
-            if not (is_vouched_for and self.store.has_weights(unit.pretraining.id)):
-                check_archive(weights)
-            return True
+            return all(t > changed for t in made) and self.store.has_weights(unit.pretraining.id)
         return False
 
     def repair_records(self, run: PretrainingRun) -> None:
         """Write a finished pretraining's config and curves again if they are damaged."""
         store = self.store
-        try:
-            with suppress(FileNotFoundError):
-                read_checked_json(store.pretraining_config(run.id))
-        except DamagedFileError as error:
-            write_json(store.pretraining_config(run.id), run.config)
+        if error := examine(read_checked_json, config := store.pretraining_config(run.id))[1]:
+            write_json(config, run.config)
             self.notes.append(f"{error} It is written again.")
-        try:
-            store.read_history(run.id)
-        except DamagedFileError as error:
-            if history := finished_history(store, run.id):
+        if error := examine(store.read_history, run.id)[1]:
+            if history := store.finished_history(run.id):
                 write_checked_json(store.history(run.id), history)
                 self.notes.append(f"{error} It is restored from the weights.")
             else:

@@ -1,13 +1,11 @@
-"""Try own code out, to find the files and modules that they depend on."""
+"""Try own code out, to find the files and modules that it depends on."""
 
 import os
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
-
-from pydantic import Field
+from typing import Annotated, NamedTuple
 
 from oml_runner import nn
 from oml_runner.core.errors import OwnCodeError
@@ -17,6 +15,7 @@ from oml_runner.core.own.frames import calling_own_code
 from oml_runner.core.own.inputs import Inputs, forget_loose_modules, is_library
 from oml_runner.core.seeds import seeded_globals
 from oml_runner.core.settings import Settings
+from oml_runner.io.toml_file import walk
 from oml_runner.layers.base import Layer, TensorSpec
 from oml_runner.layers.model import AnyLayer
 from oml_runner.learners import AnyLearner
@@ -36,18 +35,13 @@ _READ_UNSEEN = (".safetensors", ".h5", ".hdf5", ".onnx", ".parquet")
 
 
 class _OneKind(Settings):
-    layer: AnyLayer | None = Field(default=None)
-    method: Annotated[Method, METHODS] | None = Field(default=None)
-    learner: AnyLearner | None = Field(default=None)
-    scenario: AnyScenario | None = Field(default=None)
+    layer: AnyLayer | None = None
+    method: Annotated[Method, METHODS] | None = None
+    learner: AnyLearner | None = None
+    scenario: AnyScenario | None = None
 
 
-_ROLES: dict[str, Any] = {
-    "layer": Layer,
-    "method": Method,
-    "learner": Learner,
-    "scenario": Scenario,
-}
+_ROLES = ("layer", Layer), ("method", Method), ("learner", Learner), ("scenario", Scenario)
 
 
 class RunInputs(NamedTuple):
@@ -93,8 +87,7 @@ def _inputs_of(
         return {}
     key: tuple[object, ...] = (Inputs, in_training, repr(kind), inputs)
     if isinstance(kind, Learner):
-        protocol = run.evaluation
-        key += (run.facts, protocol.frozen_layers, protocol.scenario.kind)
+        key += (run.facts, run.evaluation.frozen_layers, run.evaluation.scenario.kind)
     elif isinstance(kind, Method):
         key += (repr(run.model), run.dataset.input_spec)
     elif isinstance(kind, Scenario):
@@ -112,7 +105,7 @@ def _inputs_of(
 def _watch(kind: Kind, run: RunConfig, inputs: TensorSpec | None, in_training: bool) -> Inputs:
     """Import the code anew, as a job does, so that no cache in it hides a file from us."""
     code = {definition.source.id: definition.source for definition in definitions(kind)}
-    role = next(role for role, base in _ROLES.items() if isinstance(kind, base))
+    role = next(role for role, base in _ROLES if isinstance(kind, base))
     table = _OneKind.model_validate({role: kind}).model_dump(mode="json", include={role})
     seen, sources, built = Inputs(code.values()), Sources(Store(Path()), code), None
     with seeded_globals("trial"), calling_own_code(kind.title):
@@ -121,7 +114,7 @@ def _watch(kind: Kind, run: RunConfig, inputs: TensorSpec | None, in_training: b
         needs_layers = kind is run.online and run.online.trains_itself
         layers = made_up.learning_layers(run) if needs_layers else None
         forget_loose_modules()
-        with sources, seen.watching():
+        with closing(sources), seen.watching():
             fresh = getattr(sources.parse(_OneKind, table), role)
             # Made-up data may be to blame for an exception here. If not, the run shows it.
             with suppress(Exception, SystemExit):
@@ -139,34 +132,25 @@ def _watch(kind: Kind, run: RunConfig, inputs: TensorSpec | None, in_training: b
                 except OwnCodeError as error:
                     raise OwnCodeError(f"{kind.title}: {error}.") from error
     for source in code.values():
-        named = [*_strings(table), *source.strings()]
+        named = [*(text for _, text in walk(table) if isinstance(text, str)), *source.strings()]
         beside = [Path(), *(module.path.parent for module in source.modules.values())]
-        for name in {name for name in named if name.strip("./")}:
-            for folder in beside:
-                for path in _read_unseen(folder / os.path.expanduser(name)):
-                    seen.add(path.resolve())
+        names = {os.path.expanduser(name) for name in named if name.strip("./")}
+        for path in (p for name in names for folder in beside for p in _read_unseen(folder / name)):
+            seen.add(path.resolve())
         for path in source.imported_from_elsewhere(is_library):
             seen.add(path)
     return seen
 
 
-def _read_unseen(place: Path) -> list[Path]:
-    """Return the files at a named place that a library would open in compiled code."""
-    if place.name.endswith(_READ_UNSEEN):
-        return [place]
+def _read_unseen(path: Path) -> list[Path]:
+    """Return the files at a named path that a library would open in compiled code."""
+    if path.name.endswith(_READ_UNSEEN):
+        return [path]
     with suppress(OSError, ValueError, zipfile.BadZipFile):  # Most strings name no file.
-        if place.is_dir():
-            return list(place.glob("*.safetensors"))
-        if place.is_file():
-            with zipfile.ZipFile(place) as archive:
+        if path.is_dir():
+            return list(path.glob("*.safetensors"))
+        if path.is_file():
+            with zipfile.ZipFile(path) as archive:
                 # Only TorchScript has this member. torch.load opens its files in Python.
-                return [place for name in archive.namelist() if name.endswith("/constants.pkl")]
+                return [path for name in archive.namelist() if name.endswith("/constants.pkl")]
     return []
-
-
-def _strings(table: Any) -> Iterator[str]:
-    if isinstance(table, str):
-        yield table
-    children: Iterable[object] = table.values() if isinstance(table, dict) else table
-    for child in children if isinstance(table, dict | list) else ():
-        yield from _strings(child)

@@ -1,7 +1,7 @@
 """Refuse two different classes that a declared `revision` would give the same runs."""
 
 import ast
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,19 +18,19 @@ def check_revisions(own_code: Collection[Definition], store: Store) -> None:
         other = first.setdefault(repr(definition.identity), definition)
         if other.source.syntax_id != definition.source.syntax_id:
             raise _clash(definition, other.title)
-    if declared := [code for code in own_code if "revision" in code.identity]:
-        stored = list(_stored_sources(store))
-        for definition in declared:
-            _check_against_earlier_studies(definition, stored)
+    for definition in (code for code in own_code if "revision" in code.identity):
+        _check_against_earlier_studies(definition, store)
 
 
-def _check_against_earlier_studies(definition: Definition, stored: list[SourceCode]) -> None:
+def _check_against_earlier_studies(definition: Definition, store: Store) -> None:
     """Refuse another class of this revision. An edit keeps its path, and a move keeps its code."""
     own = definition.source
     versions: dict[Path, set[str]] = {_path(own): {own.syntax_id}}
-    for source in stored:
-        if source.main == own.main and _declares_the_same(source, definition):
-            versions.setdefault(_path(source), set()).add(source.syntax_id)
+    for file in store.source("").parent.glob("*.json"):
+        with suppress(DamagedFileError):
+            source = read_source(file, file.stem)
+            if source.main == own.main and _declares_the_same(source, definition):
+                versions.setdefault(_path(source), set()).add(source.syntax_id)
     ours = versions.pop(_path(own))
     while moved := [path for path, codes in versions.items() if codes & ours]:
         for path in moved:
@@ -56,22 +56,15 @@ def _path(source: SourceCode) -> Path:
 def _declares_the_same(source: SourceCode, definition: Definition) -> bool:
     """Read the class's revision from the text, because stored code must not be run for this."""
     nodes = (node for module in source.modules.values() for node in ast.walk(module.parse()))
-    name = definition.value.__name__
-    for found in (node for node in nodes if isinstance(node, ast.ClassDef) and node.name == name):
-        for line in found.body:
-            targets = getattr(line, "targets", [getattr(line, "target", None)])
-            if any(getattr(target, "id", None) == "revision" for target in targets):
-                value = getattr(line, "value", None)
-                is_literal = isinstance(value, ast.Constant)
-                if not is_literal or repr(value.value) == definition.identity["revision"]:  # type: ignore[union-attr]
-                    return True
+    name, revision = definition.value.__name__, definition.identity["revision"]
+    classes = (node for node in nodes if isinstance(node, ast.ClassDef) and node.name == name)
+    for line in (line for found in classes for line in found.body):
+        targets = getattr(line, "targets", [getattr(line, "target", None)])
+        if any(getattr(target, "id", None) == "revision" for target in targets):
+            value = getattr(line, "value", None)
+            if not isinstance(value, ast.Constant) or repr(value.value) == revision:
+                return True
     return False
-
-
-def _stored_sources(store: Store) -> Iterator[SourceCode]:
-    for path in store.source("").parent.glob("*.json"):
-        with suppress(DamagedFileError):
-            yield read_source(path, path.stem)
 
 
 def _clash(definition: Definition, other: str) -> InputError:

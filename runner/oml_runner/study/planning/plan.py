@@ -1,9 +1,10 @@
 """Give a study's runs their ids, and find which of them are missing."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
+
+from more_itertools import unique_everseen
 
 from oml_runner.core.errors import InputError, suggest
 from oml_runner.core.kind import definitions
@@ -15,14 +16,17 @@ from oml_runner.study.planning import identity, own_inputs
 from oml_runner.study.planning.inventory import Inventory
 from oml_runner.study.planning.own_revisions import check_revisions
 from oml_runner.study.planning.portable import portable_spec
-from oml_runner.study.planning.starts import Start, WeightsFile, find_starts
+from oml_runner.study.planning.starts import Start, WeightsFile, find_starts, pretraining_axes
 from oml_runner.study.planning.study_data import StudyData
-from oml_runner.study.planning.work import EvaluationRun, PretrainingRun, WorkUnit
+from oml_runner.study.planning.work import PlannedRun, PretrainingRun, WorkUnit
 from oml_runner.study.spec.pairs import GridPoint
 from oml_runner.study.spec.study import Study
 from oml_runner.study.storage.sources import Sources
 from oml_runner.study.storage.store import Manifest, ManifestRun, Store
 from oml_runner.study.storage.upgrades import FORMAT_VERSION
+
+_Identified = tuple[ManifestRun, PretrainingRun, PlannedRun]
+"""An evaluation's entry in the manifest, its pretraining, and the evaluation itself."""
 
 
 @dataclass
@@ -76,11 +80,7 @@ def make_plan(
     prepare: bool = False,
     with_weights: bool = False,
 ) -> Plan:
-    """Plan a study. Nothing is downloaded or written without `prepare`.
-
-    With it, the data is downloaded and decoded where needed, and the results folder is made, with
-    a copy of any own code.
-    """
+    """Plan a study. Only `prepare` fetches the data, makes the folder and copies own code to it."""
     labels = {point.pretrain for point in study.points}
     for label in only:
         if label not in labels:
@@ -93,19 +93,26 @@ def make_plan(
     study = study_data.study
     study_data.check(starts)
     inputs = [own_inputs.of_run(point.config) for point in study.points]
+    files = {start for start in starts if isinstance(start, WeightsFile)}
     if prepare:
         study_data.decode()
         for layer in {repr(k): k for point in study.points for k in point.config.layers}.values():
             layer.fetch()
         store.create()
         Sources(store).save(definition.source for definition in own_code)
-        for file in {start for start in starts if isinstance(start, WeightsFile)}:
+        for file in files:
             file.copy_to(store)
-    plan = _identify(study, store, study_data, starts, inputs, only or labels)
-    files = [start.digest for start in starts if isinstance(start, WeightsFile)]
-    plan.manifest["spec"] = portable_spec(study, starts)
-    plan.manifest["sources"] = sorted({*files, *(code.source.id for code in own_code)})
-    plan.notes += study_data.notes()
+    runs = list(_identified(study_data, starts, inputs))
+    manifest = Manifest(
+        format_version=FORMAT_VERSION,
+        name=study.name,
+        description=study.description,
+        runs=[entry for entry, _, _ in runs],
+        spec=portable_spec(study, starts),
+        sources=sorted({file.digest for file in files} | {code.source.id for code in own_code}),
+    )
+    units = _units(run for run in runs if run[0]["pretrain"] in (only or labels))
+    plan = Plan(study, store, manifest, units, notes=study_data.notes())
     inventory = Inventory(store, plan.done, plan.notes)
     for unit in plan.units:
         inventory.look_for(unit, with_weights=with_weights)
@@ -114,14 +121,10 @@ def make_plan(
     return plan
 
 
-def _identify(
-    study: Study,
-    store: Store,
-    study_data: StudyData,
-    starts: list[Start],
-    inputs: list[own_inputs.RunInputs],
-    selected: Collection[str],
-) -> Plan:
+def _identified(
+    study_data: StudyData, starts: list[Start], inputs: list[own_inputs.RunInputs]
+) -> Iterator[_Identified]:
+    study = study_data.study
     stored = [point.config.model_dump(mode="json") for point in study.points]
 
     @cache
@@ -145,9 +148,6 @@ def _identify(
             inputs=inputs[position].pretraining,
         )
 
-    entries: list[ManifestRun] = []
-    units: dict[str, WorkUnit] = {}
-    planned: set[str] = set()
     for position, point in enumerate(study.points):
         other = study_data.of_other_streams(point)
         fingerprint, decoded = (other.fingerprint, other.decoded) if other else (None, None)
@@ -155,25 +155,25 @@ def _identify(
         for seed in study.seeds:
             parent = pretraining(position, seed)
             run_id = identity.evaluation_id(point.config, parent.id, data)
-            entries.append(_entry(point, seed, parent.id, run_id))
-            if point.pretrain in selected and run_id not in planned:
-                run = EvaluationRun(
-                    id=run_id,
-                    label=run_label(entries[-1]),
-                    config=stored[position] | {"seed": seed},
-                    fingerprint=fingerprint,
-                    decoded=decoded,
-                    inputs=inputs[position].evaluation,
-                )
-                planned.add(run_id)
-                unit = units.setdefault(parent.id, WorkUnit(pretraining=parent, evaluations=[]))
-                unit.evaluations.append(run)
-    manifest = Manifest(
-        format_version=FORMAT_VERSION, name=study.name, description=study.description, runs=entries
-    )
+            entry = _entry(point, seed, parent.id, run_id)
+            run = PlannedRun(
+                id=run_id,
+                label=run_label(entry),
+                config=stored[position] | {"seed": seed},
+                fingerprint=fingerprint,
+                decoded=decoded,
+                inputs=inputs[position].evaluation,
+            )
+            yield entry, parent, run
+
+
+def _units(runs: Iterable[_Identified]) -> list[WorkUnit]:
+    units: dict[str, WorkUnit] = {}
+    for _, parent, run in unique_everseen(runs, key=lambda run: run[0]["id"]):
+        unit = units.setdefault(parent.id, WorkUnit(pretraining=parent, evaluations=[]))
+        unit.evaluations.append(run)
     # A run comes after the one that it starts from, so that few workers wait.
-    ordered = sorted(units.values(), key=lambda unit: unit.pretraining.generation)
-    return Plan(study, store, manifest, ordered)
+    return sorted(units.values(), key=lambda unit: unit.pretraining.generation)
 
 
 def _entry(point: GridPoint, seed: int, pretraining_id: str, run_id: str) -> ManifestRun:
@@ -194,11 +194,7 @@ def _entry(point: GridPoint, seed: int, pretraining_id: str, run_id: str) -> Man
 
 def run_label(run: ManifestRun, *, pretraining: bool = False) -> str:
     """Name an evaluation, or its pretraining, as in `oml/sgd inner_lr=0.03 seed=0`."""
-    settings: dict[str, Any] = {
-        name: value
-        for name, value in run["axes"].items()
-        if not (pretraining and name.startswith(("online.", "evaluation.")))
-    } | {"seed": run["seed"]}
+    axes = pretraining_axes(run["axes"]) if pretraining else run["axes"]
     arms = run["pretrain"] if pretraining else f"{run['pretrain']}/{run['online']}"
-    settings |= {name: as_toml(value) for name, value in settings.items() if type(value) is dict}
-    return " ".join([arms, *(f"{name}={value}" for name, value in settings.items())])
+    shown = {name: as_toml(value) if type(value) is dict else value for name, value in axes.items()}
+    return " ".join([arms, *(f"{k}={v}" for k, v in shown.items()), f"seed={run['seed']}"])

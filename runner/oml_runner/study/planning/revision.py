@@ -1,7 +1,6 @@
 """Say which finished runs leave a study when its spec changes, and how to keep them."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 
 from oml_runner.core.errors import OmlError
 from oml_runner.study.planning.plan import Plan, run_label
@@ -12,36 +11,29 @@ _NAMED = 5
 
 def departures(plan: Plan) -> list[str]:
     """Return the lines that compare the plan with the stored manifest, before it replaces that."""
-    earlier: list[ManifestRun] = []
-    same_spec = False
-    with suppress(OSError, OmlError):
+    try:
         stored = plan.store.read_manifest(plan.study.name)
-        earlier, same_spec = stored["runs"], stored.get("spec") == plan.manifest["spec"]
-    now = plan.manifest["runs"]
-    staying = {run["id"] for run in now}
-    leaving = {
-        run["id"]: run
-        for run in earlier
-        if run["id"] not in staying and plan.store.result(run["id"]).exists()
-    }
+    except (OSError, OmlError):
+        return []
+    now, same_spec = plan.manifest["runs"], stored.get("spec") == plan.manifest["spec"]
+    gone = {run["id"] for run in stored["runs"]} - {run["id"] for run in now}
+    finished = {run_id for run_id in gone if plan.store.result(run_id).exists()}
+    leaving = {run["id"]: run for run in stored["runs"] if run["id"] in finished}
     if not leaving:
         return []
     return [
         f"{len(leaving):,} finished run(s) leave the study {plan.study.name}:",
-        *(f"  {line}" for line in _reasons(list(leaving.values()), now, same_spec=same_spec)),
+        *(f"  {line}" for line in _reasons(list(leaving.values()), now, same_spec)),
         "Their results stay until `oml-results clean`, and come back with their settings. "
         "To keep both versions, give the new one another file name.",
     ]
 
 
-def _reasons(
-    leaving: list[ManifestRun], now: list[ManifestRun], *, same_spec: bool
-) -> Iterator[str]:
+def _reasons(leaving: list[ManifestRun], now: list[ManifestRun], same_spec: bool) -> Iterator[str]:
     seeds = {run["seed"] for run in now}
     pairs = {(run["pretrain"], run["online"]) for run in now}
     labels = set(map(run_label, now))
-    lost_seeds = sorted({run["seed"] for run in leaving} - seeds)
-    if lost_seeds:
+    if lost_seeds := sorted({run["seed"] for run in leaving} - seeds):
         every = sorted({*lost_seeds, *seeds})
         yield f"Seeds {lost_seeds}. Keep them with --set 'seeds={every}'."
     named: dict[str, dict[str, None]] = {}

@@ -31,8 +31,8 @@ def seen_by_file(weights: Path, paths: DataPaths | None) -> list[str]:
     with suppress(InputError, ValidationError):
         dataset = kind.model_validate(config["dataset"], context=STORED)
         assert isinstance(dataset, Dataset)
-        info = dataset.describe(paths, download=False) if paths else None
-        if info and info.samples and stored.get("samples_seen"):
+        samples = paths and dataset.describe(paths, download=False).samples
+        if samples and stored.get("samples_seen"):
             validated = config["pretrain"].get("validation", {}).get("every")
-            return info.samples.seen_in_pretraining(validated=bool(validated))
+            return samples.seen_in_pretraining(validated=bool(validated))
     return []

@@ -1,49 +1,34 @@
 """Resolve `start_from`: to another arm's grid point, or to a file of weights."""
 
-import hashlib
 import os
 import shutil
 import zipfile
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, NamedTuple
 
-from oml_runner.core.errors import DamagedFileError, InputError, suggest
+from oml_runner.core.errors import InputError, suggest
 from oml_runner.core.mistakes import Mistake
 from oml_runner.io.atomic import replacing
-from oml_runner.study.planning.identity import ID_LENGTH, canonical
+from oml_runner.study.planning.identity import canonical
 from oml_runner.study.spec.pairs import GridPoint
 from oml_runner.study.spec.study import Study
+from oml_runner.study.storage.sources import weights_digest
 from oml_runner.study.storage.store import Store
 
-_AFTER_PRETRAINING = ("online.", "evaluation.")
 _UNZIPPED_MARK = 0x1950A86A20F9469CFC6C.to_bytes(10, "little")
 """The number that torch.save starts with when it writes no zip archive."""
 
 
-@dataclass(frozen=True)
-class WeightsFile:
+class WeightsFile(NamedTuple):
     path: Path
     digest: str
-
-    @classmethod
-    def at(cls, path: Path) -> Self:
-        with path.open("rb") as file:
-            return cls(path, hashlib.file_digest(file, "sha256").hexdigest()[:ID_LENGTH])
 
     def copy_to(self, store: Store) -> None:
         """Store a copy for the jobs, which a later change to the file can't reach."""
         copy = store.starting_weights(self.digest)
-        if not (copy.exists() and WeightsFile.at(copy).digest == self.digest):
+        if not (copy.exists() and weights_digest(copy) == self.digest):
             with replacing(copy) as temporary:
                 shutil.copyfile(self.path, temporary)
-
-
-def verified_copy(path: Path, digest: str) -> Path:
-    """Return the path of stored starting weights, if they are still those of this digest."""
-    if WeightsFile.at(path).digest != digest:
-        raise DamagedFileError(f"{path} is damaged. Run its spec again.")
-    return path
 
 
 Start = int | WeightsFile | None
@@ -81,15 +66,15 @@ def _start_of(study: Study, point: GridPoint, files: dict[Path, WeightsFile]) ->
         fix = suggest(name, study.document.table["pretrain"].keys() - {point.pretrain})
         raise InputError(f"no arm has this label, and there is no file {path}. {fix}")
     if path not in files:
-        if not _is_torch_file(path):
-            raise InputError(f"{path} is truncated, or wasn't written by torch.save")
-        files[path] = WeightsFile.at(path)
+        with path.open("rb") as file:
+            if not (_UNZIPPED_MARK in file.read(32) or zipfile.is_zipfile(file)):
+                raise InputError(f"{path} is truncated, or wasn't written by torch.save")
+        files[path] = WeightsFile(path, weights_digest(path))
     return files[path]
 
 
-def _is_torch_file(path: Path) -> bool:
-    with path.open("rb") as file:
-        return _UNZIPPED_MARK in file.read(32) or zipfile.is_zipfile(file)
+def pretraining_axes(axes: dict[str, Any]) -> dict[str, Any]:
+    return {key: v for key, v in axes.items() if not key.startswith(("online.", "evaluation."))}
 
 
 def _point_of_arm(study: Study, point: GridPoint, label: str) -> int:
@@ -99,14 +84,11 @@ def _point_of_arm(study: Study, point: GridPoint, label: str) -> int:
         model = of.config.model
         return canonical([model.encoder, model.gate]), of.config.dataset.input_spec
 
-    def pretraining(of: GridPoint) -> str:
-        # The grid's values tell points apart even where `--smoke` cuts them to the same budget.
-        return repr({k: v for k, v in of.axes.items() if not k.startswith(_AFTER_PRETRAINING)})
-
     shared = {k: v for k, v in point.axes.items() if k.startswith(("dataset.", "model."))}
     wanted = encoder(point)
+    # The grid's values tell points apart even where `--smoke` cuts them to the same budget.
     fitting = {
-        pretraining(other): position
+        repr(pretraining_axes(other.axes)): position
         for position, other in enumerate(study.points)
         if other.pretrain == label
         and all(other.axes.get(axis, value) == value for axis, value in shared.items())

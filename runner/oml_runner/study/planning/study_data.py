@@ -49,13 +49,10 @@ class StudyData:
         self._uses = {id(point): list(_uses_of(point)) for point in self.study.points}
 
     def _fitted(self, pretraining: _Use, streams: _Use | None = None) -> GridPoint:
-        def fitted(use: _Use) -> RunConfig:
-            return fitted_to_data(use.config, self._found[use.key])
-
-        config = fitted(pretraining)
+        config = fitted_to_data(pretraining.config, self._found[pretraining.key])
         if streams:
-            other = {"dataset": config.evaluation.dataset}
-            protocol = fitted(streams).evaluation._changed(other)
+            fitted = fitted_to_data(streams.config, self._found[streams.key])
+            protocol = fitted.evaluation._changed({"dataset": config.evaluation.dataset})
             config = config.model_copy(update={"evaluation": protocol})
         return replace(pretraining.point, config=config)
 
@@ -115,7 +112,7 @@ class StudyData:
                 checked.add((streams.key, keep))
                 if refusal := samples.refusal(names, keep_copies=keep):
                     yield streams.placed(Mistake.at("dataset", refusal))
-            for key, trainer, source in self._sources(position, starts):
+            for key, trainer, source in self._trainers(position, starts):
                 is_own_data = isinstance(source, _Training) and source.key == streams.key
                 if is_own_data or (streams.key, keep, source) in checked:
                     continue
@@ -131,7 +128,7 @@ class StudyData:
                     )
                     yield point, Mistake.at(key, message if keep else f"{message}. {WAY_FORWARD}")
 
-    def _sources(
+    def _trainers(
         self, position: int, starts: list[Start]
     ) -> Iterator[tuple[str, str, _Training | Path]]:
         """Yield all that trained a point's encoder: the key to blame, its name, and its data."""

@@ -1,8 +1,11 @@
 """The unit of work, on a laptop and on a cluster alike. It travels to its worker as JSON."""
 
+import os
 import signal
+import sys
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from oml_runner.core.settings import Settings
 
@@ -12,35 +15,30 @@ STOPPED_STATUS = 75
 """A worker's exit status when it has checkpointed and left on such a signal."""
 
 
-class PretrainingRun(Settings):
+class PlannedRun(Settings):
+    """A pretraining or an evaluation. An evaluation's data is `evaluation.dataset`, if any."""
+
     id: str
     label: str
     config: dict[str, Any]
     """It is kept as JSON, so that only the worker has to import any own code that it names."""
+    fingerprint: str | None = None
+    decoded: Path | None = None
+    """The cached samples, if its data set has any."""
+    inputs: dict[str, str]
+    """By path, the digest of each file and loose module that its own code reads."""
+
+
+class PretrainingRun(PlannedRun):
     fingerprint: str
-    decoded: Path | None
-    """The cached samples, if the data set has any."""
     start_run: "PretrainingRun | None" = None
     """The pretraining that its encoder starts from. Whichever worker needs it first makes it."""
     start_file: str | None = None
     """The digest of the file that its encoder starts from."""
-    inputs: dict[str, str]
-    """By path, the digest of each file and loose module that its own code reads."""
 
     @property
     def generation(self) -> int:
         return self.start_run.generation + 1 if self.start_run else 0
-
-
-class EvaluationRun(Settings):
-    id: str
-    label: str
-    config: dict[str, Any]
-    fingerprint: str | None = None
-    """The fingerprint of `evaluation.dataset`, if there is one."""
-    decoded: Path | None = None
-    inputs: dict[str, str]
-    """By path, the digest of each file and loose module that its own learner reads."""
 
 
 class WorkUnit(Settings):
@@ -50,13 +48,13 @@ class WorkUnit(Settings):
     """
 
     pretraining: PretrainingRun
-    evaluations: list[EvaluationRun]
+    evaluations: list[PlannedRun]
 
     @property
-    def runs(self) -> list[PretrainingRun | EvaluationRun]:
+    def runs(self) -> list[PlannedRun]:
         return [self.pretraining, *self.evaluations]
 
-    def with_evaluations(self, evaluations: list[EvaluationRun]) -> "WorkUnit":
+    def with_evaluations(self, evaluations: list[PlannedRun]) -> "WorkUnit":
         return self.model_copy(update={"evaluations": evaluations})
 
 
@@ -85,3 +83,11 @@ class Assignment(Settings):
     settings: WorkerOptions
     parent: int | None = None
     """A process whose end stops the worker, so that a killed pool leaves no orphans."""
+
+    @classmethod
+    def received(cls) -> Self:
+        """Read the assignment from standard input, and go to its working folder."""
+        assignment = cls.model_validate_json(sys.stdin.read())
+        with suppress(OSError):  # A node may not see it, and most runs don't need it.
+            os.chdir(assignment.settings.working_folder or ".")
+        return assignment

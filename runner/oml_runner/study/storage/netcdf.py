@@ -8,26 +8,27 @@ takes too long.
 from __future__ import annotations
 
 import atexit
+import functools
 import signal
-import subprocess
 import sys
 import threading
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from subprocess import DEVNULL, PIPE, Popen
 from typing import Any
 
-from oml_runner.core.lazy import NDArray
+from oml_runner.core.lazy import NDArray, np
 
 _LENGTH_BYTES = 8
 _CPU_SECONDS = 3.0
 _BYTES_PER_FURTHER_SECOND = 1e6
 _READY = b"."
+_asking = threading.Lock()
 
 
 def parse(content: bytes) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
     """Return the attributes and the variables. Raise `ValueError` unless it is whole netCDF."""
     # Planning needs this module, but not the time that netCDF4 takes to load.
     import netCDF4
-    import numpy as np
 
     try:
         with netCDF4.Dataset("result.nc", memory=content) as file:
@@ -43,49 +44,37 @@ def parse(content: bytes) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
     return {k: v.item() if isinstance(v, np.generic) else v for k, v in stored.items()}, arrays
 
 
-class _Helper:
-    """One process serves all files, because it takes far longer to start than to parse one."""
-
-    def __init__(self) -> None:
-        self._process: subprocess.Popen[bytes] | None = None
-        self._lock = threading.Lock()
-        atexit.register(self._end)
-
-    def survives(self, content: bytes) -> bool:
-        with self._lock:
-            survived = False
-            try:
-                survived = self._ask(content)
-            finally:
-                if not survived:
-                    self._end()
-            return survived
-
-    def _ask(self, content: bytes) -> bool:
-        is_new = self._process is None
-        if self._process is None:
-            pipe, script = subprocess.PIPE, [sys.executable, "-P", __file__]
-            self._process = subprocess.Popen(
-                script, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL
-            )
-        questions, answers = self._process.stdin, self._process.stdout
-        assert questions
-        assert answers
-        if is_new and answers.read(1) != _READY:
-            raise ChildProcessError("The process that checks run files didn't start.")
-        questions.write(len(content).to_bytes(_LENGTH_BYTES) + content)
-        questions.flush()
-        return answers.read(1) == _READY
-
-    def _end(self) -> None:
-        process, self._process = self._process, None
-        if process:
-            process.kill()
-            with suppress(BrokenPipeError), process:
-                pass
+def is_safe_to_parse(content: bytes) -> bool:
+    """Return whether the helper survives parsing it. One that doesn't answer is replaced."""
+    with _asking, ExitStack() as unless_answered:
+        helper = _helper()
+        unless_answered.callback(_end, helper)
+        assert helper.stdin
+        helper.stdin.write(len(content).to_bytes(_LENGTH_BYTES) + content)
+        helper.stdin.flush()
+        if survived := _answers(helper):
+            unless_answered.pop_all()
+        return survived
 
 
-is_safe_to_parse = _Helper().survives
+@functools.cache
+def _helper() -> Popen[bytes]:
+    """Start one process for all files, because it takes far longer to start than to parse one."""
+    helper = Popen([sys.executable, "-P", __file__], stdin=PIPE, stdout=PIPE, stderr=DEVNULL)
+    atexit.register(_end, helper)
+    if not _answers(helper):
+        raise ChildProcessError("The process that checks run files didn't start.")
+    return helper
+
+
+def _answers(helper: Popen[bytes]) -> bool:
+    return helper.stdout is not None and helper.stdout.read(1) == _READY
+
+
+def _end(helper: Popen[bytes]) -> None:
+    _helper.cache_clear()
+    with suppress(BrokenPipeError), helper:
+        helper.kill()
 
 
 def _serve() -> None:

@@ -34,8 +34,5 @@ def _git(*arguments: str) -> str:
 def versions() -> dict[str, str]:
     found = {"python": platform.python_version()}
     for name in (DISTRIBUTION, "torch", "numpy", "pillow"):
-        try:
-            found[name] = metadata.version(name)
-        except metadata.PackageNotFoundError:
-            found[name] = "unknown"
+        found[name] = next((d.version for d in metadata.distributions(name=name)), "unknown")
     return found

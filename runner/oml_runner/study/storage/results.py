@@ -90,11 +90,9 @@ def _write_netcdf(path: Path, result: Result) -> None:
                 if dimension not in file.dimensions:
                     file.createDimension(dimension, size)
             # Small arrays are compressed too: a zeroed block would pass Fletcher's checksum.
-            variable = file.createVariable(
-                name, array.dtype, dimensions, zlib=True, fletcher32=True
-            )
-            variable.setncatts({"long_name": long_name, "units": units})
-            variable[...] = array
+            stored = file.createVariable(name, array.dtype, dimensions, zlib=True, fletcher32=True)
+            stored.setncatts({"long_name": long_name, "units": units})
+            stored[...] = array
 
 
 def read_result(path: Path) -> Result:
@@ -124,13 +122,7 @@ def _parse(path: Path) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
     return attributes, arrays
 
 
-def has_result(store: Store, evaluation_id: str) -> bool:
-    """Return whether the result exists. Raise as `read_result` does if it is unreadable."""
-    path = store.result(evaluation_id)
-    try:
-        # A matching checksum spares parsing the file, which would dominate planning.
-        if not verify(io.BytesIO(path.read_bytes()), path):
-            _parse(path)
-    except FileNotFoundError:
-        return False
-    return True
+def check_result(path: Path) -> None:
+    """Raise as `read_result` does. A matching checksum spares the parsing, which is slow."""
+    if not verify(io.BytesIO(path.read_bytes()), path):
+        _parse(path)

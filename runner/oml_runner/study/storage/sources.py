@@ -1,10 +1,12 @@
-"""Keep own code as it was submitted, and parse the stored configs that name it."""
+"""Keep own code and starting weights as submitted, and parse the configs that name them."""
 
+import hashlib
 import json
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
@@ -15,7 +17,7 @@ from oml_runner.core.own.reference import as_submitted
 from oml_runner.core.own.source import SourceCode
 from oml_runner.core.settings import STORED
 from oml_runner.io.atomic import write_json
-from oml_runner.study.storage.store import Store
+from oml_runner.study.storage.store import ID_LENGTH, Store
 from oml_runner.study.storage.trust import code_named_in
 
 T = TypeVar("T", bound=BaseModel)
@@ -28,10 +30,7 @@ class Sources:
     """The sources that came with a file of weights, by id."""
     _imports: Imports = field(default_factory=Imports)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         """Drop the modules that `parse` has imported."""
         self._imports.close()
 
@@ -45,13 +44,8 @@ class Sources:
     def read(self, source_id: str) -> SourceCode:
         return self.held.get(source_id) or read_source(self.store.source(source_id), source_id)
 
-    def named_in(self, stored: object) -> dict[str, str]:
-        """Return the sources that a stored table names, as JSON and by id."""
-        return {i: self.read(i).model_dump_json() for i in source_ids(stored)}
-
     def parse(self, model: type[T], stored: dict[str, Any]) -> T:
-        """Turn a stored table into its model. This imports any own code that it names, and
-        gives torch the settings that this code makes on import."""
+        """Turn a stored table into its model. Own code is imported, and its settings apply."""
         try:
             submitted = as_submitted(stored, self.read, self._imports)
             parsed = model.model_validate(submitted, context=STORED)
@@ -65,15 +59,23 @@ class Sources:
 
 
 def read_source(path: Path, source_id: str) -> SourceCode:
-    damaged = DamagedFileError(f"{path} is missing or damaged. Run its spec again.")
-    try:
-        source = SourceCode.model_validate(json.loads(path.read_bytes()))
-    except (FileNotFoundError, ValueError) as error:
-        raise damaged from error
-    if source.id != source_id:
-        raise damaged
-    return source
+    with suppress(FileNotFoundError, ValueError):
+        if (source := SourceCode.model_validate(json.loads(path.read_bytes()))).id == source_id:
+            return source
+    raise DamagedFileError(f"{path} is missing or damaged. Run its spec again.")
 
 
 def source_ids(stored: object) -> list[str]:
     return [source_id for _, source_id in code_named_in(stored) if source_id]
+
+
+def weights_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:ID_LENGTH]
+
+
+def verified_copy(path: Path, digest: str) -> Path:
+    """Return the path of stored starting weights, if they are still those of this digest."""
+    if weights_digest(path) != digest:
+        raise DamagedFileError(f"{path} is damaged. Run its spec again.")
+    return path

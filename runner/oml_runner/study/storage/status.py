@@ -3,7 +3,7 @@
 import os
 import socket
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields
 from typing import Literal
@@ -11,7 +11,7 @@ from typing import Literal
 from oml_runner.core.console.messages import duration
 from oml_runner.core.errors import NO_ROOM_TO_WRITE, DamagedFileError, NewerFormatError, OmlError
 from oml_runner.io.checksums import read_checked_json, write_checked_json
-from oml_runner.study.storage.results import has_result
+from oml_runner.study.storage.results import check_result
 from oml_runner.study.storage.store import Store
 from oml_runner.study.storage.torch_files import check_archive
 
@@ -48,21 +48,22 @@ class Status:
         return ", ".join(parts)
 
 
-def is_done(store: Store, run_id: str, *, verify: bool = False) -> bool:
-    """Return whether a pretraining has its weights, or an evaluation its result.
-
-    `verify` reads all of the weights, which is too slow for a whole study.
-    """
+def examine(check: Callable[..., object], *arguments: object) -> tuple[bool, OmlError | None]:
+    """Return whether to keep a file, and why it can't be read. One of a later release is kept."""
     try:
-        if not store.has_weights(run_id):
-            return has_result(store, run_id)
-        if verify:
-            check_archive(store.weights(run_id))
-    except DamagedFileError:
-        return False
-    except NewerFormatError:
-        pass
-    return True
+        check(*arguments)
+    except FileNotFoundError:
+        return False, None
+    except (DamagedFileError, NewerFormatError) as error:
+        return isinstance(error, NewerFormatError), error
+    return True, None
+
+
+def is_done(store: Store, run_id: str, *, verify: bool = False) -> bool:
+    """Return whether the run has its weights or its result. `verify` reads all of the weights."""
+    if store.has_weights(run_id):
+        return not verify or examine(check_archive, store.weights(run_id))[0]
+    return examine(check_result, store.result(run_id))[0]
 
 
 def write_status(store: Store, run_id: str, status: Status) -> None:

@@ -1,6 +1,6 @@
 """The results folder: where each file lies, and the small JSON files in it."""
 
-import functools
+import json
 import tempfile
 import zipfile
 from collections.abc import Iterator
@@ -16,7 +16,9 @@ from oml_runner.core.errors import NO_ROOM, DamagedFileError, InputError
 from oml_runner.io.atomic import write_bytes
 from oml_runner.io.checksums import read_checked_json, write_checked_json
 from oml_runner.study.storage import upgrades
+from oml_runner.study.storage.torch_files import values_in
 
+ID_LENGTH = 16
 _FOLDERS = ("pretrain", "runs", "state", "logs", "studies")
 SHARED_MARK = "SHARED.txt"
 _SHARED_TEXT = (
@@ -58,6 +60,9 @@ class History(TypedDict):
     loss: list[float]
     validation_step: list[int]
     validation_score: list[float]
+
+
+_MANIFEST, _HISTORY = TypeAdapter(Manifest), TypeAdapter(History)
 
 
 @dataclass(frozen=True)
@@ -126,13 +131,10 @@ class Store:
         with self._refusing():
             for name in _FOLDERS:
                 (self.root / name).mkdir(parents=True, exist_ok=True)
-            self._mark_linked_folders()
-
-    def _mark_linked_folders(self) -> None:
-        """Mark each folder that a link leads to, so that no `clean` there deletes these runs."""
-        for folder in (self.root / name for name in (*_FOLDERS, "sources", "jobs", "code")):
-            if folder.is_symlink() and folder.is_dir() and not (folder / SHARED_MARK).exists():
-                write_bytes(folder / SHARED_MARK, _SHARED_TEXT.encode())
+            # A mark in each folder that a link leads to keeps `clean` there from these runs.
+            for folder in (self.root / name for name in (*_FOLDERS, "sources", "jobs", "code")):
+                if folder.is_symlink() and folder.is_dir() and not (folder / SHARED_MARK).exists():
+                    write_bytes(folder / SHARED_MARK, _SHARED_TEXT.encode())
 
     @contextmanager
     def _refusing(self) -> Iterator[None]:
@@ -163,32 +165,40 @@ class Store:
 
     def read_history(self, pretraining_id: str) -> History | None:
         """Return the curves, or None if there is no file. Raise `DamagedFileError` for damage."""
-        try:
+        with suppress(OSError):
             return read_history(self.history(pretraining_id))
-        except OSError:
-            return None
+        return None
+
+    def reaches_the_end(self, pretraining_id: str, history: History) -> bool:
+        """Return whether the curves have the last step. Without a config, any curve has to do."""
+        with suppress(FileNotFoundError, DamagedFileError, KeyError, TypeError):
+            steps = read_checked_json(self.pretraining_config(pretraining_id))["pretrain"]["steps"]
+            return bool(max(history["step"], default=0) >= steps)
+        return True
+
+    def finished_history(self, pretraining_id: str) -> History | None:
+        """Return the whole curves, from their own file or from the weights, which repeat them."""
+        with suppress(DamagedFileError):
+            history = self.read_history(pretraining_id)
+            if history and self.reaches_the_end(pretraining_id, history):
+                return history
+        held = values_in(self.weights(pretraining_id)).get("history", "null")
+        return cast(History | None, json.loads(held))
 
 
 def read_manifest(path: Path) -> Manifest:
     try:
         stored = upgrades.manifest(read_checked_json(path), path)
-        _adapter(Manifest).validate_python(stored, strict=True)
+        _MANIFEST.validate_python(stored, strict=True)
     except (DamagedFileError, ValidationError) as error:
         raise DamagedFileError(f"{path} is damaged. Run its spec again.") from error
     return cast(Manifest, stored)
 
 
 def read_history(path: Path) -> History:
-    try:
-        history: History = _adapter(History).validate_python(read_checked_json(path))
-    except ValidationError as error:
-        raise DamagedFileError(f"{path} is damaged.") from error
-    lengths = [len(history["loss"]), len(history["validation_score"])]
-    if lengths != [len(history["step"]), len(history["validation_step"])]:
-        raise DamagedFileError(f"{path} is damaged.")
-    return history
-
-
-@functools.cache
-def _adapter(shape: type) -> TypeAdapter[Any]:
-    return TypeAdapter(shape)
+    with suppress(ValidationError):
+        history = _HISTORY.validate_python(read_checked_json(path))
+        lengths = [len(history["loss"]), len(history["validation_score"])]
+        if lengths == [len(history["step"]), len(history["validation_step"])]:
+            return history
+    raise DamagedFileError(f"{path} is damaged.")

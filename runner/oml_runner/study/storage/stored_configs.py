@@ -61,9 +61,8 @@ def _holders(model: type[Settings]) -> dict[str, _Holder | None]:
     found = {}
     for name, field in model.model_fields.items():
         parts = [*field.metadata, *_parts(field.annotation)]
-        registries = [part for part in parts if isinstance(part, Registry)]
-        tables = [part for part in parts if Settings in getattr(part, "__mro__", ())]
-        found[name] = next(iter([*registries, *tables]), None)
+        tables = (part for part in parts if Settings in getattr(part, "__mro__", ()))
+        found[name] = next((p for p in parts if isinstance(p, Registry)), next(tables, None))
     return found
 
 

@@ -6,7 +6,7 @@ import pickletools
 import zipfile
 from collections import OrderedDict
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from oml_runner.core.errors import DamagedFileError, OmlError
 from oml_runner.io.checksums import verify
@@ -14,25 +14,20 @@ from oml_runner.study.storage import upgrades
 
 
 def check_archive(path: Path) -> bytes:
-    """Do as `checked_index` does, for a file that isn't open yet."""
-    with path.open("rb") as file:
-        return checked_index(file, path)
-
-
-def checked_index(file: IO[bytes], path: Path) -> bytes:
     """Verify an archive, which torch doesn't, and return the pickle that says what it holds."""
-    has_checksum = verify(file, path)
-    try:
-        with zipfile.ZipFile(file) as archive:
+    with path.open("rb") as file:
+        has_checksum = verify(file, path)
+        try:
+            archive = zipfile.ZipFile(file)
             if not has_checksum and archive.testzip() is not None:
                 raise zipfile.BadZipFile
             index = archive.read(next(n for n in archive.namelist() if n.endswith("/data.pkl")))
-        values = (value for code, value, _ in pickletools.genops(index) if "PUT" not in code.name)
-        version = next(values) if "format_version" in values else None  # It follows its key.
-    except MemoryError:
-        raise
-    except Exception as error:  # zipfile has a different error for each damaged field.
-        raise DamagedFileError(f"{path} is damaged.") from error
+            values = (v for code, v, _ in pickletools.genops(index) if "PUT" not in code.name)
+            version = next(values) if "format_version" in values else None  # It follows its key.
+        except MemoryError:
+            raise
+        except Exception as error:  # zipfile has a different error for each damaged field.
+            raise DamagedFileError(f"{path} is damaged.") from error
     upgrades.is_current(version, path)
     return index
 

@@ -10,15 +10,14 @@ from pathlib import Path
 
 from oml_runner.core.own.reference import SOURCE_KEY, names_code
 from oml_runner.io.folders import cache_folder
+from oml_runner.io.toml_file import walk
 
 
 def code_named_in(stored: object) -> Iterator[tuple[str, str | None]]:
     """Yield each `kind` that names code, with the id of its stored text. Nothing is imported."""
-    if isinstance(stored, dict) and names_code(kind := stored.get("kind")):
-        yield kind, stored.get(SOURCE_KEY)
-    if isinstance(stored, dict | list):
-        for child in stored.values() if isinstance(stored, dict) else stored:
-            yield from code_named_in(child)
+    for _, table in walk(stored):
+        if isinstance(table, dict) and names_code(kind := table.get("kind")):
+            yield kind, table.get(SOURCE_KEY)
 
 
 def trust(stored: object) -> None:

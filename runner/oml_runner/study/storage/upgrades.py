@@ -102,9 +102,8 @@ def order(stored: Stored, path: Path) -> Stored:
     if is_current(stored.pop("format_version", 1), path):
         return stored
     units = stored.pop("tasks")
-    for unit in units:
-        for run in (unit["pretraining"], *unit["evaluations"]):
-            _upgrade_run(run, path)
+    for run in (run for unit in units for run in (unit["pretraining"], *unit["evaluations"])):
+        _upgrade_run(run, path)
     return stored | {"units": units}
 
 
