@@ -1,7 +1,7 @@
 """Find what no study needs, and no job uses, and delete it."""
 
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -71,18 +71,15 @@ def _unneeded_files(store: Store) -> list[own_files.OwnFile]:
         needed |= _sources_of(store, needed)
     owners = {own_files.EVENTS: {run_id[:6] for run_id in needed}, own_files.PARTIALS: set()}
     owners[own_files.JOBS] = {folder.name for folder in kept_jobs}
-    superseded = set(_superseded_checkpoints(store))
-    spare = (f for f in files if f.owner not in owners.get(f.group, needed) or f.path in superseded)
-    return [file for file in spare if file.is_proven()]
+    unowned = {file for file in files if file.owner not in owners.get(file.group, needed)}
+    return [f for f in files if (f in unowned or _is_superseded(store, f)) and f.is_proven()]
 
 
-def _superseded_checkpoints(store: Store) -> Iterator[Path]:
-    """Yield the checkpoints of finished runs, which a copy of two folders into one leaves."""
-    checkpoints = {path: path.parent.name for path in store.root.glob("pretrain/*/checkpoint.pt")}
-    checkpoints |= {path: path.stem for path in store.root.glob("state/*.pt")}
-    for path, run_id in checkpoints.items():
-        if is_done(store, run_id, verify=True) and not is_held(store.lock(run_id)):
-            yield path
+def _is_superseded(store: Store, file: own_files.OwnFile) -> bool:
+    """Recognise a finished run's checkpoint, which a copy of two folders into one leaves."""
+    run = file.owner
+    is_state = file.path in (store.pretraining_checkpoint(run), store.evaluation_checkpoint(run))
+    return is_state and is_done(store, run, verify=True) and not is_held(store.lock(run))
 
 
 def _kept_job_folders(queue: Queue, expected: set[str]) -> set[Path]:

@@ -76,7 +76,6 @@ class _Contents:
         self._anonymous = Anonymiser(Sources(store), labels, private)
         self._versions: dict[str, set[str]] = {}
         self._configs: dict[str, dict[str, Any]] = {}
-        self._is_smoke = False
 
     def members(self, *, with_weights: bool) -> Iterator[Member]:
         runs = self._manifest["runs"]
@@ -104,7 +103,6 @@ class _Contents:
                 # A kernel's version can name the institution that built it.
                 attributes["platform"] = str(attributes.get("platform", "")).partition("-")[0]
                 self._configs[run_id] = json.loads(str(stored.attributes["config"]))
-                self._is_smoke |= bool(self._configs[run_id].get("smoke"))
                 for key in attributes.keys() & {"device", "versions"}:
                     attributes[key] = self._private.removed(str(attributes[key]))
                 versions = json.loads(str(attributes.get("versions", "{}")))
@@ -112,9 +110,9 @@ class _Contents:
                     self._versions.setdefault(name, set()).add(str(version))
                 words = [a.tolist() for a in stored.arrays.values() if a.dtype.kind in "OU"]
                 self._private.refuse_in_values(words, path)
-                self._outcome.results += 1
                 yield self._inside.result(run_id), encode_result(Result(stored.arrays, attributes))
-        if not self._outcome.results:
+        self._outcome.results = len(self._configs)
+        if not self._configs:
             raise InputError(f"No run of {self._study} is finished, so there is nothing to export.")
         if missing := len(ids) - self._outcome.results:
             self._note(f"{missing:,} of {len(ids):,} runs aren't finished.")
@@ -175,11 +173,12 @@ class _Contents:
                 for module in () if source.installed else source.modules.values():
                     files |= {parent / module.path: module.text.encode() for parent in folders}
             manifest["spec"], manifest["sources"] = tomllib.loads(text), sources
-            spec = Path(self._study.removesuffix("-smoke" if self._is_smoke else "") + ".toml")
+            is_smoke = any(config.get("smoke") for config in self._configs.values())
+            spec = Path(self._study.removesuffix("-smoke" if is_smoke else "") + ".toml")
             self._private.refuse_in_values(manifest["spec"], f"The spec {spec}")
             yield from files.items()
             yield spec, text.encode()
-            yield Path("README.txt"), self._readme(spec).encode()
+            yield Path("README.txt"), self._readme(spec, is_smoke).encode()
         self._private.refuse_in_values(manifest["runs"], self._store.manifest(self._study))
         yield self._inside.manifest(self._study), checked_json(manifest)
 
@@ -193,8 +192,8 @@ class _Contents:
             )
         return spec
 
-    def _readme(self, spec: Path) -> str:
-        rerun = ["oml-run", str(spec), *["--smoke"] * self._is_smoke, "--results", "again"]
+    def _readme(self, spec: Path, is_smoke: bool) -> str:
+        rerun = ["oml-run", str(spec), *["--smoke"] * is_smoke, "--results", "again"]
         return (
             f"{self._study}: results of {provenance.DISTRIBUTION}.\n"
             f"{self._private.removed(self._manifest['description'])}\n\n"

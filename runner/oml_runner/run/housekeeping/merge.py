@@ -9,7 +9,7 @@ import re
 import shutil
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -98,9 +98,11 @@ def merge(store: Store, source: Path, on_wait: Callable[[], None], suffix: str =
     """Take in each finished file, and add `suffix` to the names of the incoming studies."""
     if not re.fullmatch(r"[\w .+-]{0,40}", suffix):
         raise InputError(f"--suffix {suffix}: give a short word, as in --suffix=-theirs.")
+    if not source.exists():
+        raise InputError(f"{source} doesn't exist. Name a results folder or an export.")
     outcome = Merge()
     with ExitStack() as stack:
-        files = _in_folder(source) if source.is_dir() else _in_archive(source, stack)
+        files = _in_folder(source) if source.is_dir() else list(_in_archive(source, stack))
         wanted = [
             (file, found[1], summarise)
             for pattern, summarise in _KINDS.items()
@@ -201,24 +203,17 @@ def _in_folder(source: Path) -> list[_Incoming]:
     ]
 
 
-def _in_archive(source: Path, stack: ExitStack) -> list[_Incoming]:
-    if not source.exists():
-        raise InputError(f"{source} doesn't exist. Name a results folder or an export.")
+def _in_archive(source: Path, stack: ExitStack) -> Iterator[_Incoming]:
+    """Yield the files that the list of checksums names, so that none can go missing unnoticed."""
     try:
-        return _members(stack.enter_context(zipfile.ZipFile(source)), source)
+        archive = stack.enter_context(zipfile.ZipFile(source))
+        listed = next(name for name in archive.namelist() if name.endswith(f"/{SUMS}"))
+        for line in archive.read(listed).decode().splitlines():
+            digest, name = line.split("  ", 1)
+            if name.startswith(f"{RESULTS}/"):
+                member = archive.getinfo(listed.removesuffix(SUMS) + name)
+                inside, read = name.removeprefix(f"{RESULTS}/"), partial(archive.open, member)
+                yield _Incoming(inside, f"{source}: {name}", member.file_size, read, digest)
     except (*_ZIP_DAMAGE, KeyError, StopIteration) as error:
         problem = "is truncated, damaged, or wasn't written by oml-results export"
         raise InputError(f"{source} {problem}.") from error
-
-
-def _members(archive: zipfile.ZipFile, source: Path) -> list[_Incoming]:
-    """Return the files that the list of checksums names, so that none can go missing unnoticed."""
-    listed = next(name for name in archive.namelist() if name.endswith(f"/{SUMS}"))
-    files = []
-    for line in archive.read(listed).decode().splitlines():
-        digest, name = line.split("  ", 1)
-        if name.startswith(f"{RESULTS}/"):
-            member = archive.getinfo(listed.removesuffix(SUMS) + name)
-            inside, read = name.removeprefix(f"{RESULTS}/"), partial(archive.open, member)
-            files.append(_Incoming(inside, f"{source}: {name}", member.file_size, read, digest))
-    return files

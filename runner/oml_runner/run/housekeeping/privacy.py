@@ -39,15 +39,20 @@ class PrivateText:
         return self._pattern.sub(stand_in, text)
 
     def refuse_in_text(self, text: str, file: object) -> None:
-        for found in filter(self._is_private, self._pattern.finditer(text)):
-            line = text.count("\n", 0, found.start()) + 1
-            raise _refusal(f"{file}, line {line},", found[0])
+        for number, line in enumerate(text.split("\n"), 1):
+            self._refuse(line, f"{file}, line {number},")
 
     def refuse_in_values(self, value: object, origin: object) -> None:
         """Look at every string within `value`, keys too."""
         for text in _strings(value):
-            for found in filter(self._is_private, self._pattern.finditer(text)):
-                raise _refusal(f"{origin}, in {text[:200]!r},", found[0])
+            self._refuse(text, f"{origin}, in {text[:200]!r},")
+
+    def _refuse(self, text: str, origin: str) -> None:
+        for found in filter(self._is_private, self._pattern.finditer(text)):
+            raise InputError(
+                f"{origin} holds {found[0]!r}, which an export can't remove. Nothing was written. "
+                f"Take it out and run the study again, or share it with --allow {found[0]!r}."
+            )
 
 
 def _as_a_name(name: str) -> str:
@@ -64,10 +69,3 @@ def _strings(value: object) -> Iterator[str]:
     elif isinstance(value, dict | list | tuple):
         for child in value.items() if isinstance(value, dict) else value:
             yield from _strings(child)
-
-
-def _refusal(origin: str, text: str) -> InputError:
-    return InputError(
-        f"{origin} holds {text!r}, which an export can't remove. Nothing was written. "
-        f"Take it out and run the study again, or share it with --allow {text!r}."
-    )

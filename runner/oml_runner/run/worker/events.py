@@ -27,7 +27,7 @@ class EventFile:
         # TensorBoard reads a folder's files in the order of their names.
         name = f"events.out.tfevents.{time.time():.6f}.{socket.gethostname()}"
         self._path = study and study / _folder_name(run) / name
-        self._is_started = False
+        self._unwritten: list[Mapping[str, object]] = [*_START]
         self._last: tuple[float, int] | None = None
 
     def after_step(self, training: Training) -> None:
@@ -42,7 +42,7 @@ class EventFile:
                 scalars["training/samples_per_second"] = pace
         if history["validation_step"][-1:] == [step]:
             scalars["validation/score"] = history["validation_score"][-1]
-        if scalars or not self._is_started:
+        if scalars or self._unwritten:
             self._write(step, scalars)
             self._last = now, samples
 
@@ -54,7 +54,7 @@ class EventFile:
         self._write(count, {f"final/{name}": mean for name, mean in means.items()})
 
     def _write(self, step: int, scalars: Mapping[str, float]) -> None:
-        contents: list[Mapping[str, object]] = [] if self._is_started else [*_START]
+        contents, self._unwritten = self._unwritten, []
         if values := [{"tag": tag, "simple_value": value} for tag, value in scalars.items()]:
             contents.append({"summary": {"value": values}})
         try:
@@ -63,7 +63,6 @@ class EventFile:
         except Exception as error:
             log.warning("no more TensorBoard events are written: %r", error)
             self._path = None
-        self._is_started = True
 
 
 def _append(path: Path, step: int, contents: list[Mapping[str, object]]) -> None:

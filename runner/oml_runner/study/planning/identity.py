@@ -30,12 +30,9 @@ def canonical(value: object) -> object:
     if not isinstance(value, Settings):
         return value
     fields = type(value).model_fields
-    table = {
-        name: canonical(entry)
-        for name, entry in value
-        if name not in fields
-        or not any(m in (Unhashed, Added(entry)) for m in fields[name].metadata)
-    }
+    marks = {name: field.metadata for name, field in fields.items()}
+    unhashed = {k for k, v in value if any(m in (Unhashed, Added(v)) for m in marks.get(k, ()))}
+    table = {name: canonical(entry) for name, entry in value if name not in unhashed}
     if "kind" in fields:
         # Like an `Added` key at its earlier value, the first revision stays out of the hash.
         code = value.code_identity

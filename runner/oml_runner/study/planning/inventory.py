@@ -15,14 +15,14 @@ from oml_runner.study.storage.torch_files import check_archive
 
 @dataclass
 class Inventory:
-    """It adds the ids of finished runs to `done`, and a note for each unusable file to `notes`."""
+    """It adds finished runs' ids to `done`, and a note on each unusable file to `notes`."""
 
     store: Store
     done: set[str]
     notes: list[str]
 
     def look_for(self, unit: WorkUnit, *, with_weights: bool) -> None:
-        """Inspect its runs. Once all evaluations are done, only `with_weights` needs weights."""
+        """Inspect the unit's runs. Once it is all evaluated, only `with_weights` needs weights."""
         store, parent = self.store, unit.pretraining.id
         for run in unit.evaluations:
             self._inspect(run.id, store.result(run.id), store.evaluation_checkpoint(run.id))

@@ -99,10 +99,8 @@ def split(scenario: Scenario, run: RunConfig) -> None:
     """Let the scenario make a stream's tasks, and map one batch of each."""
     protocol, shape = run.evaluation, run.dataset.input_spec.shape
     classes = np.arange(protocol.classes_at(protocol.learned[-1]))
-    train, test = (
-        classes.repeat(_SAMPLES_PER_CLASS if samples == "all" else samples)
-        for samples in (protocol.train_samples, protocol.test_samples)
-    )
+    counts = protocol.train_samples, protocol.test_samples
+    train, test = (classes.repeat(_SAMPLES_PER_CLASS if n == "all" else n) for n in counts)
     data = StreamData(train, test, shape, protocol.classes_per_task)
     for task in scenario.tasks_of(data, ("trial",)):
         if task.map_inputs:

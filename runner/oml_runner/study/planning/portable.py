@@ -36,5 +36,4 @@ def portable_spec(study: Study, starts: Sequence[Start]) -> dict[str, Any]:
         return value
 
     # A value that every arm overrides may be anything, even a date, which JSON lacks.
-    table: dict[str, Any] = json.loads(json.dumps(moved(study.document.table, ()), default=str))
-    return table
+    return dict(json.loads(json.dumps(moved(study.document.table, ()), default=str)))
