@@ -5,8 +5,8 @@ import json
 
 import pytest
 
+from oml_runner.io.cache import cache_folder
 from oml_runner.io.dataset_info import DataPaths
-from oml_runner.io.folders import cache_folder
 from oml_runner.run.worker.stopping import StopRequest
 from oml_runner.run.worker.worker import Worker
 from oml_runner.study.planning.plan import make_plan

@@ -4,9 +4,10 @@ import functools
 
 import numpy as np
 
-from oml_runner.datasets.images import ImageProblem, ImageSet
+from oml_runner.datasets.images import ImageProblem
 from oml_runner.engine.starting_network import starting_network
 from oml_runner.engine.training import Training
+from oml_runner.io.arrays import ArraySet
 from oml_runner.study.configs import RunConfig
 from oml_runner.study.spec.axes import merge
 
@@ -97,7 +98,7 @@ def _images(side):
     patterns += rng.integers(0, 128, patterns.shape, dtype=np.uint8)
     bounds = {"train": (0, 807), "validation": (807, 964), "test": (964, 1623)}
     splits = {name: np.arange(*bound) for name, bound in bounds.items()}
-    return ImageSet(patterns, sizes, splits)
+    return ArraySet(patterns, sizes, splits)
 
 
 def configure(workload, **tables):

@@ -72,7 +72,7 @@ def test_a_disk_without_space_is_refused_before_decoding(dataset, monkeypatch):
 
 def test_only_size_and_channels_need_another_decoding(dataset, capsys):
     changes = [{}, {"test": ["eel"], "invert": True}, {"image_size": 4}, {"colour": False}]
-    shapes = [prepared(dataset.model_copy(update=change))[1].images.shape for change in changes]
+    shapes = [prepared(dataset.model_copy(update=change))[1].inputs.shape for change in changes]
     assert shapes == [(12, 3, 8, 8), (12, 3, 8, 8), (12, 3, 4, 4), (12, 1, 8, 8)]
     assert capsys.readouterr().err.count("Decoding 12 images") == 3
 
@@ -128,10 +128,10 @@ def test_loading_needs_only_the_cache_and_never_changes_it(dataset, folder):
     found, images = prepared(dataset)
     original = np.load(found.decoded)
     shutil.rmtree(folder)
-    images.images[:] = 0
-    again = dataset.load(found.decoded)
-    assert isinstance(again.images, np.memmap)
-    np.testing.assert_array_equal(again.images, original)
+    images.inputs[:] = 0
+    again, _ = dataset.load(found.decoded)
+    assert isinstance(again.inputs, np.memmap)
+    np.testing.assert_array_equal(again.inputs, original)
 
 
 def test_a_cache_that_a_job_cannot_see_is_explained(dataset):

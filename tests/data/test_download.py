@@ -66,7 +66,7 @@ def visible(folder):
 def test_it_is_downloaded_once_into_the_data_folder(mirror, tmp_path, capsys):
     _, images = prepared(DATASET, tmp_path)
     prepared(DATASET, tmp_path)
-    assert len(images.images) == 80
+    assert len(images.inputs) == 80
     assert mirror.requests == visible(tmp_path / "omniglot") == ARCHIVES
     assert "Downloading images_background.zip\n" in capsys.readouterr().err
 

@@ -28,7 +28,7 @@ def test_both_layouts_give_the_same_data(tmp_path, capsys):
     assert describe(tmp_path / "b") == found
     assert found.class_sizes == {"train": [4] * 4, "validation": [4] * 2, "test": [4] * 3}
     assert images.splits["validation"].tolist() == [4, 5]
-    assert images.images.shape == (36, 3, 8, 8)
+    assert images.inputs.shape == (36, 3, 8, 8)
     assert "isn't the complete mini-ImageNet" in capsys.readouterr().err
 
 

@@ -27,7 +27,7 @@ def test_each_digit_has_its_training_images_and_then_its_test_images(tmp_path):
     info, found = prepared(MNIST, write_files(tmp_path, FILES))
     order = np.argsort(np.concatenate([ARRAYS[LABELS], ARRAYS[TEST_LABELS]]), kind="stable")
     expected = np.concatenate([ARRAYS[IMAGES], ARRAYS[TEST_IMAGES]])[order, None]
-    np.testing.assert_array_equal(found.images, expected)
+    np.testing.assert_array_equal(found.inputs, expected)
     assert info.class_names == {"train": [], "validation": [], "test": list("0123456789")}
     assert info.training_sizes["test"] == found.training_sizes.tolist() == list(range(3, 13))
 

@@ -53,8 +53,8 @@ def test_real_omniglot_keeps_its_fingerprint_classes_and_pixels(real_omniglot, c
     assert images.splits["test"].tolist() == list(range(964, 1623))
     # Armenian is the first alphabet held out, after three of 20, 29 and 26 characters.
     assert images.splits["validation"][:41].tolist() == list(range(75, 116))
-    assert images.images.shape == (32_460, 1, 28, 28)
-    assert images.images.mean() == pytest.approx(21.427, abs=0.005)
+    assert images.inputs.shape == (32_460, 1, 28, 28)
+    assert images.inputs.mean() == pytest.approx(21.427, abs=0.005)
     assert "complete" not in capsys.readouterr().err
 
 
@@ -62,7 +62,7 @@ def test_images_come_by_class_and_drawer_with_ink_as_the_high_value(tmp_path):
     _, images = prepared(DATASET, zipped(tmp_path))
     contents = [content for members in HALVES.values() for content in members.values()]
     paper = np.stack([np.asarray(Image.open(io.BytesIO(content))) for content in contents])
-    np.testing.assert_array_equal(images.images[:, 0], np.where(paper, 0, 255))
+    np.testing.assert_array_equal(images.inputs[:, 0], np.where(paper, 0, 255))
     assert images.sizes.tolist() == [20] * 8
 
 

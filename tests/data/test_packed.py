@@ -46,7 +46,7 @@ def cifar_files(form, protocol=2):
 def test_every_form_of_cifar_has_each_class_with_its_training_images_first(form, tmp_path):
     info, found = prepared(CIFAR, write_files(tmp_path, cifar_files(*form)))
     order = np.argsort(LABELS["train"] + LABELS["test"], kind="stable")
-    assert (found.images == np.concatenate(list(PIXELS.values()))[order]).all()
+    assert (found.inputs == np.concatenate(list(PIXELS.values()))[order]).all()
     assert info.class_sizes == {"train": [3, 3], "validation": [3], "test": [3]}
     assert found.training_sizes.tolist() == [2] * 4
 
@@ -114,7 +114,7 @@ def test_mini_imagenets_cache_pickles(tmp_path):
         files[f"mini-imagenet-cache-{split}.pkl"] = pickle.dumps(content)
     dataset = MiniImageNet(kind="mini_imagenet", image_size=32)
     _, found = prepared(dataset, write_files(tmp_path, files))
-    assert (found.images[8:] == PIXELS["test"][[1, 2, 0, 3]]).all()
+    assert (found.inputs[8:] == PIXELS["test"][[1, 2, 0, 3]]).all()
     assert found.splits["test"].tolist() == [4, 5]
     (tmp_path / "mini-imagenet-cache-val.pkl").unlink()
     with pytest.raises(InputError, match=r"lacks mini-imagenet-cache-val\.pkl"):
@@ -129,11 +129,11 @@ def npz(folder, images, labels, /, **settings):
 
 def test_an_npz_of_colour_or_grey_images_with_numbers_or_names(tmp_path):
     found = npz(tmp_path, PIXELS["test"].transpose(0, 2, 3, 1), [10, 2, 10, 7])
-    assert (found.images == PIXELS["test"][[1, 3, 0, 2]]).all()
+    assert (found.inputs == PIXELS["test"][[1, 3, 0, 2]]).all()
     assert (found.splits["train"].tolist(), found.splits["test"].tolist()) == ([2], [0])
     names, settings = ["dög".encode(), b"cat"] * 2, {"train": ["dö*"], "test": ["cat"]}
     found = npz(tmp_path, PIXELS["test"][:, 0], names, colour=False, **settings)
-    assert (found.images == PIXELS["test"][[1, 3, 0, 2], :1]).all()
+    assert (found.inputs == PIXELS["test"][[1, 3, 0, 2], :1]).all()
 
 
 COLOUR = PIXELS["test"].transpose(0, 2, 3, 1)
@@ -215,4 +215,4 @@ def test_squashing_keeps_the_edges_that_cropping_cuts(tmp_path):
     wide[..., :8] = 255
     for fit, edge in (("crop", 0), ("squash", 255)):
         found = npz(tmp_path, wide, [10, 2], image_size=8, fit=fit)
-        assert found.images[..., 0].mean() == pytest.approx(edge, abs=5)
+        assert found.inputs[..., 0].mean() == pytest.approx(edge, abs=5)

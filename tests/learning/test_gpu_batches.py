@@ -6,12 +6,13 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from oml_runner.datasets.images import ImageProblem, ImageSet
+from oml_runner.datasets.images import ImageProblem
 from oml_runner.engine import forecast, representation
 from oml_runner.engine.batching import StreamBatch
 from oml_runner.engine.representation import Representation
 from oml_runner.engine.rollout import Rollout
 from oml_runner.engine.scoring import Scorer
+from oml_runner.io.arrays import ArraySet
 from oml_runner.nn import devices
 from oml_runner.nn.budget import MemoryBudget
 from support.kinds import online_config
@@ -34,7 +35,7 @@ def claim(monkeypatch):
 
 def problem():
     images = np.random.default_rng(0).integers(0, 256, (SIZES.sum(), 1, SIDE, SIDE), np.uint8)
-    data = ImageSet(images, SIZES, SPLITS)
+    data = ArraySet(images, SIZES, SPLITS)
     return ImageProblem(make_config("images").dataset, data, CPU)
 
 

@@ -10,6 +10,7 @@ from torch.testing import assert_close
 
 from oml_runner.datasets.array_problem import ArrayProblem
 from oml_runner.datasets.images import Jitter
+from oml_runner.io.arrays import ArraySet
 from oml_runner.nn import transforms
 from oml_runner.scenarios.protocol import Evaluation
 from support.problems import (
@@ -31,7 +32,7 @@ def catalogue():
     ):
         for position in range(size):
             for symmetry in range(8):
-                turned = np.rot90(data.images[start + position, 0], symmetry % 4)
+                turned = np.rot90(data.inputs[start + position, 0], symmetry % 4)
                 pixels = np.fliplr(turned) if symmetry >= 4 else turned
                 found[pixels.tobytes()] = (label, position, symmetry)
     return found
@@ -275,7 +276,7 @@ def numbered_problem(sizes, **options):
     """Two validation classes and then test classes. Each input is its own row number."""
     splits = dict(zip(SPLITS, np.split(np.arange(len(sizes)), [0, 2]), strict=True))
     inputs = torch.arange(float(sum(sizes)))[:, None]
-    return ArrayProblem(inputs, None, np.array(sizes), splits, **options)
+    return ArrayProblem(ArraySet(inputs.numpy(), np.array(sizes), splits, **options), inputs.device)
 
 
 def positions(*keys):

@@ -19,6 +19,7 @@ from oml_runner.core.seeds import derive
 from oml_runner.datasets.array_problem import ArrayProblem
 from oml_runner.engine import schedule
 from oml_runner.engine.starting_network import starting_network
+from oml_runner.io.arrays import ArraySet
 from oml_runner.learners import LEARNERS
 from oml_runner.nn import budget, transforms
 from oml_runner.scenarios.protocol import StreamSupply
@@ -71,7 +72,7 @@ def study(scenario, online=None, encoder=DENSE, **protocol):
 
 def problem():
     splits = {"train": np.arange(0), "validation": np.arange(0), "test": np.arange(6)}
-    return ArrayProblem(IMAGES, None, TRAINING + TEST, splits, training_sizes=TRAINING)
+    return ArrayProblem(ArraySet(IMAGES.numpy(), TRAINING + TEST, splits, TRAINING), IMAGES.device)
 
 
 def evaluate(config):

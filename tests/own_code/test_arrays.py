@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 from oml_runner.core.errors import InputError
 from oml_runner.datasets.problem import Sampling
-from oml_runner.datasets.user_function import arrays_path, problem_of, read_arrays
+from oml_runner.datasets.user_function import CachedArrays, arrays_path
 from oml_runner.io.arrays import from_splits
 from oml_runner.methods.oml import Oml
 from support.problems import drawn_blocks, make_config, seeded
@@ -26,7 +26,7 @@ def numbered_samples():
 def through_the_cache(splits, folder):
     arrays = from_splits(splits)
     np.savez(path := folder / arrays_path(arrays.fingerprint()).name, **arrays.named())
-    return problem_of(read_arrays(path), torch.device("cpu"))
+    return CachedArrays(kind="own", file=path).build(path, 0, torch.device("cpu"))
 
 
 def test_what_the_samplers_of_arrays_return(tmp_path):

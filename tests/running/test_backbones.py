@@ -93,7 +93,7 @@ def test_a_frozen_one_gives_the_models_features_and_encodes_each_image_once(
     dataset = cached.plan(*overrides).study.points[0].config.dataset
     data = prepared(dataset, cached.data)[1]
     images = torch.cat(
-        [torch.tensor(data.images[20 * c : 20 * c + 20]) for c in data.splits["train"]]
+        [torch.tensor(data.inputs[20 * c : 20 * c + 20]) for c in data.splits["train"]]
     )
     images = images[torch.linspace(0, 239, 20, dtype=torch.float64).long()] / 255
     large = torch.nn.functional.interpolate(images, 12, mode="bicubic", antialias=True)

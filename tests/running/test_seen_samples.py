@@ -6,7 +6,7 @@ import torch
 
 from oml_runner import InputError, evaluate_online
 from oml_runner.datasets.array_problem import ArrayProblem
-from oml_runner.io.arrays import samples_of
+from oml_runner.io.arrays import ArraySet
 from oml_runner.scenarios.protocol import Evaluation
 from support.problems import drawn_blocks
 
@@ -143,12 +143,11 @@ def test_a_few_copies_never_test(size, draw, official, tune_on):
     inputs, sizes = torch.arange(3.0 * size).view(3, size), np.full(3, size)
     inputs[2, 6], inputs[2, 7] = inputs[0, 0], inputs[2, 1]
     splits = {name: np.array([n]) for n, name in enumerate(("train", "validation", "test"))}
-    samples = samples_of(inputs.view(-1, 1).numpy(), None, sizes, splits)
+    arrays = ArraySet(inputs.view(-1, 1).numpy(), sizes, splits)
+    samples = arrays.samples()
     assert samples.copies == [[1, 6, 7]]
     parts = np.full(3, 5) if official else None
-    problem = ArrayProblem(
-        inputs.view(-1, 1), None, sizes, splits, samples=samples, training_sizes=parts
-    )
+    problem = ArrayProblem(arrays._replace(training_sizes=parts), inputs.device, samples=samples)
     protocol = Evaluation(train_samples=5, test_samples=3, draw_samples=draw, tune_on=tune_on)
     features = problem.features(lambda inputs: inputs, None if draw else 8)
 

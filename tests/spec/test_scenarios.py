@@ -81,3 +81,9 @@ def test_only_a_spec_without_pretraining_redraws_the_whole_network(study):
     assert (alone.pretrain, alone.config.evaluation.reset) == ("scratch", "network")
     (trained,) = study("pretrain.oml.kind=oml", text=BLURRED).points
     assert (trained.pretrain, trained.config.evaluation.reset) == ("oml", "last_layer")
+
+
+@pytest.mark.parametrize("table", ["evaluation", "online.sgd.evaluation"])
+def test_no_role_makes_a_key_of_the_scenario_tunable(refusal, table):
+    axis = f"{table}.scenario.blur={{ grid = [0.1, 0.2], role = 'hyperparameter' }}"
+    assert f": {table}.scenario.blur: can't be a hyperparameter" in refusal(axis, text=BLURRED)

@@ -132,4 +132,4 @@ def prepared(dataset, folder=None):
     paths = DataPaths(folder)
     info = dataset.describe(paths, download=True)
     dataset.decode(paths)
-    return info, dataset.load(info.decoded)
+    return info, dataset.load(info.decoded)[0]

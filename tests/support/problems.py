@@ -7,11 +7,12 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from oml_runner.datasets.images import ImageProblem, ImageSet
+from oml_runner.datasets.images import ImageProblem
 from oml_runner.engine.evaluation import OnlineEvaluation
 from oml_runner.engine.representation import Representation
 from oml_runner.engine.starting_network import starting_network
 from oml_runner.engine.training import Training
+from oml_runner.io.arrays import ArraySet
 from oml_runner.methods.step import Step
 from oml_runner.study.configs import METHODS, RunConfig
 from oml_runner.study.spec.axes import merge
@@ -64,7 +65,7 @@ def image_set():
     patterns = rng.integers(0, 2, (len(sizes), 1, SIDE, SIDE)).repeat(sizes, axis=0)
     images = (patterns * 180 + rng.integers(0, 76, patterns.shape)).astype(np.uint8)
     splits = {name: np.array(classes) for name, classes in SPLITS.items()}
-    return ImageSet(images, sizes, splits)
+    return ArraySet(images, sizes, splits)
 
 
 def make_config(base, **tables):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from pydantic import ValidationError
 from torch import Tensor, nn
 
@@ -21,7 +21,7 @@ from oml_runner.core.settings import Count, Settings
 from oml_runner.datasets.array_problem import ArrayProblem
 from oml_runner.engine.evaluation import OnlineEvaluation
 from oml_runner.engine.representation import Representation
-from oml_runner.io.arrays import samples_of
+from oml_runner.io.arrays import ArraySet
 from oml_runner.io.toml_file import dotted
 from oml_runner.learners import AnyLearner
 from oml_runner.learners.user_module import ModuleLearner
@@ -139,23 +139,22 @@ def _as_problem(
 ) -> ArrayProblem:
     samples = None if protocol.draw_samples else protocol.samples_per_class
 
-    def joined(parts: list[Tensor]) -> Tensor:
-        return torch.cat([part[:, :samples].flatten(0, 1) for part in parts])
+    def joined(parts: list[Tensor]) -> NDArray[Any]:
+        return torch.cat([part[:, :samples].flatten(0, 1) for part in parts]).cpu().numpy()
 
     inputs = joined([split.inputs for split in data.values()])
     targets = [split.targets for split in data.values() if split.targets is not None]
     sizes = np.array([len(row[:samples]) for split in data.values() for row in split.inputs])
     test, validation = np.split(np.arange(len(sizes)), [len(data["test"].inputs)])
     splits = {"train": test[:0], "validation": validation, "test": test}
-    values = joined(targets) if targets else None
+    arrays = ArraySet(inputs, sizes, splits, targets=joined(targets) if targets else None)
     used = splits if protocol.tune_on == "validation" else splits | {"validation": test[:0]}
-    on_host = None if values is None else values.cpu().numpy()
-    known = samples_of(inputs.cpu().numpy(), on_host, sizes, used)
+    known = arrays._replace(splits=used).samples()
     if refusal := known.refusal(test.tolist(), keep_copies=protocol.keep_copies):
         raise InputError(f"test: {refusal}.")
     if count := sum(map(len, known.found_in(seen, keep_copies=protocol.keep_copies))):
         raise InputError(f"test: the encoder was trained on {count:,} of these samples.")
-    return ArrayProblem(inputs, values, sizes, splits, samples=known)
+    return ArrayProblem(arrays, data["test"].inputs.device, samples=known)
 
 
 def _as_arrays(given: ArrayLike | tuple[ArrayLike, ArrayLike], name: str, like: Tensor) -> _Arrays:

@@ -1,37 +1,22 @@
-"""Classes or functions that a user gives as arrays."""
+"""Classes or functions whose samples are all in one array."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from typing import Any
 
-from oml_runner.core.lazy import Tensor
+from oml_runner.core.lazy import Tensor, torch
 from oml_runner.datasets.finite_problem import FiniteProblem
-from oml_runner.datasets.problem import Numbers
-from oml_runner.io.repeated_samples import Samples
+from oml_runner.io.arrays import ArraySet
 from oml_runner.layers.base import TensorSpec
 
 
 class ArrayProblem(FiniteProblem):
-    def __init__(
-        self,
-        inputs: Tensor,
-        targets: Tensor | None,
-        sizes: Numbers,
-        splits: Mapping[str, Numbers],
-        *,
-        training_sizes: Numbers | None = None,
-        samples: Samples | None = None,
-    ) -> None:
-        super().__init__(
-            sizes,
-            splits,
-            inputs.device,
-            targets=targets,
-            training_sizes=training_sizes,
-            samples=samples,
-        )
-        self.input_spec = TensorSpec(tuple(inputs.shape[1:]), not inputs.is_floating_point())
-        self._values = inputs
+    def __init__(self, arrays: ArraySet, device: torch.device, **options: Any) -> None:
+        options["training_sizes"] = arrays.training_sizes
+        targets = None if arrays.targets is None else torch.from_numpy(arrays.targets)
+        super().__init__(arrays.sizes, arrays.splits, device, targets=targets, **options)
+        self._values = torch.from_numpy(arrays.inputs).to(device)
+        self.input_spec = TensorSpec(arrays.inputs.shape[1:], arrays.inputs.dtype.kind != "f")
 
     def _inputs(self, rows: Tensor, variants: Tensor | None = None) -> Tensor:
         return self._values.index_select(0, rows)

@@ -1,6 +1,7 @@
 """CIFAR-100 in its python or binary version, or as folders. A class is named by its label, `07`."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 
@@ -10,7 +11,6 @@ from oml_runner.core.settings import Added, Natural, SetsTheTest
 from oml_runner.datasets.images import Images, ImageSize
 from oml_runner.io import packed
 from oml_runner.io.catalog import DataFiles, Listing
-from oml_runner.io.dataset_info import Splits
 from oml_runner.io.files import Classes, child, list_class_folders
 from oml_runner.io.published import Published
 
@@ -22,7 +22,8 @@ def _files_in(folder: Path) -> DataFiles | None:
     for ending, read in (("", _from_pickle), (".bin", _from_records)):
         train, test = (child(folder, name + ending) for name in ("train", "test"))
         if train and test:
-            return _files(train, test, list_class_folders if train.is_dir() else read)
+            listing = partial(_listing, train, test, list_class_folders if train.is_dir() else read)
+            return DataFiles("cifar100", [train, test], listing)
     return None
 
 
@@ -52,32 +53,27 @@ class Cifar100(Images):
     def keeps_official_split(self) -> bool:
         return self.official_split
 
-    def split(self, names: Sequence[str]) -> Splits:
-        train, held = self.train_classes, self.train_classes + self.validation_classes
-        if held >= len(names):
-            raise InputError(
-                "dataset.train_classes: with validation_classes, it leaves none of the "
-                f"{len(names)} classes for testing."
-            )
-        labels = list(range(len(names)))
-        return {"train": labels[:train], "validation": labels[train:held], "test": labels[held:]}
+    def split(self, names: Sequence[str]) -> list[str]:
+        tested = len(names) - self.train_classes - self.validation_classes
+        if tested < 1:
+            found = f"it leaves none of the {len(names)} classes for testing"
+            raise InputError(f"dataset.train_classes: with validation_classes, {found}.")
+        held = ["train"] * self.train_classes + ["validation"] * self.validation_classes
+        return held + ["test"] * tested
 
 
-def _files(train: Path, test: Path, read: Callable[[Path], Classes]) -> DataFiles:
-    def listing() -> Listing:
-        # The labels follow the alphabetical order of the names, which most folders have instead.
-        named = read(train)
-        names = sorted(named, key=lambda name: name.zfill(2) if name.isdigit() else name)
-        classes, sizes = Listing.of_parts({n: named[n] for n in names}, read(test), train.parent)
-        return Listing({f"{n:02}": classes[name] for n, name in enumerate(names)}, sizes)
-
-    return DataFiles("cifar100", [train, test], listing)
+def _listing(train: Path, test: Path, read: Callable[[Path], Classes]) -> Listing:
+    # The labels follow the alphabetical order of the names, which most folders have instead.
+    named = read(train)
+    names = sorted(named, key=lambda name: name.zfill(2) if name.isdigit() else name)
+    classes, sizes = Listing.of_parts({n: named[n] for n in names}, read(test), train.parent)
+    return Listing({f"{n:02}": classes[name] for n, name in enumerate(names)}, sizes)
 
 
 def _from_pickle(path: Path) -> Classes:
     with packed.opened(path, "a pickle of CIFAR-100") as file:
         content = packed.unpickle(file)
-        images = content["data"].reshape(-1, *_IMAGE_SHAPE).transpose(0, 2, 3, 1)
+        images = content["data"].reshape(-1, *_IMAGE_SHAPE)
         return packed.by_class(path, images, (f"{label:02}" for label in content["fine_labels"]))
 
 
@@ -85,5 +81,5 @@ def _from_records(path: Path) -> Classes:
     with packed.opened(path, "CIFAR-100's binary version") as file:
         # Each record is a coarse label, a fine label and the pixels.
         records = np.frombuffer(file.read(), np.uint8).reshape(-1, _RECORD_BYTES)
-        images = records[:, 2:].reshape(-1, *_IMAGE_SHAPE).transpose(0, 2, 3, 1)
+        images = records[:, 2:].reshape(-1, *_IMAGE_SHAPE)
         return packed.by_class(path, images, (f"{label:02}" for label in records[:, 1]))

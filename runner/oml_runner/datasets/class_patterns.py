@@ -9,7 +9,7 @@ from pydantic import BeforeValidator
 
 from oml_runner.core.errors import InputError, suggest
 from oml_runner.core.settings import Choices, SetsTheTest
-from oml_runner.io.dataset_info import SPLITS, Splits
+from oml_runner.io.dataset_info import SPLITS
 from oml_runner.io.files import composed
 
 _SUGGESTION_WIDTH = 200
@@ -23,19 +23,18 @@ Patterns = Annotated[list[str], BeforeValidator(_as_names)]
 TestPatterns = Annotated[Choices[str], BeforeValidator(_as_names), SetsTheTest]
 
 
-def split_by_patterns(names: Sequence[str], *patterns: Sequence[str]) -> Splits:
-    """Sort the classes by the `patterns` of the training, the validation and the test split."""
+def split_by_patterns(names: Sequence[str], *patterns: Sequence[str]) -> list[str | None]:
+    """Return each class's split, by the `patterns` for training, validation and test."""
     known = set(names)
     split_of: dict[str, str] = {}
     for key, of_split in zip(SPLITS, patterns, strict=True):
         for pattern in map(composed, of_split):
             for name in _matching(pattern, known, key):
                 if split_of.setdefault(name, key) != key:
-                    raise InputError(
-                        f"dataset.{key}: {pattern!r} takes the class {name!r}, which is also in "
-                        f"dataset.{split_of[name]}. Keep each class in one split."
-                    )
-    return {key: [n for n, name in enumerate(names) if split_of.get(name) == key] for key in SPLITS}
+                    found = f"takes the class {name!r}, which is also in dataset.{split_of[name]}"
+                    fix = "Keep each class in one split."
+                    raise InputError(f"dataset.{key}: {pattern!r} {found}. {fix}")
+    return list(map(split_of.get, names))
 
 
 def _matching(pattern: str, names: set[str], key: str) -> list[str]:

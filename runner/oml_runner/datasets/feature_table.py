@@ -28,11 +28,11 @@ class FeatureTable:
 
     A sample is always encoded beside the same others, so its features don't depend on what ran
     before. Variants lie end to end in groups, and each group starts a new block. A sample's
-    address is its place along all the blocks.
+    address is its position along all the blocks.
     """
 
     def __init__(self, problem: _Source, encode: Encode, reach: Numbers, budget: int) -> None:
-        """Streams use the first `reach` samples of each class. A CPU keeps `budget` bytes."""
+        """Plan for the first `reach` samples of each class. A CPU keeps `budget` bytes."""
         self._problem, self._encode = problem, encode
         self._reach = reach.repeat(problem.symmetries)
         capacity = nn.devices.capacity(problem.device)
@@ -107,9 +107,8 @@ class FeatureTable:
 
     def _fill(self, blocks: Numbers) -> None:
         for block in np.unique(blocks[~self._known[blocks]]).tolist():
-            addresses = np.arange(
-                block * self._width, min((block + 1) * self._width, self._ends[-1])
-            )
+            start = block * self._width
+            addresses = np.arange(start, min(start + self._width, self._ends[-1]))
             variants = self._order[self._ends.searchsorted(addresses, side="right")]
             positions = addresses - self._host_starts[variants]
             keys = np.stack([variants, positions])[:, positions >= 0]  # The rest is padding.

@@ -12,7 +12,7 @@ from oml_runner.core.settings import Unhashed
 from oml_runner.datasets.class_patterns import Patterns, TestPatterns, split_by_patterns
 from oml_runner.datasets.images import Images
 from oml_runner.io.catalog import DataFiles, Listing
-from oml_runner.io.dataset_info import DataPaths, Splits
+from oml_runner.io.dataset_info import DataPaths
 from oml_runner.io.files import list_class_folders
 
 
@@ -35,7 +35,7 @@ class ImageFolder(Images):
     def channels(self) -> int:
         return 3 if self.colour else 1
 
-    def split(self, names: Sequence[str]) -> Splits:
+    def split(self, names: Sequence[str]) -> list[str | None]:
         return split_by_patterns(names, self.train, self.validation, self.test)
 
     def find(self, paths: DataPaths, *, download: bool) -> DataFiles:

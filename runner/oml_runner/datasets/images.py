@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 
@@ -16,14 +15,15 @@ from oml_runner.core.kind import Facts
 from oml_runner.core.lazy import NDArray, Tensor, np, torch
 from oml_runner.core.mistakes import Mistake
 from oml_runner.core.settings import Added, Count, NonNegative, Positive, Settings, Tunable
+from oml_runner.datasets.array_problem import ArrayProblem
 from oml_runner.datasets.base import Dataset, TrainingPool
-from oml_runner.datasets.finite_problem import FiniteProblem
-from oml_runner.datasets.problem import Cache, Encode, Numbers
+from oml_runner.datasets.problem import Cache, Encode
+from oml_runner.io.arrays import ArraySet
+from oml_runner.io.cache import cache_folder
 from oml_runner.io.catalog import Catalog, DataFiles, catalog_of
-from oml_runner.io.dataset_info import ABSENT, DataPaths, DatasetInfo, Splits, by_split
+from oml_runner.io.dataset_info import ABSENT, SPLITS, DataPaths, DatasetInfo, by_split
 from oml_runner.io.decoded import ensure_decoded, read_decoded
 from oml_runner.io.files import read_all
-from oml_runner.io.folders import cache_folder
 from oml_runner.io.pixels import to_pixels
 from oml_runner.io.published import Published
 from oml_runner.io.repeated_samples import Samples
@@ -60,6 +60,7 @@ class Jitter(Settings):
 
 
 class Images(Dataset):
+    has_classes: ClassVar = True
     samples_noun: ClassVar = "images"
     validation_symmetries: ClassVar = SYMMETRIES
     published: ClassVar[Published | None] = None
@@ -97,9 +98,9 @@ class Images(Dataset):
         assert self.published
         return self.published.find(paths.data_folder, download=download)
 
-    def split(self, names: Sequence[str]) -> Splits:
-        """Sort the classes into splits by their names. By default, all are test classes."""
-        return {"train": [], "validation": [], "test": list(range(len(names)))}
+    def split(self, names: Sequence[str]) -> Sequence[str | None]:
+        """Return the split of each class, or None to leave it out."""
+        return ["test"] * len(names)
 
     @property
     def channels(self) -> int:
@@ -108,10 +109,6 @@ class Images(Dataset):
     @property
     def input_spec(self) -> TensorSpec:
         return TensorSpec((self.channels, self.image_size, self.image_size))
-
-    @property
-    def has_classes(self) -> bool:
-        return True
 
     @property
     def keeps_official_split(self) -> bool:
@@ -129,9 +126,8 @@ class Images(Dataset):
     def check(self, run: Facts) -> Iterator[Mistake]:
         for name, values in (("mean", self.mean), ("std", self.std)):
             if len(values) not in (0, self.channels):
-                yield Mistake(
-                    ("dataset", name), f"needs a value for each of {self.channels} channels"
-                )
+                message = f"needs a value for each of {self.channels} channels"
+                yield Mistake(("dataset", name), message)
 
     def training_pool(self, sizes: list[int]) -> TrainingPool:
         limit = [] if self.images_per_class == "all" else [self.images_per_class]
@@ -169,24 +165,25 @@ class Images(Dataset):
     def scaled(self, pixels: Tensor) -> Tensor:
         return (255 - pixels if self.invert else pixels) * (self.pixel_scale / 255)
 
-    def load(self, decoded: Path) -> ImageSet:
+    def load(self, decoded: Path) -> tuple[ArraySet, Samples | None]:
         """Map the decoded images into memory. This needs neither their source nor the network."""
         images, catalog = read_decoded(decoded)
-        info, splits = self._info_of(catalog), self.split(catalog.names)
-        return ImageSet(
-            images,
-            np.array(catalog.sizes),
-            {split: np.array(numbers, dtype=np.int64) for split, numbers in splits.items()},
-            np.array(catalog.training_sizes) if info.training_sizes else None,
-            info.samples,
-        )
+        info = self._info_of(catalog)
+        splits = {split: np.array(own, np.int64) for split, own in self._splits(catalog).items()}
+        training_sizes = np.array(catalog.training_sizes) if info.training_sizes else None
+        return ArraySet(images, np.array(catalog.sizes), splits, training_sizes), info.samples
 
     def build(self, decoded: Path | None, seed: int, device: torch.device) -> ImageProblem:
         assert decoded is not None
-        return ImageProblem(self, self.load(decoded), device)
+        arrays, samples = self.load(decoded)
+        return ImageProblem(self, arrays, device, samples)
+
+    def _splits(self, catalog: Catalog) -> dict[str, list[int]]:
+        named = list(enumerate(self.split(catalog.names)))
+        return {split: [number for number, own in named if own == split] for split in SPLITS}
 
     def _info_of(self, catalog: Catalog) -> DatasetInfo:
-        splits, is_parted = self.split(catalog.names), self.keeps_official_split
+        splits, is_parted = self._splits(catalog), self.keeps_official_split
         training = by_split(catalog.training_sizes or [], splits) if is_parted else {}
         digests = by_split(catalog.digests, splits)
         return DatasetInfo(
@@ -205,37 +202,18 @@ class Images(Dataset):
         return cache_folder() / "decoded" / name
 
 
-@dataclass(frozen=True)
-class ImageSet:
-    images: NDArray[np.uint8]
-    """[image, channel, row, column], class after class."""
-    sizes: Numbers
-    """[class]: its number of images."""
-    splits: dict[str, Numbers]
-    training_sizes: Numbers | None = None
-    """[class]: under an official split, how many of its first images are training images."""
-    samples: Samples | None = None
-
-
-class ImageProblem(FiniteProblem):
+class ImageProblem(ArrayProblem):
     symmetries = SYMMETRIES
 
-    def __init__(self, dataset: Images, data: ImageSet, device: torch.device) -> None:
+    def __init__(
+        self, dataset: Images, data: ArraySet, device: torch.device, samples: Samples | None = None
+    ) -> None:
         most = None if dataset.images_per_class == "all" else dataset.images_per_class
-        super().__init__(
-            data.sizes,
-            data.splits,
-            device,
-            training_symmetries=dataset.symmetries,
-            most_per_class=most,
-            training_sizes=data.training_sizes,
-            samples=data.samples,
-        )
+        training = {"training_symmetries": dataset.symmetries, "most_per_class": most}
+        super().__init__(data, device, samples=samples, **training)
         self.dataset = dataset
-        self.input_spec = TensorSpec(tuple(data.images.shape[1:]))
-        self._images = torch.from_numpy(data.images).to(device)
-        self._symmetry_table = nn.transforms.symmetry_table(data.images.shape[-1]).to(device)
-        self._jittered = dataset.jitter != Jitter()
+        self.input_spec = TensorSpec(data.inputs.shape[1:])
+        self._symmetry_table = nn.transforms.symmetry_table(data.inputs.shape[-1]).to(device)
         self._mean, self._std = (
             torch.tensor(values, device=device)[:, None, None] if values else None
             for values in (dataset.mean, dataset.std)
@@ -249,47 +227,10 @@ class ImageProblem(FiniteProblem):
         self._encoding = layer, cache
 
     def _inputs(self, rows: Tensor, variants: Tensor | None = None) -> Tensor:
-        if self._encoding:
-            return self._features_of(rows, variants, *self._encoding)
-        return self._normalised(self._scaled(rows, variants))
-
-    def raw_inputs(self, keys: Tensor, augmentation: torch.Generator | None = None) -> Tensor:
-        variants, positions = keys.unbind(1)
-        rows = self._rows(variants, positions)
-        if augmentation and self.dataset.augments:
-            return self._augmented(rows, variants, augmentation)
-        return self._normalised(self._scaled(rows, variants))
-
-    def _augmented(
-        self, rows: Tensor, variants: Tensor | None, generator: torch.Generator
-    ) -> Tensor:
-        dataset = self.dataset
-        if not dataset.augments:
-            return self._inputs(rows, variants)
-        images = self._scaled(rows, variants)
-        if self._jittered:
-            images = nn.transforms.jitter(images, generator, **dict(dataset.jitter))
-        if dataset.crop_padding:
-            images = nn.transforms.crop(images, dataset.crop_padding, generator)
-        if dataset.flip:
-            images = nn.transforms.flip(images, generator)
-        return self._normalised(images)
-
-    def _scaled(self, rows: Tensor, variants: Tensor | None) -> Tensor:
-        pixels = self._images.index_select(0, rows)
-        symmetries = None if variants is None else variants % SYMMETRIES
-        # Most streams turn no image. A GPU would have to be waited for to tell.
-        if symmetries is not None and (not pixels.is_cpu or symmetries.any()):
-            pixels = nn.transforms.apply_symmetries(pixels, symmetries, self._symmetry_table)
-        return self.dataset.scaled(pixels)
-
-    def _normalised(self, images: Tensor) -> Tensor:
-        images = images if self._mean is None else images - self._mean
-        return images if self._std is None else images / self._std
-
-    def _features_of(
-        self, rows: Tensor, variants: Tensor | None, layer: Encode, cache: Cache
-    ) -> Tensor:
+        """Return the images, or the fixed layer's cached outputs in their place."""
+        if not self._encoding:
+            return self._images(rows, variants)
+        layer, cache = self._encoding
         # Images are encoded in fixed blocks, so their features don't depend on who asked first.
         size = _BLOCK * nn.devices.batch_scale(self.device)
         # A GPU rounds in other ways, so it shares no block with a CPU.
@@ -298,15 +239,15 @@ class ImageProblem(FiniteProblem):
         @torch.no_grad()
         def encode(block: int, symmetry: int) -> Tensor:
             first = block * size
-            own = torch.arange(first, min(first + size, len(self._images)), device=self.device)
-            return layer(self._normalised(self._scaled(own, torch.full_like(own, symmetry))))
+            own = torch.arange(first, min(first + size, len(self._values)), device=self.device)
+            return layer(self._images(own, torch.full_like(own, symmetry)))
 
         symmetries = torch.zeros_like(rows) if variants is None else variants % SYMMETRIES
         blocks = zip((rows // size).tolist(), symmetries.tolist(), strict=True)
         for block, symmetry in sorted(set(blocks) - self._encoded_blocks):
             found = cache(f"{block}-{symmetry}{suffix}", functools.partial(encode, block, symmetry))
             if symmetry not in self._encoded:
-                shape = (len(self._images), *found.shape[1:])
+                shape = (len(self._values), *found.shape[1:])
                 self._encoded[symmetry] = found.new_empty(shape, device=self.device)
             self._encoded[symmetry][block * size : (block + 1) * size] = found
             self._encoded_blocks.add((block, symmetry))
@@ -314,3 +255,32 @@ class ImageProblem(FiniteProblem):
         for symmetry, table in list(self._encoded.items())[1:]:
             features[symmetries == symmetry] = table[rows[symmetries == symmetry]]
         return features
+
+    def raw_inputs(self, keys: Tensor, augmentation: torch.Generator | None = None) -> Tensor:
+        variants, positions = keys.unbind(1)
+        return self._images(self._rows(variants, positions), variants, augmentation)
+
+    def _augmented(
+        self, rows: Tensor, variants: Tensor | None, generator: torch.Generator
+    ) -> Tensor:
+        augments = self.dataset.augments
+        return self._images(rows, variants, generator) if augments else self._inputs(rows, variants)
+
+    def _images(
+        self, rows: Tensor, variants: Tensor | None, augmentation: torch.Generator | None = None
+    ) -> Tensor:
+        """Return the images turned, scaled, augmented if there is a generator, and normalised."""
+        dataset, pixels = self.dataset, self._values.index_select(0, rows)
+        symmetries = None if variants is None else variants % SYMMETRIES
+        # Most streams turn no image. A GPU would have to be waited for to tell.
+        if symmetries is not None and (not pixels.is_cpu or symmetries.any()):
+            pixels = nn.transforms.apply_symmetries(pixels, symmetries, self._symmetry_table)
+        images = dataset.scaled(pixels)
+        if augmentation and dataset.jitter != Jitter():
+            images = nn.transforms.jitter(images, augmentation, **dict(dataset.jitter))
+        if augmentation and dataset.crop_padding:
+            images = nn.transforms.crop(images, dataset.crop_padding, augmentation)
+        if augmentation and dataset.flip:
+            images = nn.transforms.flip(images, augmentation)
+        images = images if self._mean is None else images - self._mean
+        return images if self._std is None else images / self._std

@@ -11,20 +11,14 @@ from oml_runner.core.errors import InputError
 from oml_runner.datasets.images import Images
 from oml_runner.io import packed
 from oml_runner.io.catalog import DataFiles, Listing
-from oml_runner.io.dataset_info import SPLITS, Splits
-from oml_runner.io.files import (
-    Classes,
-    children,
-    composed,
-    list_class_folders,
-    list_images,
-    unreadable,
-)
+from oml_runner.io.dataset_info import SPLITS
+from oml_runner.io.files import Classes, children, composed, list_class_folders, list_images
 from oml_runner.io.published import Published
-from oml_runner.io.toml_file import decode_text
+from oml_runner.io.toml_file import read_text
 
 MAX_TABLE_BYTES = 20_000_000
 
+_FOLDERS = ("mini_imagenet", "mini-imagenet", "miniimagenet")
 _COLUMNS = ("filename", "label")
 _DELIMITERS = ",;\t|"
 _MAX_HEADER_LINE = 20
@@ -59,18 +53,12 @@ def _files_in(folder: Path) -> DataFiles | None:
 class MiniImageNet(Images):
     """Split-mini-ImageNet, read from `--data`: 64 training, 16 validation and 20 test classes."""
 
-    published: ClassVar = Published(
-        "mini-ImageNet",
-        60_000,
-        ("mini_imagenet", "mini-imagenet", "miniimagenet"),
-        _files_in,
-        _LAYOUTS,
-    )
+    published: ClassVar = Published("mini-ImageNet", 60_000, _FOLDERS, _files_in, _LAYOUTS)
 
     kind: Literal["mini_imagenet"]
 
-    def split(self, names: Sequence[str]) -> Splits:
-        return {s: [n for n, own in enumerate(names) if own.startswith(f"{s}/")] for s in SPLITS}
+    def split(self, names: Sequence[str]) -> list[str]:
+        return [name.partition("/")[0] for name in names]
 
 
 def _from_folders(folders: list[Path]) -> Listing:
@@ -84,9 +72,7 @@ def _from_pickles(paths: list[Path]) -> Listing:
             content = packed.unpickle(file)
             name_of = {row: name for name, rows in content["class_dict"].items() for row in rows}
             images = content["image_data"]
-            splits[path] = packed.by_class(
-                path, images, map(name_of.__getitem__, range(len(images)))
-            )
+            splits[path] = packed.by_class(path, images, [name_of[n] for n in range(len(images))])
     return _joined(splits)
 
 
@@ -124,24 +110,21 @@ def _joined(splits: dict[Path, Classes]) -> Listing:
 
 def _rows(path: Path) -> Iterator[tuple[str, int, str]]:
     """Yield each filename, its line and its label, also from a table that a spreadsheet saved."""
-    text = _read_text(path)
-    header_line, delimiter, columns = _find_header(text, path)
-    for line, cells in _cells(text, delimiter, path):
-        if line <= header_line or not any(cells):
-            continue
-        filename, label = (cells[column] if column < len(cells) else "" for column in columns)
-        if not (filename and label):
-            raise InputError(f"{path}: line {line} needs both a filename and a label.")
-        yield filename, line, label
-
-
-def _read_text(path: Path) -> str:
+    text = composed(read_text(path, MAX_TABLE_BYTES))
+    header, delimiter, columns = _find_header(text, path)
+    reader, line = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True), 1
     try:
-        if path.stat().st_size > MAX_TABLE_BYTES:
-            raise InputError(f"{path}: is larger than the limit of {MAX_TABLE_BYTES:,} bytes.")
-        return composed(decode_text(path.read_bytes(), path))
-    except OSError as error:
-        raise unreadable(path, error) from error
+        for cells in reader:
+            if any("\n" in cell for cell in cells):
+                raise csv.Error("a quote isn't closed")
+            if line > header and any(map(str.strip, cells)):
+                filename, label = (cells[n].strip() if n < len(cells) else "" for n in columns)
+                if not (filename and label):
+                    raise InputError(f"{path}: line {line} needs both a filename and a label.")
+                yield filename, line, label
+            line += 1
+    except csv.Error as error:
+        raise InputError(f"{path}: line {line} isn't valid CSV: {error}.") from error
 
 
 def _find_header(text: str, path: Path) -> tuple[int, str, list[int]]:
@@ -152,16 +135,3 @@ def _find_header(text: str, path: Path) -> tuple[int, str, list[int]]:
             if all(cells.count(name) == 1 for name in _COLUMNS):
                 return line, delimiter, [cells.index(name) for name in _COLUMNS]
     raise InputError(f"{path}: needs a header line with one column each of filename and label.")
-
-
-def _cells(text: str, delimiter: str, path: Path) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    line = 1
-    try:
-        for cells in reader:
-            if any("\n" in cell for cell in cells):
-                raise csv.Error("a quote isn't closed")
-            yield line, [cell.strip() for cell in cells]
-            line += 1
-    except csv.Error as error:
-        raise InputError(f"{path}: line {line} isn't valid CSV: {error}.") from error

@@ -1,6 +1,5 @@
 """MNIST, as the four IDX files of its makers. A class is named by its digit."""
 
-import functools
 import gzip
 import math
 import struct
@@ -30,7 +29,7 @@ _IDX_OF_BYTES = 0x800
 """An IDX file of bytes starts with this number plus that of its dimensions."""
 
 
-def idx_files_in(folder: Path) -> DataFiles | None:
+def _files_in(folder: Path) -> DataFiles | None:
     def spellings(name: str) -> tuple[str, ...]:
         # Some copies give the unpacked file's usual name to a folder, so that one comes last.
         dotted = name.replace("-idx", ".idx")
@@ -39,7 +38,11 @@ def idx_files_in(folder: Path) -> DataFiles | None:
     files, missing = children(folder, map(spellings, MD5S))
     if files and missing:
         raise InputError(f"{folder}: lacks {missing}. Copy it again, or remove the other files.")
-    return DataFiles("idx", files, functools.partial(_listing, files)) if files else None
+
+    def listing() -> Listing:
+        return Listing.of_parts(_classes(*files[:2]), _classes(*files[2:]), folder)
+
+    return DataFiles("idx", files, listing) if files else None
 
 
 class Mnist(Images):
@@ -49,7 +52,7 @@ class Mnist(Images):
         "MNIST",
         sum(_SIZES),
         ("mnist", "raw"),
-        idx_files_in,
+        _files_in,
         Download(OFFICIAL_URL, "OML_MNIST_URL", MD5S),
         fingerprint="71bcf961dc3fe037",
     )
@@ -76,10 +79,6 @@ class Mnist(Images):
     kind: Literal["mnist"]
     image_size: ImageSize = 28
     """Side in pixels that images are resized to."""
-
-
-def _listing(files: list[Path]) -> Listing:
-    return Listing.of_parts(_classes(*files[:2]), _classes(*files[2:]), files[0].parent)
 
 
 def _classes(images_file: Path, labels_file: Path) -> Classes:

@@ -14,7 +14,7 @@ from oml_runner.datasets.images import Images
 from oml_runner.io import packed
 from oml_runner.io.arrays import as_whole_numbers
 from oml_runner.io.catalog import DataFiles, Listing
-from oml_runner.io.dataset_info import DataPaths, Splits
+from oml_runner.io.dataset_info import DataPaths
 
 
 class Npz(Images):
@@ -40,7 +40,7 @@ class Npz(Images):
     def channels(self) -> int:
         return 3 if self.colour else 1
 
-    def split(self, names: Sequence[str]) -> Splits:
+    def split(self, names: Sequence[str]) -> list[str | None]:
         return split_by_patterns(names, self.train, self.validation, self.test)
 
     def find(self, paths: DataPaths, *, download: bool) -> DataFiles:
@@ -67,10 +67,9 @@ def _listing(path: Path, images_name: str, labels_name: str) -> Listing:
         labels = np.char.decode(labels, "utf-8") if labels.dtype.kind == "S" else labels
     labels = as_whole_numbers(labels)
     if labels.dtype.kind not in "iuU" or labels.size != len(images):
-        raise InputError(
-            f"dataset.labels: should be a whole number or a string for each of the {len(images)} "
-            f"images, but {path} has {labels.dtype} {list(labels.shape)}."
-        )
+        wanted = f"should be a whole number or a string for each of the {len(images)} images"
+        found = f"{path} has {labels.dtype} {list(labels.shape)}"
+        raise InputError(f"dataset.labels: {wanted}, but {found}.")
     classes = packed.by_class(path, images, map(str, labels.ravel().astype(str)))
     return Listing({name: classes[name] for name in map(str, np.unique(labels).astype(str))})
 
@@ -83,7 +82,5 @@ def _array(archive: Mapping[str, Any], key: str, name: str, path: Path, instead:
     except ValueError as error:
         if "allow_pickle" not in str(error):
             raise
-        raise InputError(
-            f"dataset.{key}: {path} holds them as Python objects, which can run code when they "
-            f"are read. Save {instead} instead."
-        ) from error
+        found = f"{path} holds them as Python objects, which can run code when they are read"
+        raise InputError(f"dataset.{key}: {found}. Save {instead} instead.") from error

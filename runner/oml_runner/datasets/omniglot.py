@@ -8,8 +8,7 @@ from oml_runner.core.errors import InputError
 from oml_runner.core.settings import Natural
 from oml_runner.datasets.images import Images
 from oml_runner.io.catalog import DataFiles, Listing
-from oml_runner.io.dataset_info import SPLITS, Splits
-from oml_runner.io.files import Classes, child, list_images
+from oml_runner.io.files import Classes, children, list_images
 from oml_runner.io.published import Download, Published
 
 OFFICIAL_URL = "https://github.com/brendenlake/omniglot/raw/master/python"
@@ -26,18 +25,16 @@ _FIX = "Copy Omniglot again, or remove both halves to have it downloaded."
 
 def _files_in(folder: Path) -> DataFiles | None:
     # An archive comes first: it is faster to read than what was unpacked from it.
-    found = {half: child(folder, f"images_{half}.zip", f"images_{half}") for half in CLASSES}
-    halves = {half: path for half, path in found.items() if path}
-    if len(halves) == 1:
-        (half,) = found.keys() - halves.keys()
-        missing = f"images_{half}.zip, or the folder images_{half}, is missing"
-        raise InputError(f"{folder}: holds only half of Omniglot: {missing}. {_FIX}")
+    halves, missing = children(folder, ((f"images_{h}.zip", f"images_{h}") for h in CLASSES))
+    if halves and missing:
+        found = f"{missing}, or the folder {missing.removesuffix('.zip')}, is missing"
+        raise InputError(f"{folder}: holds only half of Omniglot: {found}. {_FIX}")
 
     def listing() -> Listing:
-        background, evaluation = (_list_half(half, root) for half, root in halves.items())
+        background, evaluation = map(_list_half, CLASSES, halves)
         return Listing(background | evaluation)
 
-    return DataFiles("omniglot", list(halves.values()), listing) if halves else None
+    return DataFiles("omniglot", halves, listing) if halves else None
 
 
 class Omniglot(Images):
@@ -58,20 +55,17 @@ class Omniglot(Images):
     validation_alphabets: Natural = 4
     """Background alphabets held out of pretraining, evenly spaced in name order."""
 
-    def split(self, names: Sequence[str]) -> Splits:
+    def split(self, names: Sequence[str]) -> list[str]:
         alphabet_of = [name.rpartition("/")[0] for name in names]
         background = [a for a in dict.fromkeys(alphabet_of) if a.startswith("background/")]
         total, wanted = len(background), self.validation_alphabets
         if wanted >= total:
-            raise InputError(
-                f"dataset.validation_alphabets: {wanted} leaves none of the {total} background "
-                "alphabets for pretraining."
-            )
+            found = f"{wanted} leaves none of the {total} background alphabets for pretraining"
+            raise InputError(f"dataset.validation_alphabets: {found}.")
         # The middle alphabet of each of `wanted` equal stretches is held out.
         held_out = {background[(2 * i + 1) * total // (2 * wanted)] for i in range(wanted)}
         split_of = {a: "validation" if a in held_out else "train" for a in background}
-        named = [split_of.get(alphabet, "test") for alphabet in alphabet_of]
-        return {split: [n for n, own in enumerate(named) if own == split] for split in SPLITS}
+        return [split_of.get(alphabet, "test") for alphabet in alphabet_of]
 
 
 def _list_half(half: str, root: Path) -> Classes:

@@ -15,15 +15,7 @@ from oml_runner.core.lazy import Tensor, np, torch
 from oml_runner.core.seeds import numpy_generator
 from oml_runner.core.settings import Positive, SetsTheTest, Tunable
 from oml_runner.datasets.base import Dataset, TrainingPool
-from oml_runner.datasets.problem import (
-    Batch,
-    Drawn,
-    Encode,
-    EpisodeShape,
-    Features,
-    Problem,
-    Sampling,
-)
+from oml_runner.datasets.problem import Batch, Drawn, Encode, EpisodeShape, Problem, Sampling
 from oml_runner.io.dataset_info import DataPaths, DatasetInfo
 from oml_runner.layers.base import TensorSpec
 
@@ -37,6 +29,7 @@ FunctionCount = Annotated[int, Field(ge=1, le=10**6)]
 class Sine(Dataset):
     """Incremental Sine Waves: regress A sin(z + phase) from z and the function's id."""
 
+    has_classes: ClassVar = False
     protocol_defaults: ClassVar = {
         "learned": list(range(1, 11)),
         "train_samples": 320,
@@ -61,10 +54,6 @@ class Sine(Dataset):
     @property
     def input_spec(self) -> TensorSpec:
         return TensorSpec((1 + self.ids,))
-
-    @property
-    def has_classes(self) -> bool:
-        return False
 
     @property
     def input_settings(self) -> dict[str, object]:
@@ -109,10 +98,8 @@ class SineProblem(Problem):
         # Each training function has a fixed id and its own output.
         count = self.dataset.train_functions
         chosen = torch.randint(count, (size,), generator=generator, device=self.device)
-        z = self._draw_z((size, 1), generator)
-        inputs, targets = self._points(
-            self.functions["train"][chosen], chosen % self.dataset.ids, z
-        )
+        functions, ids = self.functions["train"][chosen], chosen % self.dataset.ids
+        inputs, targets = self._points(functions, ids, self._draw_z((size, 1), generator))
         return Batch(inputs.squeeze(1), targets.squeeze(1), chosen)
 
     def episode(self, method: EpisodeShape, generator: torch.Generator) -> Batch:
@@ -123,13 +110,12 @@ class SineProblem(Problem):
         shuffled = self.dataset.id_order == "shuffled"
         ids = pick(self.dataset.ids) if shuffled else torch.arange(method.tasks, device=self.device)
         z = self._draw_z((method.tasks, method.shots + method.unseen_queries), generator)
-        inputs, targets = (
-            torch.cat(
-                [part[:, : method.shots].flatten(0, 1), part[:, method.shots :].flatten(0, 1)]
-            )
-            for part in self._points(functions, ids, z)
-        )
-        return Batch(inputs, targets)
+
+        def support_first(part: Tensor) -> Tensor:
+            support, queries = part.tensor_split([method.shots], dim=1)
+            return torch.cat([support.flatten(0, 1), queries.flatten(0, 1)])
+
+        return Batch(*self._points(functions, ids, z)).map(support_first)
 
     def draw(
         self, length: int, sampling: Sampling, rng: np.random.Generator
@@ -151,7 +137,7 @@ class SineProblem(Problem):
     def raw_inputs(self, keys: Tensor, augmentation: torch.Generator | None = None) -> Tensor:
         return keys
 
-    def features(self, encode: Encode, samples: int | None) -> Features:
+    def features(self, encode: Encode, samples: int | None) -> _FreshFeatures:
         return _FreshFeatures(encode)
 
     def training_inputs(self, count: int) -> Tensor:

@@ -15,9 +15,8 @@ from oml_runner.core.wrapping import WrappedKind
 from oml_runner.datasets.array_problem import ArrayProblem
 from oml_runner.datasets.base import Dataset
 from oml_runner.io.arrays import ArraySet, from_splits
-from oml_runner.io.cache import read_or_write, reading
+from oml_runner.io.cache import cache_folder, read_or_write, reading
 from oml_runner.io.dataset_info import SPLITS, DataPaths, DatasetInfo, by_split
-from oml_runner.io.folders import cache_folder
 from oml_runner.layers.base import TensorSpec
 
 
@@ -45,6 +44,11 @@ class FunctionDataset(WrappedKind, Dataset, extra="allow"):
     def describe(self, paths: DataPaths, *, download: bool) -> DatasetInfo:
         return self._overview().info
 
+    def build(self, decoded: Path | None, seed: int, device: torch.device) -> ArrayProblem:
+        assert decoded is not None
+        arrays = read_arrays(decoded)
+        return ArrayProblem(arrays, device, samples=arrays.samples())
+
     def decode(self, paths: DataPaths) -> None:
         fingerprint = self._overview().info.fingerprint
 
@@ -52,17 +56,12 @@ class FunctionDataset(WrappedKind, Dataset, extra="allow"):
             with self.definition.with_its_settings():
                 arrays = self._arrays()
             if arrays.fingerprint() != fingerprint:
-                raise OwnCodeError(
-                    f"{self.title} returns other arrays each time, so no run could be repeated or "
-                    "resumed. Give its random generator a seed, as in np.random.default_rng(0)."
-                )
+                found = "returns other arrays each time, so no run could be repeated or resumed"
+                fix = "Give its random generator a seed, as in np.random.default_rng(0)."
+                raise OwnCodeError(f"{self.title} {found}. {fix}")
             np.savez(file, **arrays.named())  # type: ignore[arg-type]
 
         read_or_write(arrays_path(fingerprint), "arrays", read_arrays, write)
-
-    def build(self, decoded: Path | None, seed: int, device: torch.device) -> ArrayProblem:
-        assert decoded is not None
-        return problem_of(read_arrays(decoded), device)
 
     def _overview(self) -> _Overview:
         return self.once("overview", lambda: _overview_of(self._arrays()))
@@ -83,17 +82,18 @@ class CachedArrays(Dataset):
 
     @property
     def input_spec(self) -> TensorSpec:
-        return _form_of_file(self.file)[0]
+        return _overview_of_file(self.file).inputs
 
     @property
     def has_classes(self) -> bool:
-        return _form_of_file(self.file)[1]
+        return _overview_of_file(self.file).has_classes
 
     def describe(self, paths: DataPaths, *, download: bool) -> DatasetInfo:
-        return _overview_of(read_arrays(self.file)).info
+        return _overview_of_file(self.file).info
 
     def build(self, decoded: Path | None, seed: int, device: torch.device) -> ArrayProblem:
-        return problem_of(read_arrays(self.file), device)
+        samples = _overview_of_file(self.file).info.samples
+        return ArrayProblem(read_arrays(self.file), device, samples=samples)
 
 
 def arrays_path(fingerprint: str) -> Path:
@@ -104,21 +104,10 @@ def read_arrays(path: Path) -> ArraySet:
     with reading(path, "arrays") as file, np.load(file) as stored:
         splits = {name: stored[name] for name in SPLITS}
         targets, training_sizes = stored.get("targets"), stored.get("training_sizes")
-        arrays = ArraySet(stored["inputs"], targets, stored["sizes"], splits, training_sizes)
+        arrays = ArraySet(stored["inputs"], stored["sizes"], splits, training_sizes, targets)
         if path.name != arrays_path(arrays.fingerprint()).name:
             raise ValueError("the fingerprint differs")
     return arrays
-
-
-def problem_of(arrays: ArraySet, device: torch.device) -> ArrayProblem:
-    return ArrayProblem(
-        torch.from_numpy(arrays.inputs).to(device),
-        None if arrays.targets is None else torch.from_numpy(arrays.targets),
-        arrays.sizes,
-        arrays.splits,
-        training_sizes=arrays.training_sizes,
-        samples=arrays.samples(),
-    )
 
 
 def _overview_of(arrays: ArraySet) -> _Overview:
@@ -131,15 +120,10 @@ def _overview_of(arrays: ArraySet) -> _Overview:
         by_split([] if training is None else training.tolist(), arrays.splits),
         arrays.samples(),
     )
-    return _Overview(info, *_form_of(arrays))
-
-
-def _form_of(arrays: ArraySet) -> tuple[TensorSpec, bool]:
-    """Return what an input is like, and whether the data has classes."""
     inputs = TensorSpec(arrays.inputs.shape[1:], integer=arrays.inputs.dtype.kind == "i")
-    return inputs, arrays.targets is None
+    return _Overview(info, inputs, has_classes=arrays.targets is None)
 
 
 @functools.cache  # A file is named after its content, and so never changes.
-def _form_of_file(file: Path) -> tuple[TensorSpec, bool]:
-    return _form_of(read_arrays(file))
+def _overview_of_file(file: Path) -> _Overview:
+    return _overview_of(read_arrays(file))

@@ -5,13 +5,12 @@ from __future__ import annotations
 import hashlib
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from oml_runner.core.errors import InputError, suggest
 from oml_runner.core.lazy import NDArray, np
 from oml_runner.io.dataset_info import SPLITS, by_split
-from oml_runner.io.repeated_samples import Samples, digest
+from oml_runner.io.repeated_samples import Samples, digest, joined_by_class
 
 _FORMS = (
     "(inputs, labels) with integer labels, or for regression (inputs, targets, labels), where "
@@ -20,30 +19,26 @@ _FORMS = (
 _OFFICIAL_FORM = '{"train": (inputs, labels), "test": (inputs, labels)}'
 
 
-@dataclass(frozen=True)
-class ArraySet:
+class ArraySet(NamedTuple):
     """The samples lie class after class. In regression, a function takes the place of a class."""
 
     inputs: NDArray[Any]
-    """[sample, ...]: float32, or int64 for tokens."""
-    targets: NDArray[np.float32] | None
-    """[sample], for regression."""
+    """[sample, ...]: float32, int64 for tokens, or bytes for decoded images."""
     sizes: NDArray[np.int64]
     """[class]: its number of samples."""
-    splits: dict[str, NDArray[np.int64]]
+    splits: Mapping[str, NDArray[np.int64]]
     """The class numbers of each split."""
     training_sizes: NDArray[np.int64] | None = None
     """[class]: under an official split, how many of its first samples are for training."""
+    targets: NDArray[Any] | None = None
+    """[sample], for regression."""
     labels: Sequence[int] = ()
     """[class], for messages. The cache doesn't keep them."""
-
-    def samples(self) -> Samples:
-        return samples_of(self.inputs, self.targets, self.sizes, self.splits, self.training_sizes)
 
     def named(self) -> dict[str, NDArray[Any]]:
         optional = {"targets": self.targets, "training_sizes": self.training_sizes}
         given = {name: array for name, array in optional.items() if array is not None}
-        return {"inputs": self.inputs, "sizes": self.sizes} | given | self.splits
+        return {"inputs": self.inputs, "sizes": self.sizes, **given, **self.splits}
 
     def fingerprint(self) -> str:
         hashed = hashlib.sha256()
@@ -52,20 +47,13 @@ class ArraySet:
             hashed.update(np.ascontiguousarray(array).data)
         return hashed.hexdigest()[:16]
 
-
-def samples_of(
-    inputs: NDArray[Any],
-    targets: NDArray[Any] | None,
-    sizes: NDArray[np.int64],
-    splits: Mapping[str, NDArray[np.int64]],
-    training_sizes: NDArray[np.int64] | None = None,
-) -> Samples:
-    # In regression a sample is an input with its target, because functions share inputs.
-    parts = [inputs] if targets is None else [inputs, targets]
-    digests = (digest(b"".join(p.tobytes() for p in row)) for row in zip(*parts, strict=True))
-    joined = ["".join(itertools.islice(digests, size)) for size in sizes.tolist()]
-    training = () if training_sizes is None else training_sizes[splits["test"]].tolist()
-    return Samples(by_split(joined, splits), targets is None, training)
+    def samples(self) -> Samples:
+        # In regression a sample is an input with its target, because functions share inputs.
+        parts = [self.inputs] if self.targets is None else [self.inputs, self.targets]
+        digests = (digest(b"".join(p.tobytes() for p in row)) for row in zip(*parts, strict=True))
+        joined = by_split(joined_by_class(digests, self.sizes.tolist()), self.splits)
+        training = () if self.training_sizes is None else self.training_sizes[self.splits["test"]]
+        return Samples(joined, self.targets is None, list(map(int, training)))
 
 
 class _Split(NamedTuple):
@@ -148,10 +136,8 @@ def _checked(split: str, given: object) -> _Split:
         raise InputError(f"{split} has no samples")
     for array in (*targets, labels):
         if array.shape not in ((len(inputs),), (len(inputs), 1)):
-            found = f"an array of shape {list(array.shape)}"
-            raise InputError(
-                f"{split} has {len(inputs)} inputs, and needs one value for each, not {found}"
-            )
+            needs = f"needs one value for each, not an array of shape {list(array.shape)}"
+            raise InputError(f"{split} has {len(inputs)} inputs, and {needs}")
     # Bytes and booleans are pixels. Wider integers are taken for tokens.
     is_tokens = inputs.dtype.kind in "iu" and inputs.itemsize > 1
     inputs = inputs[:, None] if inputs.ndim == 1 else inputs
@@ -189,9 +175,8 @@ def _finite(split: str, name: str, array: NDArray[Any]) -> NDArray[np.float32]:
     with np.errstate(over="ignore"):
         floats = array.astype(np.float32, copy=False)
     if len(spoilt := np.flatnonzero(~np.isfinite(floats).reshape(len(floats), -1).all(axis=1))):
-        raise InputError(
-            f"{split} has {name} that are NaN, or infinite in 32 bits, first in sample {spoilt[0]}"
-        )
+        found = f"{name} that are NaN, or infinite in 32 bits"
+        raise InputError(f"{split} has {found}, first in sample {spoilt[0]}")
     return floats
 
 

@@ -2,17 +2,17 @@
 
 import importlib.util
 import json
+from contextlib import suppress
 from pathlib import Path
 
 from oml_runner.core.errors import InputError, OmlError
-from oml_runner.io.folders import cache_folder
+from oml_runner.io.cache import SHARE_THE_CACHE, cache_folder
 
 CONFIG = "config.json"
 PREPROCESSOR = "preprocessor_config.json"
 _INDEX = ".index.json"
-_WEIGHTS = [
-    file + end for file in ("model.safetensors", "pytorch_model.bin") for end in ("", _INDEX)
-]
+_FILES = ("model.safetensors", "pytorch_model.bin")
+_WEIGHTS = [file + ending for file in _FILES for ending in ("", _INDEX)]
 """The forms that weights are published in, best first. An index lists the files that hold them."""
 
 
@@ -32,10 +32,9 @@ def download(name: str, commit: str, file: str) -> Path:
             hf_hub_download(name, file, revision=commit, local_dir=folder)
         except Exception as error:  # The hub's errors share no base class.
             cause = str(error).strip().partition("\n")[0]
-            raise InputError(
-                f"{file} of {name} at {commit[:8]} can't be downloaded: {cause} "
-                f"Check the name and the commit, or put the file into {folder}."
-            ) from error
+            found = f"{file} of {name} at {commit[:8]} can't be downloaded: {cause}"
+            fix = f"Check the name and the commit, or put the file into {folder}."
+            raise InputError(f"{found} {fix}") from error
     return folder
 
 
@@ -55,7 +54,7 @@ def download_preprocessor(name: str, commit: str) -> Path | None:
 
 
 def _is_not_found(error: BaseException) -> bool:
-    """True if the hub answered that it has no such file, and so was not merely out of reach."""
+    """Return whether the hub answered that it has no such file, and wasn't merely out of reach."""
     status = getattr(getattr(error, "response", None), "status_code", None)
     return status == 404 or (error.__cause__ is not None and _is_not_found(error.__cause__))
 
@@ -79,20 +78,16 @@ def _weight_files(folder: Path) -> list[str]:
     form = next((form for form in _WEIGHTS if (folder / form).exists()), _WEIGHTS[0])
     if not form.endswith(_INDEX):
         return [form]
-    try:
+    with suppress(ValueError, LookupError, TypeError, AttributeError):
         files = set(json.loads((folder / form).read_bytes())["weight_map"].values())
         if all(Path(file).name == file for file in files):
             return sorted(files)
-    except (ValueError, LookupError, TypeError, AttributeError):
-        pass
     raise InputError(f"{folder / form} should list the files of weights that lie beside it.")
 
 
 def downloaded(name: str, commit: str) -> Path:
     folder = _folder(commit)
     if not all((folder / file).exists() for file in _weight_files(folder)):
-        raise OmlError(
-            f"{folder}: the weights of {name} aren't there on this host. "
-            "Set OML_CACHE to a folder that all hosts share, and run the study again."
-        )
+        found = f"the weights of {name} aren't there on this host"
+        raise OmlError(f"{folder}: {found}. {SHARE_THE_CACHE}")
     return folder

@@ -1,27 +1,32 @@
 """Files in the cache, each of which is written by the first process that needs it."""
 
 import errno
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, TypeVar
 
 import filelock
+import platformdirs
 
 from oml_runner.core.console.messages import say
 from oml_runner.core.errors import DamagedFileError, InputError, OmlError
 from oml_runner.io.atomic import discard_partials, replacing
 
 T = TypeVar("T")
+SHARE_THE_CACHE = "Set OML_CACHE to a folder that all hosts share, and run the study again."
+Writer = Callable[[IO[bytes]], None]
+
+
+def cache_folder() -> Path:
+    """Return the cache's folder, which also holds the data sets unless `--data` names another."""
+    folder = os.environ.get("OML_CACHE") or platformdirs.user_cache_dir("oml-runner")
+    return Path(folder).expanduser().absolute()
 
 
 def read_or_write(
-    path: Path,
-    content: str,
-    read: Callable[[Path], T],
-    write: Callable[[IO[bytes]], None],
-    *,
-    is_large: bool = True,
+    path: Path, content: str, read: Callable[[Path], T], write: Writer, *, is_large: bool = True
 ) -> T:
     """Return what `read` finds, after writing the file if it is absent or damaged."""
     with suppress(OmlError):
@@ -55,8 +60,6 @@ def reading(path: Path, content: str) -> Iterator[IO[bytes]]:
     except Exception as error:  # zipfile and NumPy have another error for each damaged field.
         # A seek to a damaged offset is an invalid argument.
         if isinstance(error, OSError) and error.errno != errno.EINVAL:
-            raise OmlError(
-                f"{path}: the {content} can't be read on this host: {error.strerror}. "
-                "Set OML_CACHE to a folder that all hosts share, and run the study again."
-            ) from error
+            found = f"the {content} can't be read on this host: {error.strerror}"
+            raise OmlError(f"{path}: {found}. {SHARE_THE_CACHE}") from error
         raise DamagedFileError(f"{path}: is damaged. Run the study again to repair it.") from error

@@ -1,7 +1,6 @@
 """Name, count and fingerprint a data set's classes, once for each state of its files."""
 
 import hashlib
-import itertools
 import json
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,11 +9,11 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from oml_runner.core.errors import DamagedFileError, InputError
+from oml_runner.io.cache import cache_folder
 from oml_runner.io.checksums import read_checked_json, write_checked_json
-from oml_runner.io.files import Classes, read_all, unreadable, walk
-from oml_runner.io.folders import cache_folder
+from oml_runner.io.files import Classes, naming_unreadable, read_all, walk
 from oml_runner.io.pixels import look_at
-from oml_runner.io.repeated_samples import digest
+from oml_runner.io.repeated_samples import digest, joined_by_class
 
 # Raise this when the same files come to be listed differently.
 _REVISION = 6
@@ -93,9 +92,7 @@ def _catalogue(classes: Classes, training_sizes: list[int] | None) -> Catalog:
             f"read as black or nearly. {len(dark):,} image(s) are like that. If they hold 8, 10 "
             "or 12 bits, scale them to the full range."
         )
-    remaining = iter(digests)
-    joined = ["".join(itertools.islice(remaining, size)) for size in sizes]
-    short = fingerprint.hexdigest()[:16]
+    joined, short = joined_by_class(digests, sizes), fingerprint.hexdigest()[:16]
     return Catalog(list(classes), sizes, joined, training_sizes, short, equal_files)
 
 
@@ -105,9 +102,7 @@ def _signature(data_files: DataFiles) -> str:
     for root in data_files.paths:
         hashed.update(ascii(str(root)).encode())
         for name in walk(root) if root.is_dir() else [""]:
-            try:
-                stat = (root / name).stat()
-            except OSError as error:
-                raise unreadable(root / name, error) from error
+            with naming_unreadable(path := root / name):
+                stat = path.stat()
             hashed.update(ascii((name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)).encode())
     return hashed.hexdigest()[:32]

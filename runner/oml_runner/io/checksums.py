@@ -8,6 +8,7 @@ import io
 import json
 import re
 import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -30,20 +31,22 @@ def checksum_of(content: bytes | memoryview) -> bytes:
     return b"%b%08x" % (_MARK, zlib.crc32(content))
 
 
+def crc_up_to(file: IO[bytes], end: int, crc: int = 0) -> int:
+    """Continue `crc` with the file's first `end` bytes."""
+    file.seek(0)
+    while chunk := file.read(min(_CHUNK_BYTES, end - file.tell())):
+        crc = zlib.crc32(chunk, crc)
+    return crc
+
+
 def verify(file: IO[bytes], path: Path) -> bool:
     """Return whether the file has a checksum. Raise `DamagedFileError` if it has a wrong one."""
     start = file.seek(max(0, file.seek(0, io.SEEK_END) - CHECKSUM_BYTES - len(_JSON_END)))
     ending = _ENDING.search(file.read())
-    file.seek(0)
-    if not ending:
-        return False
-    found = 0
-    while chunk := file.read(min(_CHUNK_BYTES, start + ending.start() - file.tell())):
-        found = zlib.crc32(chunk, found)
-    if found != int(ending[1], 16):
+    if ending and crc_up_to(file, start + ending.start()) != int(ending[1], 16):
         raise DamagedFileError(f"{path} is damaged: its checksum doesn't match.")
     file.seek(0)
-    return True
+    return ending is not None
 
 
 def checked_json(content: object) -> bytes:
@@ -58,12 +61,10 @@ def write_checked_json(path: Path, content: object, *, durable: bool = True) -> 
 
 def read_checked_json(path: Path) -> dict[str, Any]:
     """Read a JSON object. Raise `DamagedFileError` for anything but a sound one."""
-    stored = path.read_bytes()
+    stored, content = path.read_bytes(), None
     verify(io.BytesIO(stored), path)
-    try:
+    with suppress(ValueError, RecursionError):
         content = json.loads(stored)
-    except (ValueError, RecursionError):
-        content = None
     if not isinstance(content, dict):
         raise DamagedFileError(f"{path} is damaged.")
     content.pop(_JSON_KEY, None)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from oml_runner.io.folders import cache_folder
+from oml_runner.io.cache import cache_folder
 from oml_runner.io.repeated_samples import Samples
 
 SPLITS = ("train", "validation", "test")
@@ -14,8 +14,6 @@ ABSENT = "absent"
 """The fingerprint, in a dry run, of a data set that isn't there yet."""
 
 T = TypeVar("T")
-Splits = dict[str, list[int]]
-"""The numbers of each split's classes or functions, in ascending order."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +54,4 @@ class DatasetInfo:
 
 def by_split(by_class: Sequence[T], splits: Mapping[str, Iterable[int]]) -> dict[str, list[T]]:
     """Sort a value for each class into the splits. Without any values, there are no splits."""
-    if not by_class:
-        return {}
-    return {split: [by_class[n] for n in numbers] for split, numbers in splits.items()}
+    return {split: [by_class[n] for n in own] for split, own in splits.items()} if by_class else {}

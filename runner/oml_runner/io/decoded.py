@@ -19,8 +19,8 @@ from oml_runner.core.console.bars import progress
 from oml_runner.core.lazy import NDArray, np
 from oml_runner.io.cache import read_or_write, reading
 from oml_runner.io.catalog import Catalog
+from oml_runner.io.checksums import crc_up_to
 
-_CHUNK_BYTES = 1 << 20
 _FIELDS = ("names", "sizes", "digests", "training_sizes")
 
 
@@ -28,8 +28,7 @@ def ensure_decoded(
     path: Path, catalog: Catalog, image_shape: tuple[int, ...], images: Iterable[NDArray[np.uint8]]
 ) -> None:
     """Write the `images` to `path`, unless it already holds them."""
-    count = sum(catalog.sizes)
-    shape = (count, *image_shape)
+    shape = (count := sum(catalog.sizes), *image_shape)
 
     def write(file: IO[bytes]) -> None:
         if (needed := math.prod(shape)) > (free := shutil.disk_usage(path.parent).free):
@@ -62,8 +61,4 @@ def read_decoded(path: Path, *, verify: bool = False) -> tuple[NDArray[np.uint8]
 
 def _checksum(file: IO[bytes], end: int, fields: dict[str, object]) -> int:
     """Return the CRC-32 of the classes' `fields`, and of the file up to `end`."""
-    checksum = zlib.crc32(json.dumps([fields[key] for key in _FIELDS]).encode())
-    file.seek(0)
-    while chunk := file.read(min(_CHUNK_BYTES, end - file.tell())):
-        checksum = zlib.crc32(chunk, checksum)
-    return checksum
+    return crc_up_to(file, end, zlib.crc32(json.dumps([fields[key] for key in _FIELDS]).encode()))

@@ -74,17 +74,18 @@ def composed(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
-def unreadable(path: object, error: OSError) -> InputError:
-    return InputError(f"{path}: can't be read: {error.strerror or error}.")
+@contextmanager
+def naming_unreadable(path: object) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{path}: can't be read: {error.strerror or error}.") from error
 
 
 def entries(folder: Path) -> list[os.DirEntry[str]]:
     """Return what a folder holds, in name order, without what operating systems leave there."""
-    try:
-        with os.scandir(folder) as found:
-            return sorted((e for e in found if not _is_stray(e.name)), key=lambda e: e.name)
-    except OSError as error:
-        raise unreadable(folder, error) from error
+    with naming_unreadable(folder), os.scandir(folder) as found:
+        return sorted((e for e in found if not _is_stray(e.name)), key=lambda e: e.name)
 
 
 def child(folder: Path, *names: str) -> Path | None:
@@ -102,8 +103,14 @@ def children(folder: Path, wanted: Iterable[tuple[str, ...]]) -> tuple[list[Path
 
 def list_images(root: Path) -> list[ImageFile]:
     """Return the images anywhere within a folder or a zip archive, in name order."""
-    files = (ImageFile(root, name) for name in (walk(root) if root.is_dir() else _members(root)))
-    return sorted(filter(_is_image, files), key=lambda file: "\0".join(file.parts))
+    if root.is_dir():
+        names = list(walk(root))
+    else:
+        with _reading(root, root), _open(root) as archive:
+            names = archive.namelist()
+    files = (ImageFile(root, name) for name in names if name.lower().endswith(_IMAGE_SUFFIXES))
+    images = (file for file in files if not any(map(_is_stray, file.parts)))
+    return sorted(images, key=lambda file: "\0".join(file.parts))
 
 
 def list_class_folders(root: Path, depth: int = 1) -> Classes:
@@ -150,10 +157,6 @@ def _is_stray(name: str) -> bool:
     return name.startswith(".") or name in _SYSTEM_FOLDERS
 
 
-def _is_image(file: ImageFile) -> bool:
-    return file.name.lower().endswith(_IMAGE_SUFFIXES) and not any(map(_is_stray, file.parts))
-
-
 def _read(file: ImageFile, archive: zipfile.ZipFile | None) -> bytes:
     path = file.root / file.name
     size = archive.getinfo(file.name).file_size if archive else path.stat().st_size
@@ -162,21 +165,15 @@ def _read(file: ImageFile, archive: zipfile.ZipFile | None) -> bytes:
         return opened.read(size)
 
 
-def _members(path: Path) -> list[str]:
-    with _reading(path, path), _open(path) as archive:
-        return archive.namelist()
-
-
-def _open(path: Path) -> zipfile.ZipFile:
+@contextmanager
+def _open(path: Path) -> Iterator[zipfile.ZipFile]:
     check_limit(path, path.stat().st_size, MAX_ARCHIVE_BYTES, "bytes")
     # Counted before opening, because zipfile builds an object for every member.
     check_limit(path, path.read_bytes().count(_MEMBER_MARK), MAX_ARCHIVE_MEMBERS, "members")
-    with ExitStack() as on_refusal:
-        archive = on_refusal.enter_context(zipfile.ZipFile(path))
+    with zipfile.ZipFile(path) as archive:
         unpacked = sum(member.file_size for member in archive.infolist())
         check_limit(path, unpacked, MAX_UNPACKED_BYTES, "bytes when unpacked")
-        on_refusal.pop_all()
-    return archive
+        yield archive
 
 
 def check_limit(path: object, amount: int, limit: int, unit: str) -> None:
@@ -187,9 +184,8 @@ def check_limit(path: object, amount: int, limit: int, unit: str) -> None:
 @contextmanager
 def _reading(file: object, root: Path) -> Iterator[None]:
     try:
-        yield
-    except OSError as error:
-        raise unreadable(file, error) from error
+        with naming_unreadable(file):
+            yield
     except _ZIP_ERRORS as error:
         problem = f"is truncated or damaged ({error})"
         raise InputError(f"{root}: {problem}. Copy or download it again.") from error

@@ -10,7 +10,7 @@ from typing import IO, Any
 
 from oml_runner.core.errors import InputError
 from oml_runner.core.lazy import Image, NDArray, np
-from oml_runner.io.files import Classes, PackedImage, unreadable
+from oml_runner.io.files import Classes, PackedImage, naming_unreadable
 from oml_runner.io.pixels import TOO_DARK, on_white
 
 _IMPOSTORS = {
@@ -25,11 +25,7 @@ _OTHER_PARTS = {("_codecs", "encode"), ("collections", "OrderedDict")}
 @contextmanager
 def opened(path: Path, expected: str) -> Iterator[IO[bytes]]:
     """Open a file, and report any error in the block as the file not being what is `expected`."""
-    try:
-        file = path.open("rb")
-    except OSError as error:
-        raise unreadable(path, error) from error
-    with file:
+    with naming_unreadable(path), path.open("rb") as file:
         start = file.peek(100).lstrip(b"\xef\xbb\xbf \t\r\n").lower()
         for marks, what in _IMPOSTORS.items():
             if start.startswith(marks):
@@ -39,10 +35,8 @@ def opened(path: Path, expected: str) -> Iterator[IO[bytes]]:
         except (InputError, MemoryError):
             raise
         except Exception as error:  # A parser can fail in almost any way on a damaged file.
-            raise InputError(
-                f"{path}: is truncated, damaged, or not {expected} "
-                f"({type(error).__name__}: {error}). Copy or download it again."
-            ) from error
+            found = f"is truncated, damaged, or not {expected} ({type(error).__name__}: {error})"
+            raise InputError(f"{path}: {found}. Copy or download it again.") from error
 
 
 class _ArraysOnly(pickle.Unpickler):
@@ -51,12 +45,9 @@ class _ArraysOnly(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if module.partition(".")[0] == "numpy" and name in _NUMPY_PARTS:
             # They are found by name alone, because NumPy has moved them between its versions.
-            makers = (
-                np.empty(0).__reduce__(),
-                np.empty(0).__reduce_ex__(5),
-                np.int64().__reduce__(),
-            )
-            parts: list[Any] = [np.ndarray, np.dtype, *(maker[0] for maker in makers)]
+            empty = np.empty(0)
+            recipes = (empty.__reduce__(), empty.__reduce_ex__(5), np.int64().__reduce__())
+            parts: list[Any] = [np.ndarray, np.dtype, *(recipe[0] for recipe in recipes)]
             return {part.__name__: part for part in parts}[name]
         if (module, name) in _OTHER_PARTS:
             return super().find_class(module, name)
@@ -87,10 +78,9 @@ def _channels_last(images: NDArray[Any], name: str) -> NDArray[Any]:
         for axis in (3, 1):
             if images.shape[axis] in channels:
                 return np.moveaxis(images, axis, 3)
-    raise InputError(
-        f"{name} should be [image, row, column], with 1, 3 or 4 channels before the rows, after "
-        f"the columns or not at all, but the shape is {list(images.shape)}."
-    )
+    channels_at = "with 1, 3 or 4 channels before the rows, after the columns or not at all"
+    wanted = f"should be [image, row, column], {channels_at}"
+    raise InputError(f"{name} {wanted}, but the shape is {list(images.shape)}.")
 
 
 def _as_bytes(images: NDArray[Any], name: str) -> NDArray[np.uint8]:
@@ -107,10 +97,9 @@ def _as_bytes(images: NDArray[Any], name: str) -> NDArray[np.uint8]:
         return images.astype(np.uint8, copy=False) if is_whole else _scaled(images, 0, 255)
     if is_whole and low >= 0 and TOO_DARK * 256 <= high < 2**16:
         return np.asarray(images >> 8, np.uint8)
-    raise InputError(
-        f"{name} have {images.dtype} pixels from {low:g} to {high:g}, which doesn't tell what "
-        "black and white are. Scale them to run from 0 to 1, or from 0 to 255."
-    )
+    found = f"{name} have {images.dtype} pixels from {low:g} to {high:g}"
+    fix = "Scale them to run from 0 to 1, or from 0 to 255."
+    raise InputError(f"{found}, which doesn't tell what black and white are. {fix}")
 
 
 def _scaled(images: NDArray[Any], black: float, white: float) -> NDArray[np.uint8]:

@@ -86,11 +86,10 @@ def _read(file: object, content: bytes, mode: str) -> tuple[Image.Image, bool]:
 def _is_stack(image: Image.Image) -> bool:
     if image.format != "TIFF" or not getattr(image, "is_animated", False):
         return False
-    first = image.size
     image.seek(1)
-    second = image.size
+    second = math.prod(image.size)
     image.seek(0)
-    return math.prod(second) >= math.prod(first)  # A smaller page is only a preview.
+    return second >= math.prod(image.size)  # A smaller page is only a preview.
 
 
 def _tag(image: Image.Image, number: int, default: int) -> int:

@@ -15,9 +15,9 @@ from oml_runner.core.console.bars import progress
 from oml_runner.core.console.messages import say_once
 from oml_runner.core.errors import InputError
 from oml_runner.io.atomic import discard_partials, replacing
+from oml_runner.io.cache import cache_folder
 from oml_runner.io.catalog import Catalog, DataFiles
 from oml_runner.io.files import MAX_ARCHIVE_BYTES, child
-from oml_runner.io.folders import cache_folder
 
 TIMEOUT_SECONDS = 30.0
 
@@ -58,10 +58,9 @@ class Published(NamedTuple):
                 _download_all(self.source, folder)
             return self.files_in(folder)
         if download:
-            raise InputError(
-                f"{self.name} isn't in {data}, nor in a folder there called "
-                f"{' or '.join(self.folders)}. Give --data a folder that holds {self.source}."
-            )
+            tried = f"in {data}, nor in a folder there called {' or '.join(self.folders)}"
+            fix = f"Give --data a folder that holds {self.source}."
+            raise InputError(f"{self.name} isn't {tried}. {fix}")
         return None
 
     def check(self, catalog: Catalog, folder: Path) -> None:

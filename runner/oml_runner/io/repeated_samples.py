@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from more_itertools import sliced, split_into
+
 WAY_FORWARD = (
     "If samples are equal by chance, as small discrete inputs are, "
     "set evaluation.keep_copies = true"
@@ -24,8 +26,12 @@ def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:_DIGITS]
 
 
-def each_digest(joined: str) -> list[str]:
-    return [joined[at : at + _DIGITS] for at in range(0, len(joined), _DIGITS)]
+def joined_by_class(digests: Iterable[str], sizes: Iterable[int]) -> list[str]:
+    return ["".join(own) for own in split_into(digests, sizes)]
+
+
+def _each_digest(joined: str) -> list[str]:
+    return list(sliced(joined, _DIGITS))
 
 
 @dataclass(frozen=True)
@@ -45,13 +51,10 @@ class Samples:
 
     def found_in(self, seen: Iterable[str], *, keep_copies: bool) -> Positions:
         """Return the test samples that are among the `seen` classes or functions."""
-        classes = list(map(each_digest, seen))
+        classes = list(map(_each_digest, seen))
         if keep_copies:  # Even then, a whole class isn't equal by chance.
-            whole = {"".join(sorted(own)) for own in classes}
-            return [
-                list(tested) if "".join(sorted(own)) in whole else []
-                for own, tested in self._test_classes()
-            ]
+            whole, ours = {tuple(sorted(own)) for own in classes}, self._test_classes()
+            return [list(tested) if tuple(sorted(own)) in whole else [] for own, tested in ours]
         known, found = set().union(*classes), []
         for own, tested in self._test_classes():
             shared = [position for position in tested if own[position] in known]
@@ -68,9 +71,8 @@ class Samples:
         found = self._in_other_splits(keep_copies=False)
         for number, (own, tested) in enumerate(self._test_classes()):
             counts = everywhere if self.has_classes else Counter(learnable[number])
-            found[number] = sorted(
-                {*found[number], *(p for p in tested if counts[own[p]] > itself)}
-            )
+            repeated = (position for position in tested if counts[own[position]] > itself)
+            found[number] = sorted({*found[number], *repeated})
         return found
 
     def refusal(self, names: Sequence[object], *, keep_copies: bool) -> str | None:
@@ -80,19 +82,16 @@ class Samples:
         count, total = sum(map(len, found)), sum(map(len, tested))
         if count <= _FEW * total and not any(map(_is_most, found, tested)):
             return None
-        example = self.example(found, names)
         fix = "Remove the copies" + ("" if keep_copies else f". {WAY_FORWARD}")
         where = "among the training" if self.training_sizes else "twice among the test"
-        return (
-            f"{count:,} of the {total:,} test samples also occur in another split or {where} "
-            f"samples, so they aren't unseen. One is {example}. {fix}"
-        )
+        some = f"{count:,} of the {total:,} test samples also occur in another split or {where}"
+        return f"{some} samples, so they aren't unseen. One is {self.example(found, names)}. {fix}"
 
     def example(self, found: Positions, names: Sequence[object]) -> str:
         """Name a sample of the class that has the most."""
         number = max(range(len(found)), key=lambda number: len(found[number]))
         position = found[number][0]
-        files = self.files.get(each_digest(self.digests["test"][number])[position])
+        files = self.files.get(_each_digest(self.digests["test"][number])[position])
         equal = f" ({' and '.join(files)} are equal)" if files else ""
         return f"sample {position} of {names[number]!r}{equal}"
 
@@ -101,7 +100,7 @@ class Samples:
 
     def _test_classes(self) -> Iterator[tuple[list[str], range]]:
         """Yield each one's digests, and the positions that streams may be tested on."""
-        for number, own in enumerate(map(each_digest, self.digests["test"])):
+        for number, own in enumerate(map(_each_digest, self.digests["test"])):
             yield own, range(self.training_sizes[number] if self.training_sizes else 0, len(own))
 
 

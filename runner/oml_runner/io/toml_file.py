@@ -9,6 +9,7 @@ from typing import Any
 
 from oml_runner.core.errors import InputError
 from oml_runner.core.mistakes import Key
+from oml_runner.io.files import naming_unreadable
 
 Table = dict[str, Any]
 
@@ -32,18 +33,15 @@ _SYNTAX_FIXES = {
 
 
 def read_toml(path: Path) -> Table:
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path}: can't be read: {error.strerror}.") from error
-    if len(content) > MAX_BYTES:
-        raise InputError(f"{path}: is larger than the limit of {MAX_BYTES:,} bytes.")
-    return parse_toml(decode_text(content, path), str(path))
+    return parse_toml(read_text(path, MAX_BYTES), str(path))
 
 
-def decode_text(content: bytes, path: Path) -> str:
-    """Decode UTF-8, UTF-16 or UTF-32, with `\\n` for line ends."""
+def read_text(path: Path, limit: int) -> str:
+    """Read at most `limit` bytes of UTF-8, UTF-16 or UTF-32, with `\\n` for line ends."""
+    with naming_unreadable(path), path.open("rb") as file:
+        content = file.read(limit + 1)
+    if len(content) > limit:
+        raise InputError(f"{path}: is larger than the limit of {limit:,} bytes.")
     try:
         text = content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:
@@ -76,8 +74,8 @@ def parse_toml(text: str, origin: str) -> Table:
 
 
 def _syntax_fix(text: str, error: tomllib.TOMLDecodeError) -> str:
-    place = re.search(r"at line (\d+)", str(error))
-    line = text.split("\n")[int(place[1]) - 1 if place else -1][:1000]
+    position = re.search(r"at line (\d+)", str(error))
+    line = text.split("\n")[int(position[1]) - 1 if position else -1][:1000]
     if "overwrite" in str(error) or "twice" in str(error):
         return "Write each key and each table once."
     return next((fix for sign, fix in _SYNTAX_FIXES.items() if re.search(sign, line)), "")
@@ -111,13 +109,11 @@ def as_toml(value: object) -> str:
     return str(value).lower()
 
 
-def holds(value: object, key: Key) -> bool:
+def holds(value: Any, key: Key) -> bool:
     """Return whether `key` leads to a value within nested tables and lists."""
     for part in key:
-        if isinstance(value, dict) and part in value:  # noqa: SIM114 (mypy narrows each branch)
-            value = value[part]
-        elif isinstance(value, list) and isinstance(part, int) and part < len(value):
-            value = value[part]
-        else:
+        is_position = isinstance(value, list) and isinstance(part, int) and part < len(value)
+        if not (is_position or (isinstance(value, dict) and part in value)):
             return False
+        value = value[part]
     return True

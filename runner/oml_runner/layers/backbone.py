@@ -20,10 +20,8 @@ from oml_runner.nn.init import Init
 
 def _whole_commit(text: str) -> str:
     if len(text) != 40 or set(text) - set("0123456789abcdef"):
-        raise ValueError(
-            "should be a commit's 40 characters, from the model's History page. "
-            "A branch or a tag can come to mean other weights"
-        )
+        wanted = "should be a commit's 40 characters, from the model's History page"
+        raise ValueError(f"{wanted}. A branch or a tag can come to mean other weights")
     return text
 
 

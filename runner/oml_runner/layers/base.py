@@ -13,13 +13,11 @@ from oml_runner.core.mistakes import Mistake
 from oml_runner.core.seeds import SeedKey
 from oml_runner.nn.init import Init
 
-Shape = tuple[int, ...]
-
 
 class TensorSpec(NamedTuple):
     """One sample, as it enters or leaves a layer."""
 
-    shape: Shape
+    shape: tuple[int, ...]
     integer: bool = False
     """True for integers, such as the tokens for an embedding."""
 

@@ -1,4 +1,4 @@
-"""A convolution, with what follows it."""
+"""The layers that slide a window over an image: convolution and pooling."""
 
 from __future__ import annotations
 
@@ -22,10 +22,8 @@ def image_sides(
         raise InputError(f"this layer needs an image [channel, row, column], but {found}")
     rows, columns = ((side + 2 * padding - kernel) // stride + 1 for side in inputs.shape[1:])
     if min(rows, columns) // pool < 1:
-        raise InputError(
-            f"this layer shrinks its {inputs.shape[1]}×{inputs.shape[2]} input to nothing. "
-            "Raise dataset.image_size, add padding, or lower a stride"
-        )
+        found = f"this layer shrinks its {inputs.shape[1]}×{inputs.shape[2]} input to nothing"
+        raise InputError(f"{found}. Raise dataset.image_size, add padding, or lower a stride")
     return rows, columns
 
 
@@ -71,3 +69,37 @@ class Conv(Layer):
             norm = torch.nn.GroupNorm(self.channels, self.channels)
         block = nn.Block(convolution, norm, self.activation == "relu", self.pool, self.residual)
         return block.drawn(init, seed_key)
+
+
+class MaxPool(Layer):
+    """The largest value in each window. Unlike a convolution's `pool`, the windows may overlap."""
+
+    kind: Literal["max_pool"]
+    kernel: Count = 3
+    """Side of the window."""
+    stride: Count = 2
+    """Step between its positions."""
+    padding: Natural = 1
+    """Padding on each side, at most half the window."""
+
+    def summary(self, inputs: TensorSpec) -> LayerSummary:
+        if 2 * self.padding > self.kernel:
+            raise InputError("its padding can be at most half its kernel")
+        sides = image_sides(inputs, self.kernel, self.stride, self.padding)
+        return LayerSummary(TensorSpec((inputs.shape[0], *sides)), 0, 0, batch_norm=False)
+
+    def build(self, inputs: TensorSpec, init: Init, seed_key: SeedKey) -> torch.nn.Module:
+        return torch.nn.MaxPool2d(self.kernel, self.stride, self.padding)
+
+
+class GlobalPool(Layer):
+    """Each channel's mean over the image."""
+
+    kind: Literal["global_pool"]
+
+    def summary(self, inputs: TensorSpec) -> LayerSummary:
+        image_sides(inputs)
+        return LayerSummary(TensorSpec((inputs.shape[0], 1, 1)), 0, 0, batch_norm=False)
+
+    def build(self, inputs: TensorSpec, init: Init, seed_key: SeedKey) -> torch.nn.Module:
+        return torch.nn.AdaptiveAvgPool2d(1)

@@ -54,8 +54,7 @@ class Model(Settings):
         return max((n for n, layer in enumerate(self.encoder, 1) if layer.is_fixed), default=0)
 
     def features(self, inputs: TensorSpec) -> int:
-        *_, last = summaries(self.encoder, inputs)
-        return last.output.size
+        return list(summaries(self.encoder, inputs))[-1].output.size
 
 
 def build_encoder(model: Model, inputs: TensorSpec, seed: int) -> nn.Encoder:

@@ -52,5 +52,5 @@ class Residual(Layer):
     def build(self, inputs: TensorSpec, init: Init, seed_key: SeedKey) -> torch.nn.Module:
         body = build_layers(self._body(), inputs, init, seed_key, "body")
         shortcut = build_layers(self._shortcut(inputs), inputs, init, seed_key, "shortcut")
-        slope = 0.1 if self.activation == "leaky_relu" else 0
-        return nn.ResidualBlock(body, shortcut, slope, self.pool)
+        leak = 0.1 if self.activation == "leaky_relu" else 0
+        return nn.ResidualBlock(body, shortcut, leak, self.pool)

@@ -47,10 +47,8 @@ class ModuleLayer(WrappedKind, Layer, extra="allow"):
         is_tensor = isinstance(outputs, torch.Tensor)
         if not (is_tensor and outputs.ndim > 1 and len(outputs) == shape[0] and outputs.numel()):
             found = f"the shape {list(outputs.shape)}" if is_tensor else type(outputs).__name__
-            raise OwnCodeError(
-                f"{self.title} should return one tensor [{shape[0]}, ...] for inputs of shape "
-                f"{shape}, but returns {found}"
-            )
+            wanted = f"one tensor [{shape[0]}, ...] for inputs of shape {shape}"
+            raise OwnCodeError(f"{self.title} should return {wanted}, but returns {found}")
         if not inputs.integer:  # Which tokens are valid is known only once there is data.
             with seeded_globals("trial"), calling_own_code(f"{self.title} fails"):
                 nn.require_independent(self.title, block.eval(), torch.rand(shape))

@@ -31,7 +31,7 @@ Needs = dict[Key, int]
 class Capacity(NamedTuple):
     host_bytes: float
     gpu_bytes: float | None
-    """It is None if the work is on the CPU."""
+    """None if the work is on the CPU."""
     owner: str
     """Its name in a message, such as `this machine`."""
 
@@ -53,11 +53,8 @@ def memory_mistakes(run: RunConfig, capacity: Capacity) -> Iterator[Mistake]:
     """Yield the key that most makes the run outgrow this capacity, if it does."""
     host = capacity.host_bytes, "memory"
     device = (capacity.gpu_bytes, "GPU memory") if capacity.gpu_bytes else host
-    for needs, (limit, what) in (
-        (_pretraining(run), device),
-        (_online_learning(run), device),
-        (_streams(run), host),
-    ):
+    stages = (_pretraining(run), device), (_online_learning(run), device), (_streams(run), host)
+    for needs, (limit, what) in stages:
         if (total := sum(needs.values())) > limit:
             found = f"at least {size(total)} of {what}, and {capacity.owner} has {size(limit)}"
             fix = "Lower it, or the sizes that it multiplies"
@@ -67,11 +64,9 @@ def memory_mistakes(run: RunConfig, capacity: Capacity) -> Iterator[Mistake]:
 
 def _weights(run: RunConfig) -> Needs:
     model, gate = run.model, run.gate_layers
-    weights: Needs = {
-        ("model", name, position): layer.weights
-        for name, layers in (("encoder", run.encoder_layers), ("gate", gate))
-        for position, layer in enumerate(layers)
-    }
+    weights: Needs = {}
+    for name, layers in (("encoder", run.encoder_layers), ("gate", gate)):
+        weights |= {("model", name, n): layer.weights for n, layer in enumerate(layers)}
     widths = [run.features, *model.head_widths]
     weights["model", "gate"] = gate[-1].output.size * widths[0] if gate else 0
     weights["model", "head_widths"] = sum(map(math.prod, pairwise(widths)))

@@ -1,14 +1,17 @@
 """The axes that a spec writes in place of a value: grids, and ranges or lists to draw from."""
 
 import math
+import random
 import typing
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeGuard
 
+from more_itertools import duplicates_everseen
+
 from oml_runner.core.errors import suggest
 from oml_runner.core.mistakes import Key
-from oml_runner.io.toml_file import Table, as_toml
+from oml_runner.io.toml_file import Table, as_toml, dotted
 from oml_runner.study.roles import Role
 
 RANGES = ("uniform", "log_uniform")
@@ -16,6 +19,7 @@ FORMS = ("grid", "choice", *RANGES)
 OPTIONS = ("zip", "role")
 SCENARIO = ("evaluation", "scenario")
 ROLES: tuple[Role, ...] = typing.get_args(Role)
+_DIGITS = 4
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,27 @@ class Axis:
     @property
     def is_drawn(self) -> bool:
         return self.form != "grid"
+
+    def draw(self, seed: int, index: int, *, whole: bool) -> Any:
+        """Return the value in draw number `index`. `whole` asks a range for an integer.
+
+        It depends on no other axis, nor on the number of draws, so a search can grow.
+        """
+        # Python keeps this generator's first number the same in every version.
+        share = random.Random(f"{seed}/{dotted(self.key)}/{index}").random()
+        if self.form == "choice":
+            return self.values[int(share * len(self.values))]
+        low, high = self.values
+        top = high + 1 if whole else high
+        if self.form == "log_uniform":
+            value = math.exp(math.log(low) + share * (math.log(top) - math.log(low)))
+        else:
+            value = low + share * (top - low)
+        if whole:
+            return min(max(math.floor(value), low), high)
+        # It is rounded, so that labels are short and ids don't depend on a machine's logarithm.
+        narrowness = max(0, math.floor(math.log10(max(abs(low), abs(high)) / (high - low))))
+        return float(min(max(float(f"{value:.{_DIGITS + narrowness}g}"), low), high))
 
 
 def form_of(value: object) -> str | None:
@@ -77,11 +102,8 @@ def written_axes(value: object, key: Key = ()) -> Iterator[tuple[Key, Table]]:
 
 def find_axes(table: Table) -> list[Axis]:
     """Return the table's axes, which must be free of mistakes."""
-    return [
-        Axis(key, form, axis[form], axis.get("zip", ""), axis.get("role"))
-        for key, axis in written_axes(table)
-        if (form := form_of(axis))
-    ]
+    found = ((key, str(form_of(axis)), axis) for key, axis in written_axes(table))
+    return [Axis(key, form, a[form], a.get("zip", ""), a.get("role")) for key, form, a in found]
 
 
 def axis_mistake(axis: Table) -> str | None:
@@ -90,11 +112,8 @@ def axis_mistake(axis: Table) -> str | None:
     options = OPTIONS if form == "grid" else ("role",)
     if axis.keys() - {form, *options} or not isinstance(values, list):
         example = "[low, high]" if form in RANGES else "[first, second]"
-        name = "grid" if form == "grid" else "draw"
-        return (
-            f"a {name} is written {{ {form} = {example} }}, "
-            f"with no other key but {' and '.join(options)}"
-        )
+        written = f"a {'grid' if form == 'grid' else 'draw'} is written {{ {form} = {example} }}"
+        return f"{written}, with no other key but {' and '.join(options)}"
     if not isinstance(axis.get("zip", ""), str):
         return 'zip is a name that axes share, as in zip = "episode"'
     if (role := axis.get("role", ROLES[0])) not in ROLES:
@@ -106,8 +125,8 @@ def axis_mistake(axis: Table) -> str | None:
     if any(written_axes(values)):
         return f"a {form} can't hold another grid or a draw"
     # Zipped values may repeat, so long as their combinations don't.
-    if not axis.get("zip") and (position := first_repeat(values)) is not None:
-        return f"the {form} lists {as_toml(values[position])} twice"
+    if not axis.get("zip") and (repeats := repeated(values)):
+        return f"the {form} lists {as_toml(repeats[0])} twice"
     return None
 
 
@@ -121,13 +140,9 @@ def _range_mistake(form: str, ends: list[Any]) -> str | None:
     return None
 
 
-def first_repeat(values: list[Any]) -> int | None:
-    seen = set()
-    for position, value in enumerate(values):
-        if (mark := comparable(value)) in seen:
-            return position
-        seen.add(mark)
-    return None
+def repeated(values: Iterable[Any]) -> list[Any]:
+    """Return the values that equal an earlier one."""
+    return list(duplicates_everseen(values, key=comparable))
 
 
 def comparable(value: object) -> object:

@@ -3,15 +3,18 @@
 import functools
 import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from more_itertools import unique_everseen
+
 from oml_runner.core.errors import InputError, suggest
-from oml_runner.core.mistakes import Key, Mistake
+from oml_runner.core.mistakes import MAX_SHOWN, Key, Mistake, refuse
 from oml_runner.core.own.importing import Imports
 from oml_runner.core.own.reference import located
-from oml_runner.io.toml_file import Table, as_toml, dotted, holds, parse_toml, read_toml
+from oml_runner.io.toml_file import Table, as_toml, dotted, holds, parse_toml, read_toml, walk
 from oml_runner.study.spec import shipped
 from oml_runner.study.spec.axes import FORMS, OPTIONS, merge, written_axes
 
@@ -30,8 +33,10 @@ class Document:
     def table(self) -> Table:
         return functools.reduce(merge, (table for _, table in self.origins))
 
-    def describe(self, mistake: Mistake) -> str:
-        return f"{self._origin_of(mistake.key)}: {dotted(mistake.key)}: {mistake.message}"
+    def refuse(self, mistakes: Iterable[Mistake]) -> None:
+        """Raise one `InputError` for the first mistake at each key, since many points share one."""
+        shown = itertools.islice(unique_everseen(mistakes, key=lambda m: m.key), MAX_SHOWN + 1)
+        refuse(f"{self._origin_of(m.key)}: {dotted(m.key)}: {m.message}" for m in shown)
 
     def folder_of(self, key: Key) -> Path:
         """Return the folder of the file that sets `key`. For `--set` it is the current one."""
@@ -137,19 +142,11 @@ def _override(assignment: str, document: Document) -> Table:
 
 
 def _parse_key(name: str, origin: str) -> Key:
-    try:
-        nested: object = parse_toml(f"{name} = 0", origin)
-    except InputError:
-        fix = (
-            "A list is set as a whole, not by position"
-            if "[" in name
-            else 'Write it as in pretrain.oml.steps or pretrain."my label".steps'
-        )
-        raise InputError(f"{origin}: {name} isn't a key. {fix}.") from None
-    key: Key = ()
-    while isinstance(nested, dict) and nested:
-        part, nested = nested.popitem()
-        key = (*key, part)
-    if not key:
-        raise InputError(f"{origin}: {name} isn't a key.")
-    return key
+    with suppress(InputError):
+        *_, (key, _) = walk(parse_toml(f"{name} = 0", origin))
+        if key:
+            return key
+    fix = 'Write it as in pretrain.oml.steps or pretrain."my label".steps'
+    if "[" in name:
+        fix = "A list is set as a whole, not by position"
+    raise InputError(f"{origin}: {name} isn't a key. {fix}.")

@@ -3,9 +3,11 @@
 import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
+from functools import partial, reduce
+from operator import getitem
 from typing import Any
 
+from more_itertools import map_reduce
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
@@ -14,38 +16,35 @@ from oml_runner.core.mistakes import Key, Mistake
 from oml_runner.core.registry import Registry
 from oml_runner.core.settings import Settings
 from oml_runner.io.toml_file import Table, as_toml, holds
-from oml_runner.study.spec.axes import at_point, first_repeat
-from oml_runner.study.spec.keys import alternatives
+from oml_runner.study.configs import RunConfig
+from oml_runner.study.spec.axes import at_point, repeated
+from oml_runner.study.spec.keys import alternatives, place_stray_key
 
 ONE_VALUE_FIX = "For one value, write"
 _MAX_EXPLAINED = 200
 _MAX_TRIED = 20
 _LONGEST_SHOWN = 60
+_NO_SUCH_TYPE = "has a type that a spec can't give. Let the code take a string or a number"
+_MESSAGES = {
+    "missing": "is required",
+    "own_code": "{cause}",
+    "value_error": "{error}",
+    "needs_python_object": _NO_SUCH_TYPE,
+    "is_instance_of": _NO_SUCH_TYPE,
+    "too_short": "is empty. Give it at least one entry",
+    "too_long": "has more than the limit of {max_length:,} entries",
+}
 
 _Trial = Callable[..., bool]
 """Whether each of its arguments would be accepted in place of the bad value."""
 
 
-def _likely_key(key: Key, model: type[Settings]) -> str:
-    return suggest(str(key[-1]), model.known_keys())
-
-
 def explain(
-    error: ValidationError,
-    model: type[Settings],
-    table: Table,
-    *,
-    grids: bool = False,
-    stray: Callable[[Key, type[Settings]], str] = _likely_key,
+    error: ValidationError, model: type[Settings], table: Table, *, in_spec: bool = False
 ) -> list[Mistake]:
-    """Return one mistake for each bad key of `table`.
-
-    `grids` says whether a grid would be allowed. `stray` gives the fix for an unknown key, from
-    the model of the table that it is in.
-    """
-    by_key: dict[Key, list[ErrorDetails]] = {}
-    for details in error.errors()[:_MAX_EXPLAINED]:
-        by_key.setdefault(_key_in(model, table, details), []).append(details)
+    """Return one mistake for each bad key of `table`. The advice for a spec knows its layout."""
+    grids = in_spec and model is RunConfig
+    by_key = map_reduce(error.errors()[:_MAX_EXPLAINED], partial(_key_in, model, table))
 
     def accepts(key: Key, *values: object) -> bool:
         """Return whether each value would do at this key. Only advice that was tried is given."""
@@ -62,7 +61,8 @@ def explain(
     mistakes = []
     for key, errors in by_key.items():
         if errors[0]["type"] == "extra_forbidden":
-            fix = stray(key, _model_around(model, table, key))
+            around, name = _model_around(model, table, key), str(key[-1])
+            fix = place_stray_key(key, around) if in_spec else suggest(name, around.known_keys())
             mistakes.append(Mistake(key, f"unknown key. {fix}"))
         elif errors[0]["type"] == "unknown_kind":
             choices = errors[0]["ctx"]["choices"]
@@ -76,12 +76,8 @@ def explain(
             tried = partial(accepts, key) if holds(table, key) else lambda *_: False
             mistakes.append(Mistake(key, _message(errors, could_be_grid, tried)))
     # A misspelt key also leaves the right one missing, which needs no second message.
-    suggested = " ".join(mistake.message for mistake in mistakes)
-    return [
-        mistake
-        for mistake in mistakes
-        if holds(table, mistake.key) or f"Did you mean {mistake.key[-1]!r}" not in suggested
-    ]
+    advice = " ".join(mistake.message for mistake in mistakes)
+    return [m for m in mistakes if holds(table, m.key) or f"you mean {m.key[-1]!r}" not in advice]
 
 
 def _key_in(model: type[Settings], table: Table, details: ErrorDetails) -> Key:
@@ -100,9 +96,7 @@ def _key_in(model: type[Settings], table: Table, details: ErrorDetails) -> Key:
 
 
 def _at(table: Any, key: Key) -> Any:
-    for part in key:
-        table = table[part]
-    return table
+    return reduce(getitem, key, table)
 
 
 def _kind_message(table: Table, kinds: list[str], accepts: _Trial) -> str:
@@ -118,25 +112,13 @@ def _kind_message(table: Table, kinds: list[str], accepts: _Trial) -> str:
 
 
 def _message(errors: list[ErrorDetails], could_be_grid: bool, accepts: _Trial) -> str:
-    first = errors[0]
-    given, context = first["input"], first.get("ctx", {})
-    match first["type"]:
-        case "missing":
-            return "is required"
-        case "own_code":
-            return str(context["cause"])
-        case "needs_python_object" | "is_instance_of":
-            return "has a type that a spec can't give. Let the code take a string or a number"
-        case "value_error":
-            return str(context["error"])
-        case "model_type" | "dict_type" | "model_attributes_type":
-            is_kind = could_be_grid and isinstance(given, str) and accepts({"kind": given})
-            fix = f". Write {as_toml({'kind': given})}" if is_kind else ""
-            return f"should be a table, not {_shown(given)}{fix}"
-        case "too_short":
-            return "is empty. Give it at least one entry"
-        case "too_long":
-            return f"has more than the limit of {context['max_length']:,} entries"
+    first, given = errors[0], errors[0]["input"]
+    if template := _MESSAGES.get(first["type"]):
+        return template.format(**first.get("ctx", {}))
+    if first["type"] in ("model_type", "dict_type", "model_attributes_type"):
+        is_kind = could_be_grid and isinstance(given, str) and accepts({"kind": given})
+        fix = f". Write {as_toml({'kind': given})}" if is_kind else ""
+        return f"should be a table, not {_shown(given)}{fix}"
     wanted = " or ".join(dict.fromkeys(e["msg"].removeprefix("Input should be ") for e in errors))
     message = f"should be {wanted.replace('a valid integer', 'an integer').replace('valid ', '')}"
     message += f", not {_shown(given)}"
@@ -168,7 +150,7 @@ def _repairs(given: object) -> Iterator[tuple[str, object]]:
 
 
 def _as_grid(values: list[Any], accepts: _Trial) -> str:
-    if not values or first_repeat(values) is not None or not accepts(*values[:_MAX_TRIED]):
+    if not values or repeated(values) or not accepts(*values[:_MAX_TRIED]):
         return ""
     written = as_toml(values) if len(as_toml(values)) <= _LONGEST_SHOWN else "THE LIST"
     return f". To try each value, write {{ grid = {written} }}"

@@ -17,10 +17,7 @@ SHARED_TABLES = ("dataset", "model", "evaluation")
 OVERRIDES = {"pretrain": SHARED_TABLES, "online": ("evaluation",)}
 """For each group of arms, the shared tables that one of its arms may override."""
 
-_ARM_KEYS = {
-    "pretrain": (*SHARED_TABLES, *ArmSearch.model_fields),
-    "online": ("evaluation", "on", *ArmSearch.model_fields),
-}
+_ARM_KEYS = {"pretrain": SHARED_TABLES, "online": ("evaluation", "on")}
 _TOP_KEYS = ("extends", "description", "seeds", "checkpoint_seconds")
 
 
@@ -58,14 +55,12 @@ def place_stray_key(key: Key, model: type[Settings]) -> str:
         return f"Did you mean '{name}_candidates'? It takes a list"
     if not table:
         valid = [*valid, "extends"]
-    elif len(table) == 1:
-        valid = [*valid, *_ARM_KEYS.get(str(table[0]), ())]
-    homes = {
-        home: owners
-        for home in (*SHARED_TABLES, *OVERRIDES, dotted(SCENARIO))
-        if (owners := [k for k, model in models_of(home).items() if name in model.model_fields])
-    }
-    if kinds := homes.get(dotted(table)):
+    elif arm_keys := _ARM_KEYS.get(dotted(table)):
+        valid = [*valid, *arm_keys, *ArmSearch.model_fields]
+    tables = (*SHARED_TABLES, *OVERRIDES, dotted(SCENARIO))
+    takers = {t: [k for k, own in models_of(t).items() if name in own.model_fields] for t in tables}
+    homes = [home for home, kinds in takers.items() if kinds]
+    if kinds := takers.get(dotted(table)):
         return f"It needs another kind: {', '.join(kinds)}"
     if len(table) > 1 or not homes:
         return suggest(name, valid)

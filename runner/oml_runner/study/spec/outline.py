@@ -7,14 +7,13 @@ from typing import Annotated
 from pydantic import Field, ValidationError
 
 from oml_runner.core.errors import suggest
-from oml_runner.core.mistakes import Mistake, refuse
+from oml_runner.core.mistakes import Mistake
 from oml_runner.core.settings import Choices, Positive, Settings
 from oml_runner.io.toml_file import Table, dotted, holds
 from oml_runner.study.spec import axes
 from oml_runner.study.spec.document import Document
 from oml_runner.study.spec.explaining import explain
-from oml_runner.study.spec.keys import OVERRIDES, models_of, place_stray_key
-from oml_runner.study.spec.pairs import search_keys
+from oml_runner.study.spec.keys import OVERRIDES, models_of
 from oml_runner.study.spec.search import ArmSearch
 
 MAX_ARMS = 200
@@ -61,27 +60,25 @@ def read_outline(document: Document) -> Outline:
         table["pretrain"] = copy.deepcopy(_FROM_SCRATCH)
         if isinstance(protocol := table.setdefault("evaluation", {}), dict):
             protocol.setdefault("reset", "network")
-    refuse(map(document.describe, _layout_mistakes(table)))
+    document.refuse(_layout_mistakes(table))
     try:
         outline = Outline.model_validate(table)
     except ValidationError as error:
-        mistakes = explain(error, Outline, table, stray=place_stray_key)
+        mistakes = explain(error, Outline, table, in_spec=True)
         # A misspelt `extends` leaves whole tables missing, which need no messages of their own.
         written = [mistake for mistake in mistakes if holds(table, mistake.key)]
-        refuse(map(document.describe, written or mistakes))
-    mistakes = [*_arm_mistakes(table), *_pairing_mistakes(outline), *_lone_zips(document)]
-    refuse(map(document.describe, mistakes))
+        document.refuse(written or mistakes)
+    document.refuse([*_arm_mistakes(table), *_pairing_mistakes(outline), *_lone_zips(document)])
     return outline
 
 
 def _layout_mistakes(table: Table) -> Iterator[Mistake]:
     for group in OVERRIDES:
-        if isinstance(arms := table.get(group), dict):
-            loose = [name for name, value in arms.items() if not isinstance(value, dict | list)]
-            if loose:
-                labels = [name for name, value in arms.items() if isinstance(value, dict)]
-                example = dotted((group, next(iter(labels), "LABEL"), loose[0]))
-                yield Mistake((group, loose[0]), f"needs an arm's label, as in {example}")
+        arms = table[group] if isinstance(table.get(group), dict) else {}
+        if loose := [name for name, value in arms.items() if not isinstance(value, dict | list)]:
+            labels = (name for name, value in arms.items() if isinstance(value, dict))
+            example = dotted((group, next(labels, "LABEL"), loose[0]))
+            yield Mistake((group, loose[0]), f"needs an arm's label, as in {example}")
     for key, axis in axes.written_axes(table):
         if not key or (len(key) == 1 and key[0] in OVERRIDES):
             name = (*key, str(axes.form_of(axis)))
@@ -106,7 +103,7 @@ def _arm_mistakes(table: Table) -> Iterator[Mistake]:
                 if not isinstance(arm.get(name, {}), dict) or axes.is_axis(arm.get(name)):
                     yield Mistake((group, label, name), "should be a table of keys to override")
             try:
-                ArmSearch.model_validate(search_keys(arm))
+                ArmSearch.model_validate(arm)
             except ValidationError as error:
                 for mistake in explain(error, ArmSearch, arm):
                     yield Mistake((group, label, *mistake.key), mistake.message)
@@ -115,11 +112,8 @@ def _arm_mistakes(table: Table) -> Iterator[Mistake]:
 def _lone_zips(document: Document) -> Iterator[Mistake]:
     """Yield zip names that occur once, since a misspelt one would multiply its axes."""
     # Overridden axes count too, so that `--set` can fix one of them.
-    written = {
-        (key, str(axis.get("zip", "")))
-        for _, table in document.origins
-        for key, axis in axes.written_axes(table)
-    }
+    every_axis = (found for _, table in document.origins for found in axes.written_axes(table))
+    written = {(key, str(axis.get("zip", ""))) for key, axis in every_axis}
     for axis in axes.find_axes(document.table):
         if axis.zip and not any(name == axis.zip and key != axis.key for key, name in written):
             fix = suggest(axis.zip, {name for _, name in written} - {axis.zip, ""})
@@ -138,7 +132,7 @@ def _why_no_kind(group: str, label: str, arms: Table) -> str:
     return f"needs a kind. Choose from: {kinds}"
 
 
-def _pairing_mistakes(outline: Outline) -> Iterator[Mistake]:
+def _pairing_mistakes(outline: Outline) -> list[Mistake]:
     mistakes = []
     for label, arm in outline.online.items():
         key, on = ("online", label, "on"), arm.get("on", list(outline.pretrain))
@@ -148,9 +142,8 @@ def _pairing_mistakes(outline: Outline) -> Iterator[Mistake]:
             fix = suggest(unknown[0], outline.pretrain)
             mistakes.append(Mistake(key, f"no arm is labelled {unknown[0]!r}. {fix}"))
     if mistakes:
-        yield from mistakes
-        return
+        return mistakes
     evaluated = {pretrain for pretrain, _ in outline.pairs()}
-    for label, arm in outline.pretrain.items():
-        if label not in evaluated and "kind" in arm:
-            yield Mistake(("pretrain", label), "no online arm evaluates it. Add it to an `on` list")
+    idle = (n for n, arm in outline.pretrain.items() if n not in evaluated and "kind" in arm)
+    message = "no online arm evaluates it. Add it to an `on` list"
+    return [Mistake(("pretrain", label), message) for label in idle]

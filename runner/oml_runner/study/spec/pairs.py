@@ -1,7 +1,7 @@
 """A pretraining arm with an online arm, and the validated config of each of their points."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -12,11 +12,11 @@ from oml_runner.core.mistakes import Key, Mistake
 from oml_runner.io.toml_file import Table, dotted, holds
 from oml_runner.study.configs import RunConfig
 from oml_runner.study.limits import size_mistakes
-from oml_runner.study.roles import Role, role_of
+from oml_runner.study.roles import Role, role_of, sets_scenario
 from oml_runner.study.spec import axes
 from oml_runner.study.spec.document import Document
 from oml_runner.study.spec.explaining import ONE_VALUE_FIX, explain
-from oml_runner.study.spec.keys import OVERRIDES, SHARED_TABLES, place_stray_key
+from oml_runner.study.spec.keys import OVERRIDES, SHARED_TABLES
 from oml_runner.study.spec.search import ArmSearch, Point, Search, flattened
 
 
@@ -47,24 +47,19 @@ class Pair:
     @cached_property
     def table(self) -> Table:
         """The pair's settings, laid out as the tables of a `RunConfig`."""
-        spec = self.document.table
-        method, learner = (
-            {k: v for k, v in self.arm(group).items() if k not in ArmSearch.model_fields}
-            for group in OVERRIDES
-        )
-        shared = {name: spec.get(name, {}) for name in SHARED_TABLES}
-        for arm, names in zip((method, learner), OVERRIDES.values(), strict=True):
-            shared = axes.merge(shared, {name: arm.pop(name, {}) for name in names})
-        learner.pop("on", None)
-        return shared | {"pretrain": method, "online": learner}
+        tables = {name: self.document.table.get(name, {}) for name in SHARED_TABLES}
+        for group, overridable in OVERRIDES.items():
+            arm = {k: v for k, v in self.arm(group).items() if k not in ArmSearch.model_fields}
+            tables = axes.merge(tables, {name: arm.pop(name, {}) for name in overridable})
+            tables[group] = arm
+        tables["online"].pop("on", None)
+        return tables
 
     @cached_property
     def search(self) -> Search:
-        arms = {
-            group: ArmSearch.model_validate(search_keys(self.arm(group))) for group in OVERRIDES
-        }
-        search = Search(axes.find_axes(self.table), arms)
-        return replace(search, whole=self._whole_ranges(search.axes))
+        found = axes.find_axes(self.table)
+        arms = {group: ArmSearch.model_validate(self.arm(group)) for group in OVERRIDES}
+        return Search(found, arms, self._whole_ranges(found))
 
     def _whole_ranges(self, found: Sequence[axes.Axis]) -> set[Key]:
         """Return the ranges between integers whose keys take no other numbers."""
@@ -83,19 +78,27 @@ class Pair:
             return {key for key, value in fractions.items() if any(value is v for v in refused)}
         return set()
 
+    def axis_mistakes(self) -> Iterator[Mistake]:
+        yield from map(self.placed, self.search.mistakes())
+        for axis in self.search.axes:
+            if axis.role == "hyperparameter" and sets_scenario(dotted(axis.key)):
+                why = "the scenario sets the problem, so tuning can't choose it. Remove the role"
+                yield self.placed(Mistake(axis.key, f"can't be a hyperparameter: {why}"))
+
     def probe(self) -> Iterator[Mistake]:
         """Look for mistakes in a few points, so that a big grid's are reported at once."""
         for values in self.search.probes():
             if isinstance(found := self._validate(values), list):
                 yield from found
 
-    def points(self) -> Iterator[GridPoint | list[Mistake]]:
+    def points(self) -> Iterator[GridPoint]:
+        """Yield the points, or raise `InputError` at the first one that has mistakes."""
         searched = self.search.axes
         roles = {_axis_name(axis.key): axis.role for axis in searched if axis.role}
         drawn = {_axis_name(axis.key): axis.form for axis in searched if axis.is_drawn}
         for values in self.search.points():
             if isinstance(found := self._validate(values), list):
-                yield found
+                self.document.refuse(found)
             else:
                 named = {_axis_name(key): value for key, value in values.items()}
                 yield GridPoint(self.pretrain, self.online, named, found, roles, drawn)
@@ -105,7 +108,7 @@ class Pair:
         try:
             config = RunConfig.model_validate(resolved)
         except ValidationError as error:
-            mistakes = explain(error, RunConfig, resolved, grids=True, stray=place_stray_key)
+            mistakes = explain(error, RunConfig, resolved, in_spec=True)
             return [self.placed(_reworded(m) if m.key in values else m) for m in mistakes]
         config = self._without_idle_tuning(config)
         # The kinds' checks may count on layers that fit, and on sizes that can be tried out.
@@ -139,15 +142,11 @@ class Pair:
     def spec_key(self, key: Key) -> Key:
         if key[0] in OVERRIDES:
             return (key[0], getattr(self, str(key[0])), *key[1:])
-        # The place is the last table that writes as much of the key as the run has.
+        # It belongs to the last table that writes as much of the key as the run has.
         written = max(n for n in range(len(key) + 1) if holds(self.table, key[:n]))
         arms = [("online", self.online), ("pretrain", self.pretrain)] if written > 1 else []
         overriding = (arm for arm in arms if holds(self.document.table, (*arm, *key[:written])))
         return (*next(overriding, ()), *key)
-
-
-def search_keys(arm: Table) -> Table:
-    return {key: value for key, value in arm.items() if key in ArmSearch.model_fields}
 
 
 def idle_search_keys(pairs: Sequence[Pair]) -> Iterator[Mistake]:
@@ -186,7 +185,7 @@ def _axis_name(key: Key) -> str:
 
 
 def _reworded(mistake: Mistake) -> Mistake:
-    """Advise a list where one belongs and the spec has a grid of single values."""
+    """Return the mistake with other advice if a grid of single values stands for a list."""
     if ONE_VALUE_FIX in mistake.message:
         fix = "Write the list without `grid`, or give the grid a list for each point"
         return Mistake(mistake.key, f"takes a list. {fix}")

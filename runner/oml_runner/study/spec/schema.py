@@ -30,14 +30,8 @@ OWN_KIND: Schema = {
     "description": 'Your own code, as "file.py:Name" or "package.module:Name".',
 }
 _OWN_TABLE: Schema = {"type": "object", "required": ["kind"], "properties": {"kind": OWN_KIND}}
-_ROLE: Schema = {"enum": list(ROLES)}
-_RANGE: Schema = {
-    "description": "Draw a number between these two.",
-    "type": "array",
-    "items": {"type": "number"},
-    "minItems": 2,
-    "maxItems": 2,
-}
+_TWO_NUMBERS: Schema = {"type": "array", "items": {"type": "number"}, "minItems": 2, "maxItems": 2}
+_RANGE: Schema = {"description": "Draw a number between these two."} | _TWO_NUMBERS
 _NOTES = ("description", "default")
 
 
@@ -49,10 +43,9 @@ def spec_schema() -> Schema:
     scenario = models["Evaluation"]["properties"]["scenario"]
     for union in (tables["dataset"], tables["pretrain"], tables["online"], scenario):
         kinds = [models[name]["properties"]["kind"]["const"] for name in _members(union)]
+        axis_of_kinds = _axis({"anyOf": [{"enum": kinds}, OWN_KIND]})
         for name in _members(union):
-            definitions[name]["properties"]["kind"]["anyOf"][1] = _axis(
-                {"anyOf": [{"enum": kinds}, OWN_KIND]}
-            )
+            definitions[name]["properties"]["kind"]["anyOf"][1] = axis_of_kinds
     top = _for_editors(Outline.model_json_schema())["properties"]
     for name in SHARED_TABLES:
         top[name] = {"description": top[name]["description"], "allOf": [tables[name]]}
@@ -98,9 +91,8 @@ def _or_grid(field: Schema) -> Schema:
     value = {word: entry for word, entry in field.items() if word not in _NOTES}
     if "items" in value:
         value["items"] = _or_grid(value["items"])
-    return {word: field[word] for word in _NOTES if word in field} | {
-        "anyOf": [value, _axis(value)]
-    }
+    notes = {word: field[word] for word in _NOTES if word in field}
+    return notes | {"anyOf": [value, _axis(value)]}
 
 
 def _axis(value: Schema) -> Schema:
@@ -113,7 +105,7 @@ def _axis(value: Schema) -> Schema:
         forms |= dict.fromkeys(RANGES, _RANGE)
     return {
         "type": "object",
-        "properties": forms | {"zip": {"type": "string"}, "role": _ROLE},
+        "properties": forms | {"zip": {"type": "string"}, "role": {"enum": list(ROLES)}},
         "anyOf": [{"required": ["zip"]}, {"properties": {"grid": {"uniqueItems": True}}}],
         "oneOf": [{"required": [form]} for form in forms],
         "additionalProperties": False,

@@ -2,25 +2,26 @@
 
 import itertools
 import math
+from collections import ChainMap
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any
 
+from more_itertools import map_reduce
 from pydantic import Field
 
 from oml_runner.core.mistakes import Key, Mistake
 from oml_runner.core.settings import Natural, Settings
 from oml_runner.io.toml_file import Table, as_toml, dotted
-from oml_runner.study.spec.axes import Axis, comparable, first_repeat
-from oml_runner.study.spec.draws import draw
+from oml_runner.study.spec.axes import Axis, comparable, repeated
 
 Point = dict[Key, Any]
 
 MAX_DRAWS = 10_000
 
 
-class ArmSearch(Settings):
+class ArmSearch(Settings, extra="ignore"):
     """The keys with which an arm steers its search. They are no part of any id."""
 
     draws: Annotated[int, Field(ge=1, le=MAX_DRAWS)] | None = None
@@ -48,24 +49,17 @@ class Search:
 
     def mistakes(self) -> Iterator[Mistake]:
         """Yield what keeps the points from being counted."""
-        for first, *others in self._groups:
+        for group in self._groups:
+            first = group[0]
             if first.is_drawn:
                 if not self.arms[self.drawn_by(first)].draws:
                     fix = "Add draws = 10, or another number, to the arm"
                     yield Mistake(first.key, f"is drawn, but its arm doesn't say how often. {fix}")
-            elif unequal := [axis for axis in others if len(axis.values) != len(first.values)]:
-                yield Mistake(
-                    unequal[0].key,
-                    f"has {len(unequal[0].values)} values, but {first.key[-1]}, "
-                    f"with which it is zipped, has {len(first.values)}",
-                )
-            elif first.zip:
-                rows = [
-                    list(row) for row in zip(*(a.values for a in (first, *others)), strict=True)
-                ]
-                if others and (position := first_repeat(rows)) is not None:
-                    message = f"its zipped axes give {as_toml(rows[position])} twice"
-                    yield Mistake(first.key, message)
+            elif unequal := [axis for axis in group if len(axis.values) != len(first.values)]:
+                other = f"{first.key[-1]}, with which it is zipped, has {len(first.values)}"
+                yield Mistake(unequal[0].key, f"has {len(unequal[0].values)} values, but {other}")
+            elif len(group) > 1 and (repeats := repeated(self._rows(group))):
+                yield Mistake(first.key, f"its zipped axes give {as_toml(repeats[0])} twice")
 
     def count(self) -> int:
         """Return the number of points before any is excluded."""
@@ -73,7 +67,7 @@ class Search:
 
     def points(self) -> Iterator[Point]:
         """Yield the points that aren't excluded. The last axis varies fastest."""
-        return filter(self._is_kept, self._combined(self._dimensions))
+        return filter(self._is_kept, self._all_points())
 
     def probes(self) -> Iterator[Point]:
         """Yield a few points, which between them hold every value, and so show most mistakes.
@@ -81,9 +75,9 @@ class Search:
         Where that still leaves a small part of the grid, they hold every pair of values too.
         """
         varied = [rows for rows in self._dimensions if len(rows) > 1]
-        first = next(self._combined(self._dimensions))
+        first = next(self._all_points())
         for some in itertools.combinations(varied, 2 if len(varied) > 2 else min(len(varied), 1)):
-            points = (first | _joined(rows) for rows in itertools.product(*some))
+            points = (first | dict(ChainMap(*rows)) for rows in itertools.product(*some))
             yield from filter(self._is_kept, points)
 
     def matching_exclusions(self) -> Iterator[Key]:
@@ -100,31 +94,33 @@ class Search:
     @cached_property
     def _groups(self) -> list[list[Axis]]:
         """The axes that advance together."""
-        groups: dict[object, list[Axis]] = {}
-        for axis in self.axes:
-            name = ("drawn", self.drawn_by(axis)) if axis.is_drawn else axis.zip or id(axis)
-            groups.setdefault(name, []).append(axis)
-        return list(groups.values())
+
+        def name(axis: Axis) -> object:
+            return ("drawn", self.drawn_by(axis)) if axis.is_drawn else axis.zip or id(axis)
+
+        return list(map_reduce(self.axes, name).values())
 
     @cached_property
     def _dimensions(self) -> list[list[Point]]:
         """The distinct combinations of values that each group takes."""
         dimensions = []
         for group in self._groups:
-            rows = [list(row) for row in zip(*map(self._values, group), strict=True)]
-            distinct = {comparable(row): row for row in rows}.values()
+            distinct = {comparable(row): row for row in self._rows(group)}.values()
             keys = [axis.key for axis in group]
             dimensions.append([dict(zip(keys, row, strict=True)) for row in distinct])
         return dimensions
+
+    def _rows(self, group: list[Axis]) -> Iterator[list[Any]]:
+        return map(list, zip(*map(self._values, group), strict=True))
 
     def _values(self, axis: Axis) -> list[Any]:
         if not axis.is_drawn:
             return axis.values
         arm, whole = self.arms[self.drawn_by(axis)], axis.key in self.whole
-        return [draw(axis, arm.draw_seed, index, whole=whole) for index in range(arm.draws or 0)]
+        return [axis.draw(arm.draw_seed, index, whole=whole) for index in range(arm.draws or 0)]
 
-    def _combined(self, dimensions: Sequence[list[Point]]) -> Iterator[Point]:
-        for point in map(_joined, itertools.product(*dimensions)):
+    def _all_points(self) -> Iterator[Point]:
+        for point in itertools.starmap(ChainMap, itertools.product(*self._dimensions)):
             yield {axis.key: point[axis.key] for axis in self.axes}
 
     @cached_property
@@ -150,10 +146,6 @@ def flattened(table: Table, whole: Collection[str], prefix: str = "") -> Iterato
             yield from flattened(value, whole, f"{prefix}{name}.")
         else:
             yield prefix + name, value
-
-
-def _joined(rows: Sequence[Point]) -> Point:
-    return {key: value for row in rows for key, value in row.items()}
 
 
 def _holds(point: Point, values: Point) -> bool:

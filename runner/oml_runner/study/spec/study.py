@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from oml_runner.core.errors import InputError
-from oml_runner.core.mistakes import MAX_SHOWN, Key, Mistake, refuse
+from oml_runner.core.mistakes import Mistake
 from oml_runner.core.own.frames import blaming_own_code
 from oml_runner.methods.anml import Anml
 from oml_runner.methods.maml_rep import MamlRep
@@ -30,7 +30,7 @@ class Study:
     def refuse(self, mistakes: Iterable[tuple[GridPoint, Mistake]]) -> None:
         """Raise one `InputError` for what is wrong with these points, if anything is."""
         placed = (Pair(self.document, p.pretrain, p.online).placed(m) for p, m in mistakes)
-        _refuse(self.document, placed)
+        self.document.refuse(placed)
 
 
 @blaming_own_code()
@@ -40,12 +40,12 @@ def expand(spec: str | Path, overrides: Sequence[str] = (), *, smoke: bool = Fal
     name = _study_name(document.path)
     outline = read_outline(document)
     pairs = [Pair(document, *labels) for labels in outline.pairs()]
-    _refuse(document, (pair.placed(m) for pair in pairs for m in pair.search.mistakes()))
+    document.refuse(mistake for pair in pairs for mistake in pair.axis_mistakes())
     _check_size(document, pairs, len(outline.seeds))
-    _refuse(document, idle_search_keys(pairs))
-    _refuse(document, (mistake for pair in pairs for mistake in pair.probe()))
-    points = [list(_valid_points(pair)) for pair in pairs]
-    _refuse(document, (m for pair in zip(pairs, points, strict=True) for m in _confounded(*pair)))
+    document.refuse(idle_search_keys(pairs))
+    document.refuse(mistake for pair in pairs for mistake in pair.probe())
+    points = [list(pair.points()) for pair in pairs]
+    document.refuse(m for pair in zip(pairs, points, strict=True) for m in _confounded(*pair))
     if smoke:
         sources = {point.config.pretrain.start_from for of_pair in points for point in of_pair}
         points = [_for_smoke_test(of_pair, sources) for of_pair in points]
@@ -63,10 +63,9 @@ def _study_name(path: Path) -> str:
     """Return the file's stem, if it can name files and folders. That of `...toml` is `..`."""
     name = path.stem
     if name.startswith(".") or not name.isprintable() or len(name.encode()) > MAX_NAME_BYTES:
-        raise InputError(
-            f"{path}: the file's name is the study's, which must be at most {MAX_NAME_BYTES} bytes "
-            "of visible characters and can't start with a dot. Rename the file."
-        )
+        rule = f"be at most {MAX_NAME_BYTES} bytes of visible characters and can't start with a dot"
+        found = f"the file's name is the study's, which must {rule}"
+        raise InputError(f"{path}: {found}. Rename the file.")
     return name
 
 
@@ -91,16 +90,6 @@ def _for_smoke_test(points: list[GridPoint], sources: set[str]) -> list[GridPoin
     return [replace(point, config=point.config.for_smoke_test()) for point in ends]
 
 
-def _refuse(document: Document, mistakes: Iterable[Mistake]) -> None:
-    """Raise the first mistake at each key, since many points share one."""
-    first: dict[Key, Mistake] = {}
-    for mistake in mistakes:
-        first.setdefault(mistake.key, mistake)
-        if len(first) > MAX_SHOWN:
-            break
-    refuse(map(document.describe, first.values()))
-
-
 def _check_size(document: Document, pairs: list[Pair], seeds: int) -> None:
     runs = 0
     for pair in pairs:
@@ -108,15 +97,5 @@ def _check_size(document: Document, pairs: list[Pair], seeds: int) -> None:
         if runs > MAX_RUNS:
             limit = f"the limit of {MAX_RUNS:,} runs. Shorten a grid or `seeds`, or split the spec"
             longest = max(pair.search.axes, key=lambda axis: len(axis.values), default=None)
-            mistake = Mistake(
-                longest.key if longest else ("seeds",), f"takes the study past {limit}"
-            )
-            _refuse(document, [pair.placed(mistake)])
-
-
-def _valid_points(pair: Pair) -> Iterator[GridPoint]:
-    for found in pair.points():
-        if isinstance(found, list):
-            _refuse(pair.document, found)
-        else:
-            yield found
+            key = longest.key if longest else ("seeds",)
+            document.refuse([pair.placed(Mistake(key, f"takes the study past {limit}"))])

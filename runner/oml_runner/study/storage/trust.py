@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from oml_runner.core.own.reference import SOURCE_KEY, names_code
-from oml_runner.io.folders import cache_folder
+from oml_runner.io.cache import cache_folder
 from oml_runner.io.toml_file import walk
 
 
