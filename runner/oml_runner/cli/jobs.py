@@ -7,15 +7,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from oml_runner.core.console.commands import (
-    INTERRUPTED_STATUS,
-    RESULTS,
-    AsJson,
-    Device,
-    Results,
-    make_app,
-)
-from oml_runner.core.console.messages import say, say_waiting
+from oml_runner.core.console.commands import RESULTS, AsJson, Device, Results, make_app
+from oml_runner.core.console.messages import say
 from oml_runner.core.errors import OmlError
 
 app = make_app()
@@ -42,17 +35,16 @@ def status(
     every_run: Annotated[bool, Option("--all", help="Don't shorten the lists of runs.")] = False,
 ) -> None:
     """Show what is done, running, queued and failed, and why."""
-    from oml_runner.run.jobs import report
-    from oml_runner.run.jobs.states import Observer, open_results, readable_runs
+    from oml_runner.run.jobs import report, states
 
-    store = open_results(results, study)
-    observer = Observer(store)
-    for states in observer.follow(lambda: readable_runs(store, study)):
+    store = states.open_results(results, study)
+    observer = states.Observer(store)
+    for seen in observer.follow(lambda: states.readable_runs(store, study)):
         if as_json:
-            typer.echo(json.dumps({"studies": report.as_json(states)}))
+            typer.echo(json.dumps({"studies": report.as_json(seen)}))
         else:
             clear = _CLEAR_SCREEN if watch and sys.stdout.isatty() else ""
-            typer.echo(clear + report.as_text(states, every_run=every_run))
+            typer.echo(clear + report.as_text(seen, every_run=every_run))
         for warning in observer.warnings:
             say(warning)
         if not watch:
@@ -64,13 +56,12 @@ def logs(
     run: RunName, study: InStudy = None, results: Results = RESULTS, as_json: AsJson = False
 ) -> None:
     """Show a run's log, and its job's if the run isn't done."""
-    from oml_runner.run.jobs.one_run import find_run, logs_of
-    from oml_runner.run.jobs.states import Observer, open_results, readable_runs
+    from oml_runner.run.jobs import one_run, states
 
-    store = open_results(results, study)
-    found = find_run(readable_runs(store, study), run)
-    (state,) = Observer(store).look([found])
-    texts = {str(p): p.read_text("utf-8", errors="replace") for p in logs_of(store, state)}
+    store = states.open_results(results, study)
+    found = one_run.find_run(states.readable_runs(store, study), run)
+    (state,) = states.Observer(store).look([found])
+    texts = one_run.logs_of(store, state)
     if as_json:
         entry = {"id": found.id, "label": found.label, "state": state.phase, "logs": texts}
         typer.echo(json.dumps(entry))
@@ -92,16 +83,14 @@ def cancel(
         bool, Option("--outdated", help="Only the jobs of earlier versions of its spec.")
     ] = False,
     grace: Annotated[
-        float,
-        Option(min=0, metavar="SECONDS", help="How long a local run has before it is killed."),
+        float, Option(min=0, metavar="SECONDS", help="The time before a local run is killed.")
     ] = 20,
 ) -> None:
     """Stop one study's jobs. They checkpoint, so oml-run resumes them."""
-    from oml_runner.run.jobs.cancel import cancel as cancel_study
-    from oml_runner.run.jobs.states import open_results
+    from oml_runner.run.jobs import cancel, states
 
-    store = open_results(results, study)
-    outcome = cancel_study(store, study, say_waiting, grace, only_outdated=outdated)
+    store = states.open_results(results, study)
+    outcome = cancel.cancel(store, study, grace, only_outdated=outdated)
     if as_json:
         stopped = [job.id or job.title for job in outcome.stopped]
         kept = {job.id or job.title: studies for job, studies in outcome.kept.items()}
@@ -113,14 +102,12 @@ def cancel(
             f"Kept {len(outcome.kept)} job(s) for {', '.join(others)}. "
             "They stop when every study that needs them is cancelled."
         )
-    if outcome.survivors:
-        titles = ", ".join(job.title for job in outcome.survivors)
+    if titles := ", ".join(job.title for job in outcome.survivors):
         raise OmlError(
             f"Couldn't end {titles}, or what it started. It may be another user's, or stuck "
             "on a disk or a device. Run this command again to see whether it has gone."
         )
-    if outcome.out_of_reach:
-        titles = ", ".join(job.title for job in outcome.out_of_reach)
+    if titles := ", ".join(job.title for job in outcome.out_of_reach):
         raise OmlError(
             f"Can't stop {titles} from here. Run this command on that machine, as its user."
         )
@@ -137,15 +124,8 @@ def rerun(
     ] = False,
 ) -> None:
     """Repeat one failed run in this process, with its log on the terminal."""
-    from oml_runner.run.jobs import one_run
-    from oml_runner.run.jobs.states import open_results, readable_runs
-    from oml_runner.study.planning.work import STOPPED_STATUS
-    from oml_runner.study.storage.status import is_done
+    from oml_runner.run.jobs import one_run, states
 
-    store = open_results(results, study)
-    found = one_run.find_run(readable_runs(store, study), run)
-    if is_done(store, found.id, verify=True):
-        say(f"{found.label} is done already.")
-        return
-    exit_status = one_run.rerun(store, found, device, trust_code=trust_code)
-    raise typer.Exit(INTERRUPTED_STATUS if exit_status == STOPPED_STATUS else exit_status)
+    store = states.open_results(results, study)
+    found = one_run.find_run(states.readable_runs(store, study), run)
+    raise typer.Exit(one_run.rerun(store, found, device, trust_code=trust_code))

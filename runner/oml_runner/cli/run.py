@@ -14,6 +14,7 @@ app = make_app()
 
 @app.command()
 def run(
+    context: typer.Context,
     spec: Annotated[str, Argument(metavar="SPEC", help="A TOML file, or a shipped spec's name.")],
     cluster: Annotated[
         str, Option(metavar="NAME|FILE", help="`local`, `slurm`, or a site profile.")
@@ -52,33 +53,13 @@ def run(
     ] = False,
 ) -> None:
     """Run whatever is missing of a study. The same command resumes it."""
-    from oml_runner.run import launch
-
-    request = launch.Request(
-        spec,
-        results,
-        data,
-        overrides or [],
-        only or [],
-        smoke,
-        jobs,
-        device,
-        as_json,
-        graphs,
-        tensorboard,
-        with_weights,
-    )
     if estimate and dry_run:
         raise InputError("--estimate runs a few steps, so it doesn't go with --dry-run.")
-    if cluster == "local" and estimate:
-        raise typer.Exit(launch.estimate_here(request))
+    from oml_runner.run.launch import Request, run_here
+
+    request = Request(**{name: flag for name, flag in context.params.items() if flag is not None})
     if cluster == "local":
-        raise typer.Exit(launch.preview(request) if dry_run else launch.run_here(request))
+        raise typer.Exit(run_here(request))
+    from oml_runner.run.slurm.launch import run_on_cluster
 
-    from oml_runner.run.slurm import launch as on_slurm
-
-    if estimate:
-        raise typer.Exit(on_slurm.estimate(request, cluster))
-    if dry_run:
-        raise typer.Exit(on_slurm.preview(request, cluster))
-    raise typer.Exit(on_slurm.run(request, cluster, wait=wait))
+    raise typer.Exit(run_on_cluster(request))

@@ -27,9 +27,8 @@ class MissingWork(BaseModel):
     @classmethod
     def of(cls, plan: Plan) -> Self:
         arms = {run["pretraining_id"]: run["pretrain"] for run in plan.manifest["runs"]}
-        return cls(
-            study=plan.study.name, units=plan.missing(), arms=arms, trained=plan.done & set(arms)
-        )
+        trained = plan.done.intersection(arms)
+        return cls(study=plan.study.name, units=plan.missing(), arms=arms, trained=trained)
 
 
 class ArmForecast(BaseModel):
@@ -49,24 +48,19 @@ class Forecast(BaseModel):
     worker_seconds: float = 0.0
     wall_seconds: float = 0.0
 
-    @property
-    def exit_status(self) -> int:
-        return int(any(arm.failure for arm in self.arms.values()))
-
     def table(self) -> str:
         rows = [[self.study, "runs", "pretraining", "evaluation", "peak memory"]]
         for name, arm in self.arms.items():
             times = map(duration, (arm.pretraining_seconds, arm.evaluation_seconds))
             runs, memory = arm.pretrainings + arm.evaluations, arm.peak_bytes / 1024**3
             rows.append([name, f"{runs:,}", *times, f"{memory:.1f} GiB"])
-        lines = [as_table(rows)]
-        lines.append(
+        total = (
             f"The times add up to {duration(self.worker_seconds)}. With {self.workers} at a time "
             f"on {self.device}, what is missing would take about {duration(self.wall_seconds)}."
         )
         failed = ((name, arm.failure) for name, arm in self.arms.items() if arm.failure)
-        lines += [f"Left out, because a trial of {name} failed: {why}" for name, why in failed]
-        return "\n".join(lines)
+        notes = (f"Left out, because a trial of {name} failed: {why}" for name, why in failed)
+        return "\n".join([as_table(rows), total, *notes])
 
 
 def estimate(work: MissingWork, options: WorkerOptions, slots: Sequence[Slot]) -> Forecast:
@@ -77,7 +71,7 @@ def add_up(work: MissingWork, trials: dict[str, Timings], workers: int) -> Forec
     total = Forecast(study=work.study, device="this device", workers=workers)
     busy_until, encoded_for_all = [0.0] * workers, set[str]()
     for unit in work.units:
-        trial = trials[workload(unit.pretraining)]
+        trial = trials[workload(unit.pretraining.config)]
         arm = total.arms.setdefault(work.arms[unit.pretraining.id], ArmForecast())
         if trial.failure:
             arm.failure = trial.failure
@@ -85,7 +79,7 @@ def add_up(work: MissingWork, trials: dict[str, Timings], workers: int) -> Forec
         trains = unit.pretraining.id not in work.trained
         pretraining, evaluation = trains * (trial.start + trial.pretraining), 0.0
         encoded: set[str] = set()
-        for timing in (trial.evaluations[workload(run)] for run in unit.evaluations):
+        for timing in (trial.evaluations[workload(run.config)] for run in unit.evaluations):
             evaluation += timing.streams
             known = encoded_for_all if timing.encoded_once else encoded
             if timing.features not in known:

@@ -17,6 +17,8 @@ from oml_runner.study.limits import LARGEST_GPU_BYTES, Capacity
 from oml_runner.study.planning.work import WorkerOptions
 from oml_runner.study.storage.provenance import PACKAGE
 
+PYTHON = (sys.executable, "-P", "-m")
+"""This runs a module. -P keeps a user's own random.py or data.py from shadowing another."""
 _WORKER_BYTES = 2 * 1024**3
 _DEVICE = re.compile(r"auto|cpu|cuda(:\d+)?")
 
@@ -56,11 +58,18 @@ def share_out(device: str, jobs: int | None, units: int, cores: int | None = Non
 def worker_environment(threads: int) -> dict[str, str]:
     environment = os.environ | {"OMP_NUM_THREADS": str(threads)}
     # The worker must run this very code, also when it is a job's snapshot.
-    source_root = str(PACKAGE.parent)
-    if not source_root.endswith("-packages"):
-        inherited = environment.get("PYTHONPATH")
-        environment["PYTHONPATH"] = os.pathsep.join(filter(None, [source_root, inherited]))
+    if not PACKAGE.parent.name.endswith("-packages"):
+        folders = [str(PACKAGE.parent), environment.get("PYTHONPATH")]
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
     return environment
+
+
+def run_module(*arguments: str, threads: int = 1, given: str = "") -> tuple[int, str]:
+    """Run one of our modules, and return its exit status and its last line of output or error."""
+    command, env = [*PYTHON, *arguments], worker_environment(threads)
+    done = subprocess.run(command, input=given.encode(), capture_output=True, env=env, check=False)
+    said = done.stderr if done.returncode else done.stdout
+    return done.returncode, said.decode(errors="replace").strip().rpartition("\n")[2]
 
 
 def usable_cores() -> int:
@@ -69,23 +78,21 @@ def usable_cores() -> int:
 
 
 def _memory() -> int:
-    return int(
-        min(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), cgroups.memory_bytes())
-    )
+    installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return int(min(installed, cgroups.memory_bytes()))
 
 
 def capacity(device: str) -> Capacity:
     """Return what one worker can have here at most."""
     limit = resource.getrlimit(resource.RLIMIT_AS)[0]
     host = _memory() if limit == resource.RLIM_INFINITY else min(_memory(), limit)
-    on_cpu = device == "cpu" or (device == "auto" and not may_have_gpu())
-    return Capacity(host, None if on_cpu else LARGEST_GPU_BYTES, "this machine")
+    return Capacity(host, None if means_cpu(device) else LARGEST_GPU_BYTES, "this machine")
 
 
 def _devices(device: str) -> list[str]:
-    if device == "cpu" or (device == "auto" and not may_have_gpu()):
+    if means_cpu(device):
         return ["cpu"]
-    found = survey_gpus()
+    found = find_gpus()
     wanted = [card for card in found.cards if device in ("auto", "cuda", card.device)]
     usable = [card.device for card in wanted if not card.fault]
     faults = [card.fault for card in wanted if card.fault]
@@ -100,20 +107,16 @@ def _devices(device: str) -> list[str]:
     return usable or ["cpu"]
 
 
-def survey_gpus() -> GpuSurvey:
+def find_gpus() -> GpuSurvey:
     """List the GPUs in a process of its own, which leaves no memory taken on the cards."""
-    done = subprocess.run(
-        [sys.executable, "-P", "-m", "oml_runner.nn.gpus"],
-        capture_output=True,
-        text=True,
-        errors="replace",
-        env=worker_environment(threads=1),
-        check=False,
-    )
-    if done.returncode:
-        cause = done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}"
-        return GpuSurvey(build=f"torch, which fails with {cause!r}")
-    return GpuSurvey.model_validate_json(done.stdout.splitlines()[-1])
+    exit_status, said = run_module("oml_runner.nn.gpus")
+    if exit_status:
+        return GpuSurvey(build=f"torch, which fails with {said or f'exit status {exit_status}'!r}")
+    return GpuSurvey.model_validate_json(said)
+
+
+def means_cpu(device: str) -> bool:
+    return device == "cpu" or (device == "auto" and not may_have_gpu())
 
 
 def may_have_gpu() -> bool:

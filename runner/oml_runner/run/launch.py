@@ -5,10 +5,11 @@ import json
 import shlex
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import typer
+from pydantic import BaseModel
 
 from oml_runner.core.console.commands import INTERRUPTED_STATUS, RESULTS
 from oml_runner.core.console.messages import abridged, say
@@ -19,7 +20,7 @@ from oml_runner.run.estimate import Forecast, MissingWork, estimate
 from oml_runner.run.jobs.cancel import outdated_jobs
 from oml_runner.run.jobs.ledger import JobOrder, Ledger
 from oml_runner.run.jobs.queue import Queue
-from oml_runner.run.pool import run_pool
+from oml_runner.run.pool import Pool
 from oml_runner.run.progress import StudyProgress
 from oml_runner.study.limits import Capacity
 from oml_runner.study.planning.cost import check_memory, is_slow_on_cpu
@@ -34,39 +35,45 @@ _JOBS_NAMED = 10
 _STATES = "new", "queued", "done"
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(BaseModel):
+    """The flags of `oml-run`, under the names of its parameters."""
+
     spec: str
     results: Path
-    data: Path | None
-    overrides: Sequence[str]
-    only: Sequence[str]
-    smoke: bool
-    jobs: int | None
-    device: str
-    as_json: bool
+    cluster: str = "local"
+    data: Path | None = None
+    overrides: list[str] = []
+    only: list[str] = []
+    dry_run: bool = False
+    estimate: bool = False
+    as_json: bool = False
+    smoke: bool = False
+    jobs: int | None = None
+    device: str = "auto"
     graphs: bool = True
     tensorboard: bool = False
     with_weights: bool = False
+    wait: bool = False
 
     @property
     def store(self) -> Store:
         return Store(self.results.expanduser().absolute())
 
-    def plan(self, *, prepare: bool, capacity: Capacity | None = None) -> Plan:
+    def plan(self, capacity: Capacity | None = None) -> Plan:
         """Plan the study, and refuse it if it outgrows `capacity`, or else this machine."""
         hardware.check_device_name(self.device)
         study = expand(self.spec, self.overrides, smoke=self.smoke)
         paths = DataPaths(self.data and self.data.expanduser(), study.document.path.parent)
-        plan = make_plan(
-            study, self.store, paths, self.only, prepare=prepare, with_weights=self.with_weights
-        )
+        how = {"prepare": not self.dry_run, "with_weights": self.with_weights}
+        plan = make_plan(study, self.store, paths, self.only, **how)
         check_memory(plan, capacity or hardware.capacity(self.device))
         for note in plan.notes:
             say(note)
+        if not self.estimate:
+            self._announce_changes(plan)
         return plan
 
-    def announce_changes(self, plan: Plan) -> None:
+    def _announce_changes(self, plan: Plan) -> None:
         """Say what the plan leaves behind of the study's earlier version."""
         for line in departures(plan):
             say(line)
@@ -80,7 +87,7 @@ class Request:
         if self.tensorboard and not importlib.util.find_spec("tensorboard"):
             say("No events are written without TensorBoard: pip install 'oml-runner[tensorboard]'")
 
-    def settings(self, plan: Plan) -> WorkerOptions:
+    def worker_options(self, plan: Plan) -> WorkerOptions:
         return WorkerOptions(
             results=plan.store.root,
             device=self.device,
@@ -95,19 +102,26 @@ class Request:
         folder = [] if self.results == RESULTS else ["--results", str(self.results)]
         return shlex.join(["oml-jobs", *arguments, *folder])
 
-    @property
-    def analysis_hint(self) -> str:
-        return f"Draw the figures with: oml-analyze {shlex.quote(str(self.results))}"
+    def say_finished(self, plan: Plan) -> None:
+        """Say that no run is left, and what to do next."""
+        news = "done" if plan.unfinished() else "nothing to do, every run is done"
+        command = shlex.join(["oml-analyze", str(self.results)])
+        say(f"{plan.study.name}: {news}. Draw the figures with: {command}")
 
 
-def preview(request: Request) -> int:
-    plan = request.plan(prepare=False)
-    request.announce_changes(plan)
-    queued = find_queued(plan)
-    if request.device == "cpu" or not hardware.may_have_gpu():
-        _warn_if_slow(plan)
-    typer.echo(plan_json(plan, queued) if request.as_json else plan_table(plan, queued))
-    return 0
+def run_here(request: Request) -> int:
+    """Show, time or run the study on this machine, and return the exit status."""
+    plan = request.plan()
+    if request.dry_run:
+        queued = find_queued(plan)
+        if request.device == "cpu" or not hardware.may_have_gpu():
+            _warn_if_slow(plan)
+        typer.echo(plan_json(plan, queued) if request.as_json else plan_table(plan, queued))
+        return 0
+    slots = hardware.share_out(request.device, request.jobs, len(plan.units))
+    if request.estimate:
+        return show_estimate(request, plan, partial(estimate, slots=slots))
+    return _run(request, plan, slots)
 
 
 def _warn_if_slow(plan: Plan) -> None:
@@ -144,59 +158,41 @@ def plan_table(plan: Plan, queued: Collection[str]) -> str:
     return as_table([(plan.study.name, *_STATES), *body])
 
 
-def estimate_here(request: Request) -> int:
-    def here(plan: Plan, work: MissingWork, options: WorkerOptions) -> Forecast:
-        slots = hardware.share_out(request.device, request.jobs, len(plan.units))
-        return estimate(work, options, slots)
-
-    return show_estimate(request, here)
-
-
 def show_estimate(
-    request: Request,
-    make: Callable[[Plan, MissingWork, WorkerOptions], Forecast],
-    capacity: Capacity | None = None,
+    request: Request, plan: Plan, make: Callable[[MissingWork, WorkerOptions], Forecast]
 ) -> int:
-    plan = request.plan(prepare=True, capacity=capacity)
     work = MissingWork.of(plan)
     found = Forecast(study=work.study, workers=0)
     if work.units:
-        found = make(plan, work, request.settings(plan))
+        found = make(work, request.worker_options(plan))
     else:
         say(f"{work.study}: nothing to estimate, every run is done.")
     if work.units or request.as_json:
         typer.echo(found.model_dump_json() if request.as_json else found.table())
-    return found.exit_status
+    return int(any(arm.failure for arm in found.arms.values()))
 
 
-def run_here(request: Request) -> int:
-    plan = request.plan(prepare=True)
-    slots = hardware.share_out(request.device, request.jobs, len(plan.units))
-    request.announce_changes(plan)
+def _run(request: Request, plan: Plan, slots: Sequence[hardware.Slot]) -> int:
     plan.store.write_manifest(plan.manifest)
     if request.as_json:
         typer.echo(plan_json(plan))
-    units = plan.missing()
-    labels = {run.id: run.label for unit in units for run in unit.runs if run.id not in plan.done}
-    if not units:
-        say(f"{plan.study.name}: nothing to do, every run is done. {request.analysis_hint}")
+    if not (pending := plan.unfinished()):
+        request.say_finished(plan)
         return 0
-    say(
-        f"{plan.study.name}: {len(labels)} runs to do, {len(slots)} at a time on {slots[0].device}."
-    )
-    if slots[0].device == "cpu":
+    name, device = plan.study.name, slots[0].device
+    say(f"{name}: {len(pending)} runs to do, {len(slots)} at a time on {device}.")
+    if device == "cpu":
         _warn_if_slow(plan)
-    order = JobOrder(units=units, settings=request.settings(plan))
-    with (
-        Ledger(plan.store).running_here(plan.study.name, order) as marks,
-        StudyProgress(plan.store, set(labels)) as progress,
-    ):
-        outcome = run_pool(units, order.settings, slots, progress, variables=marks)
-    for run_id, cause in outcome.failed.items():
-        say(f"Failed: {labels.get(run_id, run_id)}: {cause}\n  Log: {plan.store.log(run_id)}")
-    if outcome.stopped_by:
+    order = JobOrder(units=plan.missing(), settings=request.worker_options(plan))
+    progress = StudyProgress(plan.store, pending)
+    with Ledger(plan.store).running_here(name, order) as marks, progress.showing:
+        pool = Pool(order, slots, **marks)
+        stopped_by = pool.run(progress)
+    for run_id, cause in pool.failed.items():
+        say(f"Failed: {order.labels[run_id]}: {cause}\n  Log: {plan.store.log(run_id)}")
+    if stopped_by:
         say("Stopped. The same command resumes from the checkpoints.")
         return INTERRUPTED_STATUS
-    if not outcome.failed:
-        say(f"{plan.study.name}: done. {request.analysis_hint}")
-    return 1 if outcome.failed else 0
+    if not pool.failed:
+        request.say_finished(plan)
+    return 1 if pool.failed else 0

@@ -1,4 +1,4 @@
-"""Tell the user about slow work: a bar on a terminal, a plain line anywhere else."""
+"""Tell the user about slow work: a bar on a terminal, a line of text anywhere else."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,8 +18,7 @@ def progress(description: str, total: int | None) -> Iterator[Callable[[int], No
         yield lambda _: None
         return
     label = TextColumn("{task.description}", markup=False)
-    with Progress(
-        label, BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), console=console
-    ) as bar:
+    columns = label, BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
+    with Progress(*columns, console=console) as bar:
         row = bar.add_task(description, total=total)
         yield lambda amount: bar.advance(row, amount)

@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from more_itertools import map_reduce
@@ -10,25 +11,12 @@ from more_itertools import map_reduce
 from oml_runner.run.jobs import slurm_commands as slurm
 from oml_runner.run.jobs.queue import GONE, Job, Queue
 
-CANCELLED = "cancelled"
-OUT_OF_MEMORY = "out of memory: raise memory_gb in the profile, or lower tasks_per_job"
-TIME_LIMIT = "time limit"
-_PREEMPTED = "preempted, and not requeued"
-_NODE_FAILED = "its node failed"
-
-_OF_STATE = {
-    "BOOT_FAIL": _NODE_FAILED,
-    "CANCELLED": CANCELLED,
-    "DEADLINE": "its deadline passed",
-    "NODE_FAIL": _NODE_FAILED,
-    "PREEMPTED": _PREEMPTED,
-    "TIMEOUT": TIME_LIMIT,
-}
+OUT_OF_MEMORY = slurm.ENDINGS["OUT_OF_MEMORY"]
 _OF_LOG = {
-    "DUE TO TIME LIMIT": TIME_LIMIT,
-    "DUE TO PREEMPTION": _PREEMPTED,
-    "DUE TO NODE FAILURE": _NODE_FAILED,
-    r"CANCELLED AT \S+( DUE to SIGNAL \w+)? \*\*\*": CANCELLED,
+    "DUE TO TIME LIMIT": slurm.ENDINGS["TIMEOUT"],
+    "DUE TO PREEMPTION": slurm.ENDINGS["PREEMPTED"],
+    "DUE TO NODE FAILURE": slurm.ENDINGS["NODE_FAIL"],
+    r"CANCELLED AT \S+( DUE to SIGNAL \w+)? \*\*\*": slurm.ENDINGS["CANCELLED"],
     r"task 0: Killed": "killed (SIGKILL)",
 }
 _MEMORY_IN_LOG = re.compile(r"oom[-_]kill|Out Of Memory|[Ee]xceeded (job )?memory limit")
@@ -53,10 +41,10 @@ class Causes:
         state = job.state
         if state == GONE and (listing := self._accounted.get((name, job.index))):
             state = listing.state
-        log = log_tail(ledger.job_log(name, job.id)).rpartition(ATTEMPT_MARK)[2]
-        if state == "OUT_OF_MEMORY" or _MEMORY_IN_LOG.search(log):
+        log = _tail(ledger.job_log(name, job.id)).rpartition(ATTEMPT_MARK)[2]
+        if _MEMORY_IN_LOG.search(log):
             return OUT_OF_MEMORY
-        return _OF_STATE.get(state) or _read_cause(log, state)
+        return slurm.ENDINGS.get(state) or _read_cause(log, state)
 
     @functools.cached_property
     def _accounted(self) -> slurm.Listings:
@@ -78,10 +66,8 @@ def _read_cause(log: str, state: str) -> str:
     return "the job left no log: check that its node can write to the results folder"
 
 
-def log_tail(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
-            return file.read().decode(errors="replace")
-    except OSError:
-        return ""
+def _tail(path: Path) -> str:
+    with suppress(OSError), path.open("rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+        return file.read().decode(errors="replace")
+    return ""

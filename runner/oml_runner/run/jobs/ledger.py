@@ -8,7 +8,7 @@ import secrets
 import shutil
 import socket
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +16,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from oml_runner.core.console.messages import say_waiting
 from oml_runner.core.errors import DamagedFileError
 from oml_runner.core.settings import Settings
 from oml_runner.io.atomic import write_bytes
@@ -49,6 +50,11 @@ class JobOrder(Settings):
     limit_seconds: int = 0
     warning_seconds: int = 0
 
+    @property
+    def labels(self) -> dict[str, str]:
+        """The label of each run, by id."""
+        return {run.id: run.label for unit in self.units for run in unit.runs}
+
 
 class Process(BaseModel):
     host: str
@@ -63,7 +69,7 @@ class Submission(BaseModel):
     created: float = Field(default_factory=time.time)
     jobs: list[dict[str, str]]
     """For each job, the ids of its runs, each with the id of its pretraining."""
-    claims: dict[str, list[str]]
+    claims: dict[str, set[str]]
     """For each study, the runs that it expects of these jobs."""
     slurm_id: str | None = None
     """It is None until sbatch has answered, and for a local pool."""
@@ -80,7 +86,7 @@ class Submission(BaseModel):
     """The cluster of the host that submitted."""
 
     def job_id(self, index: int) -> str | None:
-        # submitit makes a plain job of an array of one.
+        # submitit makes a single job of an array of one.
         return f"{self.slurm_id}_{index}" if self.slurm_id and self.jobs[1:] else self.slurm_id
 
 
@@ -105,18 +111,15 @@ class Ledger:
     def job_log(self, name: str, job_id: str) -> Path:
         return self.folder(name) / f"{job_id}_0_log.out"
 
-    def _record(self, name: str) -> Path:
-        return self.folder(name) / "submission.json"
-
     def _order(self, name: str, index: int) -> Path:
         return self.folder(name) / f"{index}.json"
 
     def _ending(self, name: str, index: int) -> Path:
         return self.folder(name) / f"{index}.ended"
 
-    def locked(self, on_wait: Callable[[], None]) -> AbstractContextManager[int]:
+    def locked(self) -> AbstractContextManager[int]:
         """Keep out other commands that would submit or cancel."""
-        return holding(self.store.jobs() / "ledger.lock", on_wait)
+        return holding(self.store.jobs() / "ledger.lock", say_waiting)
 
     def add(self, name: str, study: str, orders: Sequence[JobOrder], **origin: Any) -> Submission:
         """Record new jobs. `origin` is the submission's `process`, or its `cluster` and `home`."""
@@ -124,10 +127,9 @@ class Ledger:
             {run.id: unit.pretraining.id for unit in order.units for run in unit.runs}
             for order in orders
         ]
-        claims = {study: sorted({run_id for job in jobs for run_id in job})}
-        added = Submission(
-            name=name, jobs=jobs, claims=claims, results=self.store.root.absolute(), **origin
-        )
+        claims = {study: {run_id for job in jobs for run_id in job}}
+        results = self.store.root.absolute()
+        added = Submission(name=name, jobs=jobs, claims=claims, results=results, **origin)
         with self.removing_if_unwritable(name):
             for index, order in enumerate(orders):
                 write_checked_json(self._order(name, index), stored := _json(order), durable=False)
@@ -145,7 +147,7 @@ class Ledger:
             raise
 
     def save(self, submission: Submission) -> None:
-        write_checked_json(self._record(submission.name), _json(submission))
+        write_checked_json(self.folder(submission.name) / "submission.json", _json(submission))
 
     def writes_here(self, submission: Submission) -> bool:
         """Return False in a folder that was copied or moved, whose jobs go on with the original."""
@@ -165,11 +167,9 @@ class Ledger:
         for path in self.store.jobs().glob("*/submission.json"):
             try:
                 with suppress(FileNotFoundError):
-                    submission = Submission.model_validate(
-                        upgrades.submission(read_checked_json(path), path)
-                    )
+                    stored = upgrades.submission(read_checked_json(path), path)
                     # Files are written and deleted by this name, so it must be the folder's own.
-                    if submission.name == path.parent.name:
+                    if (submission := Submission.model_validate(stored)).name == path.parent.name:
                         submissions.append(submission)
             except (ValueError, DamagedFileError):
                 damaged.append(path)
@@ -189,10 +189,9 @@ class Ledger:
             write_bytes(self._ending(name, index), cause.encode(), durable=False)
 
     def read_ending(self, name: str, index: int) -> str | None:
-        try:
+        with suppress(OSError):
             return self._ending(name, index).read_text(encoding="utf-8", errors="replace")
-        except OSError:
-            return None
+        return None
 
     def clear_ending(self, name: str, index: int) -> None:
         self._ending(name, index).unlink(missing_ok=True)
@@ -208,6 +207,5 @@ class Ledger:
             process = Process(host=socket.gethostname(), pid=os.getpid())
             self.add(name, study, [order], process=process)
             yield {POOL_VARIABLE: name}
-        runs = (run for unit in order.units for run in unit.runs)
-        if all(is_done(self.store, run.id) for run in runs):
+        if all(is_done(self.store, run_id) for run_id in order.labels):
             self.remove(name)

@@ -3,14 +3,16 @@
 import logging
 import os
 from collections.abc import Sequence
-from pathlib import Path
 
+from oml_runner.core.console.commands import INTERRUPTED_STATUS
+from oml_runner.core.console.messages import say
 from oml_runner.core.errors import InputError, suggest
 from oml_runner.run import hardware
 from oml_runner.run.jobs.ledger import JobOrder, Ledger
 from oml_runner.run.jobs.states import ListedRun, RunState
-from oml_runner.study.planning.work import WorkUnit
+from oml_runner.study.planning.work import STOPPED_STATUS, WorkUnit
 from oml_runner.study.storage import provenance
+from oml_runner.study.storage.status import is_done
 from oml_runner.study.storage.store import Store
 from oml_runner.study.storage.trust import untrusted_kinds
 
@@ -36,18 +38,21 @@ def find_run(runs: Sequence[ListedRun], wanted: str) -> ListedRun:
     return found[0]
 
 
-def logs_of(store: Store, state: RunState) -> list[Path]:
-    """Return the run's log, and after it those that may explain a run that isn't done."""
+def logs_of(store: Store, state: RunState) -> dict[str, str]:
+    """Return by path the run's log, and then those that may explain a run that isn't done."""
     paths = [store.log(state.run.id)]
     if state.phase == "failed" and not paths[0].exists():
         paths.append(store.log(state.run.pretraining_id))
     if state.job and state.job.id:
         paths.append(Ledger(store).job_log(state.job.submission.name, state.job.id))
-    return [path for path in dict.fromkeys(paths) if path.exists()]
+    return {str(path): path.read_text("utf-8", errors="replace") for path in paths if path.exists()}
 
 
 def rerun(store: Store, run: ListedRun, device: str, *, trust_code: bool = False) -> int:
     """Make a run in this process, with today's code and the config that it was submitted with."""
+    if is_done(store, run.id, verify=True):
+        say(f"{run.label} is done already.")
+        return 0
     hardware.check_device_name(device)
     ledger = Ledger(store)
     unit, order = _last_order(ledger, run)
@@ -71,7 +76,8 @@ def rerun(store: Store, run: ListedRun, device: str, *, trust_code: bool = False
     stop.listen()
     with ledger.running_here(run.study, JobOrder(units=[unit], settings=settings)) as marks:
         os.environ.update(marks)
-        return Worker(unit, settings, stop).run()
+        exit_status = Worker(unit, settings, stop).run()
+    return INTERRUPTED_STATUS if exit_status == STOPPED_STATUS else exit_status
 
 
 def _last_order(ledger: Ledger, run: ListedRun) -> tuple[WorkUnit, JobOrder]:

@@ -62,7 +62,7 @@ class PoolProcesses:
 
 
 def end_pools(pools: Sequence[PoolProcesses], grace_seconds: float) -> list[PoolProcesses]:
-    """Ask, wait for the checkpoints, and then kill. Return the pools that outlive it."""
+    """Stop the pools, kill them if they don't checkpoint in time, and return the survivors."""
 
     def all_gone() -> bool:
         return {pool.kill_started() for pool in pools} <= {True}

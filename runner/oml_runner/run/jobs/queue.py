@@ -1,5 +1,6 @@
 """The ledger's jobs at one moment: which are alive, and which runs they will still make."""
 
+import functools
 import re
 import shutil
 import time
@@ -48,7 +49,7 @@ class Job:
 
     @property
     def alive(self) -> bool:
-        return self.state != GONE and self.state not in slurm.FINAL_STATES
+        return self.state != GONE and self.state not in slurm.ENDINGS
 
     @property
     def title(self) -> str:
@@ -92,7 +93,7 @@ class Queue:
         self.jobs = [self._job(s, i, listings) for s in submissions for i in range(len(s.jobs))]
         given = ((run_id, job) for job in self.jobs for run_id in job.runs)
         self._jobs_of = map_reduce(given, lambda pair: pair[0], lambda pair: pair[1])
-        self._statuses: dict[str, Status | None] = {}
+        self.status = functools.cache(functools.partial(read_status, store))
 
     @classmethod
     def settled(cls, store: Store, run_ids: Collection[str] | None = None) -> "Queue":
@@ -108,10 +109,8 @@ class Queue:
         if (lock := self.ledger.pool_lock(name)).exists():
             return is_held(lock)
         # Its cluster can't be read from the record, but the script that was sent names it too.
-        scripts = "".join(
-            f.read_text(errors="replace") for f in self.ledger.folder(name).glob("*.sh")
-        )
-        named = re.search(r"--clusters?=(\S+)", scripts)
+        scripts = (f.read_text(errors="replace") for f in self.ledger.folder(name).glob("*.sh"))
+        named = re.search(r"--clusters?=(\S+)", "".join(scripts))
         try:
             return slurm.is_alive(name, named[1] if named else None)
         except slurm.SlurmError:
@@ -137,11 +136,6 @@ class Queue:
         if state == GONE and submission.user != this_user() and slurm.may_hide_jobs(cluster):
             state = HIDDEN if self.ledger.read_ending(submission.name, index) is None else GONE
         return Job(submission, index, submission.job_id(index), state, cluster=cluster)
-
-    def status(self, run_id: str) -> Status | None:
-        if run_id not in self._statuses:
-            self._statuses[run_id] = read_status(self.ledger.store, run_id)
-        return self._statuses[run_id]
 
     def jobs_of(self, run_id: str) -> list[Job]:
         """Return every job that was given the run, oldest first."""

@@ -11,23 +11,22 @@ from more_itertools import chunked
 
 from oml_runner.core.errors import OmlError
 
-FINAL_STATES = frozenset(
-    {
-        "BOOT_FAIL",
-        "CANCELLED",
-        "COMPLETED",
-        "DEADLINE",
-        "FAILED",
-        "NODE_FAIL",
-        "OUT_OF_MEMORY",
-        "PREEMPTED",
-        "TIMEOUT",
-    }
-)
-"""Any other state, also one that a later SLURM adds, means that the job may still run."""
+ENDINGS = {
+    "BOOT_FAIL": "its node failed",
+    "CANCELLED": "cancelled",
+    "COMPLETED": "",
+    "DEADLINE": "its deadline passed",
+    "FAILED": "",
+    "NODE_FAIL": "its node failed",
+    "OUT_OF_MEMORY": "out of memory: raise memory_gb in the profile, or lower tasks_per_job",
+    "PREEMPTED": "preempted, and not requeued",
+    "TIMEOUT": "time limit",
+}
+"""The final states, with the cause that each names. In any other, even a new one, a job may run."""
 
 _HEADER = "JOBID|STATE|"
-_TIMEOUT_SECONDS = 120
+_UNREADABLE = "SLURM's answer can't be read"
+_TIMEOUT = 120
 _IDS_PER_COMMAND = 500
 _STEERING = ("SLURM_", "SLURMD_", "SBATCH_", "SRUN_", "SQUEUE_", "SACCT_", "SCANCEL_", "SUBMITIT_")
 _ALLOCATED = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
@@ -59,10 +58,6 @@ def clean_environment() -> dict[str, str]:
     }
 
 
-def clusters_of_the_environment() -> str | None:
-    return os.environ.get("SBATCH_CLUSTERS") or os.environ.get("SLURM_CLUSTERS") or None
-
-
 def queued(
     names: Collection[str], clusters: str | None = None, user: str | None = None
 ) -> Listings:
@@ -74,19 +69,17 @@ def queued(
     listings: Listings = {}
     for cluster in clusters.split(",") if clusters else [None]:
         for some in chunked(sorted(names), _IDS_PER_COMMAND):
-            answer = _run("squeue", *_on(cluster), *options, f"--name={','.join(some)}")
+            answer = _run("squeue", *options, f"--name={','.join(some)}", cluster=cluster)
             found = _parse(answer, some, cluster)
             # Only the header tells a banner above an empty list from something else altogether.
             if answer.strip() and not found and _HEADER not in answer:
-                raise SlurmError(
-                    f"SLURM's answer can't be read: {answer.strip().splitlines()[-1]!r}"
-                )
+                raise SlurmError(f"{_UNREADABLE}: {answer.strip().splitlines()[-1]!r}")
             listings |= found
     return listings
 
 
 def is_alive(name: str, clusters: str | None, user: str | None = None) -> bool:
-    return any(job.state not in FINAL_STATES for job in queued([name], clusters, user).values())
+    return any(job.state not in ENDINGS for job in queued([name], clusters, user).values())
 
 
 def accounted(ids: Collection[str], cluster: str | None = None) -> Listings:
@@ -95,7 +88,7 @@ def accounted(ids: Collection[str], cluster: str | None = None) -> Listings:
     listings: Listings = {}
     try:
         for some in chunked(sorted(ids), _IDS_PER_COMMAND):
-            answer = _run("sacct", *_on(cluster), *options, f"--jobs={','.join(some)}")
+            answer = _run("sacct", *options, f"--jobs={','.join(some)}", cluster=cluster)
             listings |= _parse(answer, (), cluster)
     except SlurmError:
         return {}
@@ -123,45 +116,34 @@ def may_hide_jobs(cluster: str | None) -> bool:
 @functools.cache
 def _config(cluster: str | None) -> str:
     try:
-        return _run("scontrol", *_on(cluster), "show", "config")
+        return _run("scontrol", "show", "config", cluster=cluster)
     except SlurmError:
         return ""
 
 
 def cancel(ids: Sequence[str], cluster: str | None = None) -> None:
     for some in chunked(ids, _IDS_PER_COMMAND):
-        _run("scancel", *_on(cluster), "--quiet", *some)
-
-
-def _on(cluster: str | None) -> list[str]:
-    return ["-M", cluster] if cluster else []
+        _run("scancel", "--quiet", *some, cluster=cluster)
 
 
 def requeue(job_id: str) -> None:
     _run("scontrol", "requeue", job_id)
 
 
-def _run(*command: str) -> str:
+def _run(program: str, *arguments: str, cluster: str | None = None) -> str:
+    command = [program, *(["-M", cluster] if cluster else []), *arguments]
+    # Long lists of array indices are otherwise cut short.
+    env = clean_environment() | {"SLURM_BITSTR_LEN": "0"}
     try:
-        done = subprocess.run(
-            command,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_TIMEOUT_SECONDS,
-            # Long lists of array indices are otherwise cut short.
-            env=clean_environment() | {"SLURM_BITSTR_LEN": "0"},
-            check=False,
-        )
+        done = subprocess.run(command, input=b"", capture_output=True, timeout=_TIMEOUT, env=env)
     except subprocess.TimeoutExpired:
-        raise SlurmError(f"{command[0]} gave no answer in {_TIMEOUT_SECONDS} s") from None
+        raise SlurmError(f"{program} gave no answer in {_TIMEOUT} s") from None
     except OSError as error:
-        raise SlurmError(f"{command[0]} can't be run: {error.strerror}") from error
+        raise SlurmError(f"{program} can't be run: {error.strerror}") from error
     if done.returncode:
-        said = done.stderr.strip().splitlines() or [f"exit status {done.returncode}"]
-        raise SlurmError(f"{command[0]} failed: {said[-1].rstrip('.')}")
-    return done.stdout
+        said = done.stderr.decode(errors="replace").strip() or f"exit status {done.returncode}"
+        raise SlurmError(f"{program} failed: {said.splitlines()[-1].rstrip('.')}")
+    return done.stdout.decode(errors="replace")
 
 
 def _parse(output: str, names: Sequence[str], cluster: str | None) -> Listings:
@@ -177,7 +159,7 @@ def _parse(output: str, names: Sequence[str], cluster: str | None) -> Listings:
             cluster = line.split()[-1]
         # Anything else is a wrapper's banner, unless it looks like a job in another format.
         elif any(name in line for name in names) or re.match(r"\d+(_\S+)?\s+\S+\s+oml-", line):
-            raise SlurmError(f"SLURM's answer can't be read: {line!r}")
+            raise SlurmError(f"{_UNREADABLE}: {line!r}")
     return listings
 
 

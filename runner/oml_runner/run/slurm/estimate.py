@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from oml_runner.core.console.messages import say, say_waiting
+from oml_runner.core.console.messages import say
 from oml_runner.core.errors import OmlError
 from oml_runner.io.atomic import write_json
 from oml_runner.run.estimate import Forecast, MissingWork, estimate
@@ -30,22 +30,19 @@ class _Order(BaseModel):
     job: JobOrder
 
 
-def estimate_in_job(work: MissingWork, site: Site, options: WorkerOptions) -> Forecast:
+def estimate_in_job(site: Site, work: MissingWork, options: WorkerOptions) -> Forecast:
     """Submit the trials and wait for them. Their job makes no run, so it isn't in the ledger."""
     store, profile = Store(options.results), site.profile
     ledger, snapshot = Ledger(store), Snapshot.take(store)
     folder = ledger.folder(new_name(f"{work.study}-estimate"))
-    options = options.model_copy(update={"device": site.device})
-    job = JobOrder(units=[], settings=options, workers=profile.tasks_per_job, cpus=profile.cpus)
+    order = _Order(work=work, job=site.order([], options))
     short = {"time_minutes": min(profile.time_minutes, _MOST_MINUTES), "warning_seconds": 1}
     script = Script(profile.model_copy(update=short), folder, snapshot.folder, jobs=1)
-    with ledger.locked(say_waiting) as lock:
+    with ledger.locked() as lock:
         snapshot.save()
         with ledger.removing_if_unwritable(folder.name):
-            write_json(folder / _ORDER, _Order(work=work, job=job).model_dump(mode="json"))
-        job_id, cluster = sbatch.send(
-            script, store.root, lock, f"{__name__}:{run_trials_job.__name__}"
-        )
+            write_json(folder / _ORDER, order.model_dump(mode="json"))
+        job_id, cluster = sbatch.send(script, store.root, lock, f"{__name__}:run_trials_job")
     log = ledger.job_log(folder.name, job_id)
     say(f"Waiting for job {job_id}. It goes on if you leave, and prints its table in {log}")
     for _ in polls():

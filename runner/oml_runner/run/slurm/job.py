@@ -9,9 +9,8 @@ from pathlib import Path
 from oml_runner.core.errors import InputError, OmlError, explain_os_error
 from oml_runner.run import hardware
 from oml_runner.run.jobs import slurm_commands as slurm
-from oml_runner.run.jobs.causes import TIME_LIMIT
 from oml_runner.run.jobs.ledger import JobOrder, Ledger, this_user
-from oml_runner.run.pool import Outcome, run_pool
+from oml_runner.run.pool import Pool
 from oml_runner.run.slurm.entry import STARTED_VARIABLE, release_signals
 from oml_runner.study.planning.work import STOP_SIGNALS, STOPPED_STATUS, WorkUnit
 from oml_runner.study.storage.status import is_done, read_status, slurm_job
@@ -25,42 +24,40 @@ def run_job(results: str, name: str, index: int) -> None:
     """Run a job, and exit with a non-zero status unless every run is done. submitit calls this."""
     ledger = Ledger(Store(Path(results)))
     try:
-        exit_status = _Attempt(ledger, name, index).run()
+        if exit_status := _Attempt(ledger, name, index).run():
+            sys.exit(exit_status)
     except (OmlError, OSError) as error:
         cause = explain_os_error(error) if isinstance(error, OSError) else str(error)
         ledger.write_ending(name, index, cause)
-        print(f"Error: {cause}", file=sys.stderr)
-        exit_status = 1
-    if exit_status:
-        sys.exit(exit_status)
+        sys.exit(f"Error: {cause}")
 
 
 class _Attempt:
     """A job's life from one start to its end or its requeue."""
 
     def __init__(self, ledger: Ledger, name: str, index: int) -> None:
-        self._signals: list[signal.Signals] = []
+        self._signals: list[int] = []
         # submitit's own handlers ignore SIGTERM, and would requeue before the workers have saved.
         for number in STOP_SIGNALS:
-            signal.signal(number, lambda n, _: self._signals.append(signal.Signals(n)))
+            signal.signal(number, lambda n, _: self._signals.append(n))
         release_signals()
         self._ledger, self._store = ledger, ledger.store
         self._name, self._index = name, index
         ledger.clear_ending(name, index)
         self._order = ledger.read_order(name, index)
-        self._labels = {run.id: run.label for unit in self._order.units for run in unit.runs}
 
     def run(self) -> int:
         self._stand_in_for_a_lost_warning()
         before = self._progress()
-        outcome = self._work()
-        failures = {run_id: cause for run_id in self._labels if (cause := self._failure(run_id))}
-        for run_id, cause in (failures | outcome.failed).items():
-            print(f"Failed: {self._labels[run_id]}: {cause}", file=sys.stderr)
-        if outcome.stopped_by is None:
+        pool = self._pool()
+        stopped_by, labels = pool.run(earlier_signals=self._signals), self._order.labels
+        failures = {i: cause for i in labels if (cause := pool.failed.get(i) or self._failure(i))}
+        for run_id, cause in failures.items():
+            print(f"Failed: {labels[run_id]}: {cause}", file=sys.stderr)
+        if stopped_by is None:
             self._ledger.write_ending(self._name, self._index, "")
-            return 1 if failures or outcome.failed else 0
-        if self._should_requeue(outcome.stopped_by):
+            return 1 if failures else 0
+        if self._should_requeue(stopped_by):
             self._requeue(advanced=self._progress() != before)
         return STOPPED_STATUS
 
@@ -72,18 +69,16 @@ class _Attempt:
             signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGUSR2))
             signal.setitimer(signal.ITIMER_REAL, max(left - order.warning_seconds, 1e-3))
 
-    def _work(self) -> Outcome:
+    def _pool(self) -> Pool:
         units = [rest for unit in self._order.units if (rest := self._remainder(unit))]
-        if not units:
-            return Outcome()
         try:
-            slots = job_slots(self._order)
+            slots = job_slots(self._order) if units else []
         except OmlError:
             # The signal also ends the process that counts the GPUs.
             if not self._signals:
                 raise
             slots = []
-        return run_pool(units, self._order.settings, slots, earlier_signals=self._signals)
+        return Pool(self._order.model_copy(update={"units": units}), slots)
 
     def _remainder(self, unit: WorkUnit) -> WorkUnit | None:
         """Return what is neither done nor has failed in an earlier attempt of this job."""
@@ -100,10 +95,10 @@ class _Attempt:
         return status.cause if status and is_ours else None
 
     def _progress(self) -> list[tuple[bool, int]]:
-        statuses = {run_id: read_status(self._store, run_id) for run_id in self._labels}
+        statuses = {run_id: read_status(self._store, run_id) for run_id in self._order.labels}
         return [(is_done(self._store, i), s.step if s else 0) for i, s in statuses.items()]
 
-    def _should_requeue(self, stopped_by: signal.Signals) -> bool:
+    def _should_requeue(self, stopped_by: int) -> bool:
         """Return False if the job is requeued already, or if a requeue would undo cancelling."""
         try:
             listing = slurm.queued([self._name], user=this_user()).get((self._name, self._index))
@@ -120,13 +115,13 @@ class _Attempt:
         counter.write_text("x" * stalls)
         if stalls > self._order.stalled_requeues:
             raise OmlError(
-                f"{TIME_LIMIT}, with no progress in {stalls} attempt(s). Raise time_minutes."
+                f"time limit, with no progress in {stalls} attempt(s). Raise time_minutes."
             )
         print("Stopped with work left. Requeueing.", file=sys.stderr)
         try:
             slurm.requeue(slurm_job() or "")
         except slurm.SlurmError as error:
-            raise OmlError(f"{TIME_LIMIT}, and not requeued: {error}.") from error
+            raise OmlError(f"time limit, and not requeued: {error}.") from error
 
 
 def job_slots(order: JobOrder) -> list[hardware.Slot]:

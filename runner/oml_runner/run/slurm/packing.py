@@ -2,16 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from more_itertools import chunked
 
 from oml_runner.run.slurm.profile import Profile
-from oml_runner.study.planning.work import PretrainingRun, WorkUnit
+from oml_runner.study.planning.work import WorkUnit
 
 
-@dataclass(frozen=True)
-class JobArray:
+class JobArray(NamedTuple):
     jobs: list[list[WorkUnit]]
     awaited: set[str]
     """The pretrainings that it needs and that earlier jobs make."""
@@ -22,29 +21,21 @@ def pack(
 ) -> list[JobArray]:
     """Return arrays in the order of submission: first those that can start at once."""
     # Each wave waits for the jobs of the one before that make the representations which it needs.
-    waves: dict[int, list[WorkUnit]] = defaultdict(list)
-    awaited: dict[int, set[str]] = defaultdict(set)
+    waves: dict[int, list[tuple[WorkUnit, set[str]]]] = defaultdict(list)
     made_in = dict.fromkeys(queued, 0)
-
-    def add(parts: list[WorkUnit], needed: PretrainingRun | None) -> int:
-        wave = made_in[needed.id] + 1 if needed and needed.id in made_in else 0
-        waves[wave] += parts
-        awaited[wave].update([needed.id] if needed and wave else [])
-        return wave
-
     for unit in units:
         run, size = unit.pretraining, profile.evaluations_per_task
-        parts = [unit.with_evaluations(some) for some in chunked(unit.evaluations, size)] or [unit]
-        if run.id not in done and run.id not in queued:
-            made_in[run.id] = add([parts.pop(0)], run.start_run)
-        add(parts, run)
-    return [
-        JobArray(jobs, awaited[wave] & _needed_by(jobs))
-        for wave in sorted(waves)
-        for jobs in chunked(chunked(waves[wave], profile.tasks_per_job), profile.array_size)
-    ]
-
-
-def _needed_by(jobs: list[list[WorkUnit]]) -> set[str]:
-    runs = [unit.pretraining for job in jobs for unit in job]
-    return {run.id for run in runs} | {run.start_run.id for run in runs if run.start_run}
+        for some in list(chunked(unit.evaluations, size)) or [[]]:
+            trains = run.id not in done and run.id not in made_in
+            needed = run.start_run if trains else run
+            awaited = made_in.keys() & ([needed.id] if needed else [])
+            wave = max((made_in[run_id] + 1 for run_id in awaited), default=0)
+            waves[wave].append((unit.with_evaluations(some), awaited))
+            if trains:
+                made_in[run.id] = wave
+    arrays = []
+    for wave in sorted(waves):
+        for array in chunked(waves[wave], profile.tasks_per_job * profile.array_size):
+            jobs = list(chunked((unit for unit, _ in array), profile.tasks_per_job))
+            arrays.append(JobArray(jobs, {run_id for _, awaited in array for run_id in awaited}))
+    return arrays

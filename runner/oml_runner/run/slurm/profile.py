@@ -1,5 +1,6 @@
 """Site profiles: what jobs ask of one cluster. Nothing in a profile is part of an id."""
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,7 +13,6 @@ from oml_runner.core.errors import InputError, suggest
 from oml_runner.core.mistakes import Mistake, refuse
 from oml_runner.core.settings import Count, Natural, Positive, Settings
 from oml_runner.io.toml_file import dotted, read_toml
-from oml_runner.run.jobs.slurm_commands import clusters_of_the_environment
 from oml_runner.study.spec import shipped
 from oml_runner.study.spec.explaining import explain
 
@@ -90,7 +90,8 @@ class Profile(Settings):
         """Return the clusters to submit to, with commas between them, or None for this host's."""
         options = self.options()
         named = self.cluster or options.get("clusters") or options.get("cluster")
-        return str(named) if named else clusters_of_the_environment()
+        named = named or os.environ.get("SBATCH_CLUSTERS") or os.environ.get("SLURM_CLUSTERS")
+        return str(named) if named else None
 
     def gpu_requests(self) -> dict[str, str]:
         """Return each key that asks for GPUs, with its value."""
@@ -109,9 +110,8 @@ class Profile(Settings):
     def without_gpus(self) -> "Profile":
         gres = ",".join(entry for entry in (self.gres or "").split(",") if not is_gpu(entry))
         sbatch = {name: value for name, value in self.sbatch.items() if "gpu" not in name}
-        return self.model_copy(
-            update={"gpus_per_node": None, "gres": gres or None, "sbatch": sbatch}
-        )
+        changes = {"gpus_per_node": None, "gres": gres or None, "sbatch": sbatch}
+        return self.model_copy(update=changes)
 
 
 def is_gpu(resource: str) -> bool:
@@ -122,14 +122,9 @@ def _spelt(option: str) -> str:
     return option.removeprefix("--").replace("_", "-")
 
 
-def profile_folders() -> list[Path]:
-    """Return where a profile's name is looked up, in order."""
-    own = platformdirs.user_config_path("oml-runner") / "slurm"
-    return [Path("slurm"), own, shipped.folder("slurm")]
-
-
 def find_profile(name: str) -> Path:
-    folders = profile_folders()
+    own = platformdirs.user_config_path("oml-runner") / "slurm"
+    folders = [Path("slurm"), own, shipped.folder("slurm")]
     given = Path(name).expanduser()
     named = (folder / f"{name}{suffix}" for folder in folders for suffix in (".toml", ""))
     for path in (given, *named):
@@ -137,7 +132,7 @@ def find_profile(name: str) -> Path:
             return path
     names = {"local"} | {path.stem for folder in folders for path in folder.glob("*.toml")}
     raise InputError(
-        f"--cluster {name}: is no file, and no profile in ./slurm, in {folders[1]} or among the "
+        f"--cluster {name}: is no file, and no profile in ./slurm, in {own} or among the "
         f"shipped ones. {suggest(given.stem, names)}"
     )
 

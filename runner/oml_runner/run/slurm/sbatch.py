@@ -43,7 +43,7 @@ class Accepted(NamedTuple):
 
 
 # Not AutoExecutor, which runs locally without a word where SLURM is missing.
-class _Executor(submitit.SlurmExecutor):
+class Executor(submitit.SlurmExecutor):
     def __init__(self, script: Script) -> None:
         super().__init__(script.folder, python=script.python)
         self.script = script
@@ -72,9 +72,7 @@ class _Executor(submitit.SlurmExecutor):
 def _accepted(said: str, script: Script) -> Accepted:
     """Find the job in sbatch's answer, which a site's wrapper may have extended or reworded."""
     clusters = script.profile.clusters()
-    if usual := re.findall(
-        r"^Submitted batch job (\d+)(?: on cluster (\S+))?\s*$", said, re.MULTILINE
-    ):
+    if usual := re.findall(r"(?m)^Submitted batch job (\d+)(?: on cluster (\S+))?\s*$", said):
         return Accepted(usual[-1][0], usual[-1][1] or clusters)
     for listing in slurm.queued([script.folder.name], clusters, this_user()).values():
         return Accepted(listing.id.partition("_")[0], listing.cluster)
@@ -83,15 +81,11 @@ def _accepted(said: str, script: Script) -> Accepted:
     raise slurm.SlurmError(_explain(said))
 
 
-def text_of(script: Script) -> str:
-    return _Executor(script).text()
-
-
 def send(script: Script, results: Path, lock: int, entry_point: str) -> Accepted:
     """Submit jobs that call `entry_point`. sbatch inherits the descriptor `lock`."""
-    executor = _Executor(script)
+    executor = Executor(script)
     try:
-        with _environment(slurm.clean_environment()), _standard_input(lock):
+        with _surroundings_of_sbatch(lock):
             accepted = executor.send()
     except FailedJobError as error:
         printed = getattr(error.__cause__, "output", None) or ""
@@ -134,24 +128,17 @@ def _explain(refusal: str) -> str:
 
 
 @contextmanager
-def _environment(variables: dict[str, str]) -> Iterator[None]:
-    hidden = {name: os.environ.pop(name) for name in set(os.environ) - set(variables)}
-    try:
-        yield
-    finally:
-        os.environ.update(hidden)
-
-
-@contextmanager
-def _standard_input(descriptor: int) -> Iterator[None]:
-    """Pass the lock as standard input, the only descriptor that submitit lets sbatch inherit.
+def _surroundings_of_sbatch(lock: int) -> Iterator[None]:
+    """Clean the environment, and make the lock standard input, which alone sbatch inherits.
 
     If this process is killed, sbatch then keeps the lock until its job is in the queue.
     """
+    hidden = {name: os.environ.pop(name) for name in os.environ.keys() - slurm.clean_environment()}
     original = os.dup(0)
-    os.dup2(descriptor, 0)
+    os.dup2(lock, 0)
     try:
         yield
     finally:
         os.dup2(original, 0)
         os.close(original)
+        os.environ.update(hidden)

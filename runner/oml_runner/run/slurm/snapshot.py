@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from oml_runner.core.errors import InputError
-from oml_runner.io.atomic import replacing
+from oml_runner.io.atomic import write_bytes
 from oml_runner.study.storage.provenance import PACKAGE
 from oml_runner.study.storage.store import Store
 
@@ -31,8 +31,7 @@ class Snapshot:
         for path, content in self.files.items():
             stored = self.folder / path
             if not (stored.is_file() and stored.read_bytes() == content):
-                with replacing(stored, durable=False) as temporary:
-                    temporary.write_bytes(content)
+                write_bytes(stored, content, durable=False)
         # Python trusts what it has compiled, and compiles again what is gone.
         for compiled in list(self.folder.rglob("__pycache__")):
             shutil.rmtree(compiled, ignore_errors=True)
