@@ -12,7 +12,7 @@ from oml_runner.engine.evaluation import OnlineEvaluation
 from oml_runner.engine.training import Training
 from oml_runner.methods import inner_rate
 from oml_runner.nn import devices
-from oml_runner.run.trials import workload_key
+from oml_runner.run.trials import workload
 from oml_runner.study.spec.study import expand
 from speed import workloads
 from speed.meta_steps import Contest, operations_per_inner_step
@@ -99,7 +99,7 @@ def count_study(name):
 
     def add(totals, label, count, config, *tables):
         """Runs that differ only in their rates are counted once."""
-        if (key := workload_key(config.model_dump(include=set(tables)))) not in known:
+        if (key := workload(config.model_dump(include=set(tables)))) not in known:
             known[key] = count(config)
         totals[label] = totals.get(label, 0) + len(study.seeds) * known[key]
 

@@ -6,7 +6,6 @@ import os
 import resource
 import shutil
 import subprocess
-from collections import deque
 
 import pytest
 
@@ -16,7 +15,7 @@ from oml_runner.core.errors import OmlError
 from oml_runner.run import pool
 from oml_runner.run.jobs import one_run
 from oml_runner.run.jobs import slurm_commands as commands
-from oml_runner.run.jobs.ledger import POOL_VARIABLE
+from oml_runner.run.jobs.ledger import POOL_VARIABLE, JobOrder
 from oml_runner.run.slurm import snapshot
 from oml_runner.run.worker.stopping import StopRequest
 from oml_runner.study.planning.work import WorkerOptions
@@ -114,7 +113,7 @@ def test_a_disk_that_fills_at_any_write_gets_one_message_and_no_half_file(
     def begin(*_, **__):
         raise WorkBeginsError
 
-    monkeypatch.setattr(pool._Pool, "fill", begin)
+    monkeypatch.setattr(pool.Pool, "_fill", begin)
     monkeypatch.setattr("oml_runner.run.estimate.run_trials", begin)
     monkeypatch.setattr("oml_runner.run.slurm.estimate.polls", begin)
     monkeypatch.setattr("oml_runner.run.worker.worker.Worker.run", begin)
@@ -155,7 +154,7 @@ def test_a_worker_without_room_for_its_status_is_not_called_a_crash(tmp_path):
     project = Project(tmp_path)
     plan = project.plan(prepare=True)
     settings = WorkerOptions(results=project.store.root)
-    running = pool._Pool(deque(), settings, [], {})
+    running = pool.Pool(JobOrder(units=[], settings=settings), [])
     with failing_disk(tmp_path, errno.ENOSPC), pytest.raises(OmlError, match="No space left"):
         running._settle(plan.units[0], 1)
 

@@ -46,7 +46,7 @@ def revised(tmp_path_factory):
     (package / "module.py").write_text("pass")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(snapshot, "PACKAGE", package.parent)
-        snapshot.Snapshot.take(store).save()
+        snapshot.Snapshot(store).save()
     (partial := store.root / "runs" / f".{OTHER_ID}.nc.0000aaaa.partial").write_text("half")
     os.utime(partial, (0, 0))
     store.write_manifest(manifest)

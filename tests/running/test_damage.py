@@ -107,7 +107,7 @@ def test_running_again_repairs_a_pretrainings_records(project, name):
 
 
 def test_a_damaged_snapshot_is_repaired(project):
-    snapshot = Snapshot.take(project.store)
+    snapshot = Snapshot(project.store)
     snapshot.save()
     # lazy_loader reads these at run time, to find what each package offers.
     assert all((snapshot.folder / f"oml_runner/{p}/__init__.pyi").is_file() for p in (".", "nn"))

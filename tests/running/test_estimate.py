@@ -9,6 +9,7 @@ from oml_runner.engine import forecast
 from oml_runner.engine.evaluation import OnlineEvaluation
 from oml_runner.engine.representation import Representation
 from oml_runner.run.estimate import MissingWork, add_up
+from oml_runner.run.launch import Request, show_estimate
 from oml_runner.run.trials import workload
 from oml_runner.run.worker.trial import time_unit
 from oml_runner.study.planning.timings import EvaluationTiming, Timings
@@ -57,12 +58,12 @@ def test_runs_add_up_by_arm_and_share_their_encoding(project):
     first = {work.arms[unit.pretraining.id]: unit for unit in reversed(work.units)}
     work.trained.add(first["oml"].pretraining.id)
     timing = EvaluationTiming(features="same", encoding=5, encoded_once=False, streams=10)
-    evaluations = {workload(run): timing for run in first["oml"].evaluations}
+    evaluations = {workload(run.config): timing for run in first["oml"].evaluations}
     trials = {
-        workload(first["oml"].pretraining): Timings(
+        workload(first["oml"].pretraining.config): Timings(
             start=1, pretraining=99, evaluations=evaluations, peak_bytes=7
         ),
-        workload(first["plain"].pretraining): Timings(failure="out of memory"),
+        workload(first["plain"].pretraining.config): Timings(failure="out of memory"),
     }
     found = add_up(work, trials, workers=2)
     oml = found.arms["oml"]
@@ -70,7 +71,8 @@ def test_runs_add_up_by_arm_and_share_their_encoding(project):
     assert (oml.pretraining_seconds, oml.evaluation_seconds) == (200, 75)
     assert (found.worker_seconds, found.wall_seconds) == (275, 150)
     assert "a trial of plain failed: out of memory" in found.table()
-    assert found.exit_status == 1
+    request = Request(spec="tiny", results=project.store.root)
+    assert show_estimate(request, project.plan(), lambda *_: found) == 1
 
 
 def test_the_command_forecasts_what_is_missing_and_makes_no_run(project):

@@ -79,7 +79,7 @@ def install(monkeypatch):
         monkeypatch.setattr(torch.cuda, "get_device_capability", lambda d: cards[name(d)])
         monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_90a", "sm_120"])
         monkeypatch.setattr(hardware, "may_have_gpu", lambda: True)
-        monkeypatch.setattr(hardware, "survey_gpus", gpus.survey)
+        monkeypatch.setattr(hardware, "find_gpus", gpus.survey)
 
     return install
 
@@ -104,7 +104,7 @@ def test_without_a_usable_card_auto_takes_the_cpu_and_cuda_is_refused(install, c
 
 
 def test_the_survey_runs_in_its_own_process():
-    assert hardware.survey_gpus() == gpus.survey()
+    assert hardware.find_gpus() == gpus.survey()
 
 
 def test_workers_on_one_card_share_its_memory(install):

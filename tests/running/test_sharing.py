@@ -187,7 +187,7 @@ def test_a_record_that_names_another_folder_is_no_job(strangers):
 
 @pytest.mark.parametrize("name", ["sitecustomize.py", "oml_runner/errors/__init__.py"])
 def test_jobs_are_not_started_in_a_snapshot_that_holds_other_code(project, name):
-    snapshot = Snapshot.take(project.store)
+    snapshot = Snapshot(project.store)
     (planted := snapshot.folder / name).parent.mkdir(parents=True)
     planted.touch()
     with pytest.raises(InputError, match="no part of the runner"):

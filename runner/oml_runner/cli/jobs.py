@@ -11,7 +11,7 @@ from oml_runner.core.console.commands import RESULTS, AsJson, Device, Results, m
 from oml_runner.core.console.messages import say
 from oml_runner.core.errors import OmlError
 
-app = make_app()
+app = make_app(help="Follow, read and stop the runs in a results folder, on SLURM or here.")
 
 RunName = Annotated[
     str, Argument(metavar="RUN", help="The start of an id, or a label such as 'oml/sgd seed=0'.")
@@ -19,11 +19,6 @@ RunName = Annotated[
 InStudy = Annotated[str | None, Option(metavar="NAME", help="Look in this study only.")]
 
 _CLEAR_SCREEN = "\033[H\033[2J"
-
-
-@app.callback()
-def main() -> None:
-    """Follow, read and stop the runs in a results folder, on SLURM or on this machine."""
 
 
 @app.command()

@@ -11,17 +11,11 @@ import typer
 from typer import Argument, Option
 
 from oml_runner.core.console.commands import RESULTS, AsJson, Results, make_app
-from oml_runner.core.console.messages import abridged, say, say_waiting, size
+from oml_runner.core.console.messages import abridged, say, size
 
-app = make_app()
-
+app = make_app(help="List, share, join and tidy the studies in a results folder.")
 
 _LINES_SHOWN = 20
-
-
-@app.callback()
-def main() -> None:
-    """List, share, join and tidy the studies in a results folder."""
 
 
 @app.command("list")
@@ -84,7 +78,7 @@ def merge(
     from oml_runner.study.storage.store import Store
 
     store = Store(results.expanduser().absolute())
-    done = merge_into(store, source.expanduser(), say_waiting, suffix)
+    done = merge_into(store, source.expanduser(), suffix)
     if as_json:
         typer.echo(json.dumps(asdict(done)))
     conflicts = [f"Conflict: {name} differs. Yours is kept." for name in done.conflicts]
@@ -121,7 +115,7 @@ def clean(
         typer.echo("\n".join(f"  {line}" for line in _abridged([names[p] for p in paths])))
     may_ask = names and sys.stdin.isatty() and not as_json
     confirmed = yes or (may_ask and typer.confirm(f"Delete these {size(total)}?"))
-    deleted = [names[path] for path in delete(store, names, say_waiting)] if confirmed else []
+    deleted = [names[path] for path in delete(store, names)] if confirmed else []
     if as_json:
         typer.echo(json.dumps({"unneeded": [*names.values()], "bytes": total, "deleted": deleted}))
     if not names:

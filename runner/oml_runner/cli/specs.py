@@ -12,14 +12,9 @@ from oml_runner.core.console.messages import say
 from oml_runner.core.console.tables import as_table
 from oml_runner.study.spec import shipped
 
-app = make_app()
+app = make_app(help="Start your own spec or site profile from a shipped one.", no_args_is_help=True)
 
 _WIDTH = 100
-
-
-@app.callback(no_args_is_help=True)
-def specs() -> None:
-    """Start your own spec or site profile from a shipped one."""
 
 
 @app.command("list")

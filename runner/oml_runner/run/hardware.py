@@ -86,11 +86,11 @@ def capacity(device: str) -> Capacity:
     """Return what one worker can have here at most."""
     limit = resource.getrlimit(resource.RLIMIT_AS)[0]
     host = _memory() if limit == resource.RLIM_INFINITY else min(_memory(), limit)
-    return Capacity(host, None if means_cpu(device) else LARGEST_GPU_BYTES, "this machine")
+    return Capacity(host, None if _means_cpu(device) else LARGEST_GPU_BYTES, "this machine")
 
 
 def _devices(device: str) -> list[str]:
-    if means_cpu(device):
+    if _means_cpu(device):
         return ["cpu"]
     found = find_gpus()
     wanted = [card for card in found.cards if device in ("auto", "cuda", card.device)]
@@ -115,7 +115,7 @@ def find_gpus() -> GpuSurvey:
     return GpuSurvey.model_validate_json(said)
 
 
-def means_cpu(device: str) -> bool:
+def _means_cpu(device: str) -> bool:
     return device == "cpu" or (device == "auto" and not may_have_gpu())
 
 

@@ -104,9 +104,10 @@ class Pool:
 
     def _settle(self, unit: WorkUnit, exit_status: int) -> None:
         """Record the failures of a worker that has ended, and queue again what it didn't reach."""
-        left = [run.id for run in unit.runs if not status.is_done(self._store, run.id)]
-        if exit_status > 0 and (error := status.disk_failure(self._store, left)):
+        run_ids = [run.id for run in unit.runs]
+        if exit_status > 0 and (error := status.disk_failure(self._store, run_ids)):
             raise error
+        left = [run_id for run_id in run_ids if not status.is_done(self._store, run_id)]
         failed = {run_id: cause for run_id in left if (cause := self._failure(run_id))}
         self.failed |= failed
         unreached = [run_id for run_id in left if run_id not in failed]

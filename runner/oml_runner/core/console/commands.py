@@ -26,13 +26,14 @@ class _App(typer.Typer):
         return lambda function: register(reporting_errors()(function))
 
 
-def make_app() -> typer.Typer:
+def make_app(**options: Any) -> typer.Typer:
     """Return an app whose commands all report their errors as messages."""
     return _App(
         add_completion=False,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
+        **options,
     )
 
 

@@ -17,10 +17,6 @@ def say_once(message: str) -> None:
     say(message)
 
 
-def say_waiting() -> None:
-    say("Waiting for another command that is submitting or cancelling in this results folder.")
-
-
 def duration(seconds: float) -> str:
     for unit, length in (("days", 86_400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * length:

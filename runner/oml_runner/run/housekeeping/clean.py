@@ -1,7 +1,7 @@
 """Find what no study needs, and no job uses, and delete it."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -26,9 +26,9 @@ def unneeded(store: Store) -> dict[str, list[Path]]:
     return {group: _as_folders(store, paths) for group, paths in groups.items()}
 
 
-def delete(store: Store, confirmed: Collection[Path], on_wait: Callable[[], None]) -> list[Path]:
+def delete(store: Store, confirmed: Collection[Path]) -> list[Path]:
     """Delete what is still unneeded, since a study may have started meanwhile, and return it."""
-    with Ledger(store).locked(on_wait):
+    with Ledger(store).locked():
         still = [file.path for file in _unneeded_files(store)]
         for path in (p for p in still if any(part in confirmed for part in (p, *p.parents))):
             path.unlink(missing_ok=True)

@@ -94,7 +94,7 @@ class Merge:
     """A message for each file that is damaged, or from a later release."""
 
 
-def merge(store: Store, source: Path, on_wait: Callable[[], None], suffix: str = "") -> Merge:
+def merge(store: Store, source: Path, suffix: str = "") -> Merge:
     """Take in each finished file, and add `suffix` to the names of the incoming studies."""
     if not re.fullmatch(r"[\w .+-]{0,40}", suffix):
         raise InputError(f"--suffix {suffix}: give a short word, as in --suffix=-theirs.")
@@ -112,7 +112,7 @@ def merge(store: Store, source: Path, on_wait: Callable[[], None], suffix: str =
         if not wanted:
             raise InputError(f"{source} holds no results. Name a results folder or an export.")
         store.create()
-        with Ledger(store).locked(on_wait):
+        with Ledger(store).locked():
             for file, name, summarise in wanted:
                 _take(store, file, name, summarise, suffix, outcome)
                 if summarise in (_tensors, _scores):

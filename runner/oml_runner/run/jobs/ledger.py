@@ -16,7 +16,6 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from oml_runner.core.console.messages import say_waiting
 from oml_runner.core.errors import DamagedFileError
 from oml_runner.core.settings import Settings
 from oml_runner.io.atomic import write_bytes
@@ -28,6 +27,7 @@ from oml_runner.study.storage.status import is_done
 from oml_runner.study.storage.store import Store
 from oml_runner.study.storage.trust import trust
 
+_WAITING = "Waiting for another command that is submitting or cancelling in this results folder."
 POOL_VARIABLE = "OML_POOL"
 """This variable holds a local pool's name, in every process that was started for its runs."""
 
@@ -119,7 +119,7 @@ class Ledger:
 
     def locked(self) -> AbstractContextManager[int]:
         """Keep out other commands that would submit or cancel."""
-        return holding(self.store.jobs() / "ledger.lock", say_waiting)
+        return holding(self.store.jobs() / "ledger.lock", _WAITING)
 
     def add(self, name: str, study: str, orders: Sequence[JobOrder], **origin: Any) -> Submission:
         """Record new jobs. `origin` is the submission's `process`, or its `cluster` and `home`."""

@@ -4,6 +4,7 @@ import functools
 import re
 import shutil
 import time
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
@@ -91,8 +92,11 @@ class Queue:
         submissions = list(filter(self.ledger.writes_here, submissions))
         listings = self._ask_slurm([s for s in submissions if not s.process])
         self.jobs = [self._job(s, i, listings) for s in submissions for i in range(len(s.jobs))]
-        given = ((run_id, job) for job in self.jobs for run_id in job.runs)
-        self._jobs_of = map_reduce(given, lambda pair: pair[0], lambda pair: pair[1])
+        self.jobs_of: dict[str, list[Job]] = defaultdict(list)
+        """For each run, every job that was given it, oldest first."""
+        for job in self.jobs:
+            for run_id in job.runs:
+                self.jobs_of[run_id].append(job)
         self.status = functools.cache(functools.partial(read_status, store))
 
     @classmethod
@@ -137,13 +141,9 @@ class Queue:
             state = HIDDEN if self.ledger.read_ending(submission.name, index) is None else GONE
         return Job(submission, index, submission.job_id(index), state, cluster=cluster)
 
-    def jobs_of(self, run_id: str) -> list[Job]:
-        """Return every job that was given the run, oldest first."""
-        return self._jobs_of.get(run_id, [])
-
     def maker(self, run_id: str) -> Job | None:
         """Return the job that is making the run, or else the first that will."""
-        jobs = [job for job in self.jobs_of(run_id) if job.alive and not self._gave_up(job, run_id)]
+        jobs = [job for job in self.jobs_of[run_id] if job.alive and not self._gave_up(job, run_id)]
         if jobs and (status := self.status(run_id)) and status.state == "running":
             jobs.sort(key=lambda job: not job.wrote(status))
         return jobs[0] if jobs else None

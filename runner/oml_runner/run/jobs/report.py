@@ -13,6 +13,7 @@ from oml_runner.core.console.tables import as_table
 from oml_runner.run.jobs.states import PHASES, RunState
 
 _SHOWN = 10
+_KEYS_OF_RUN = "id", "label", "pretrain", "online"
 _STUDY, _ARM = attrgetter("run.study"), attrgetter("run.arm")
 
 
@@ -76,15 +77,8 @@ def as_json(states: Sequence[RunState]) -> list[dict[str, Any]]:
 
 
 def _run_as_json(state: RunState) -> dict[str, Any]:
-    run = state.run
-    entry: dict[str, Any] = {
-        "id": run.id,
-        "label": run.label,
-        "pretrain": run.pretrain,
-        "online": run.online,
-        "state": state.phase,
-        "job": state.job.id if state.job else None,
-    }
+    entry: dict[str, Any] = {key: getattr(state.run, key) for key in _KEYS_OF_RUN}
+    entry |= {"state": state.phase, "job": state.job.id if state.job else None}
     if status := state.progress:
         # JSON has no NaN.
         loss = status.loss if status.loss is not None and math.isfinite(status.loss) else None

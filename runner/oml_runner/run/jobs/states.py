@@ -123,9 +123,8 @@ class Observer:
         self._unfinished(state.run.id for state in states if not state.active)
         # Weights that were deleted once their evaluations were done aren't missing.
         idle = (unneeded & unfinished) - {state.run.id for state in states if state.active}
-        done = self._done | {
-            i for i in idle if not (self._store.weights(i).exists() or queue.status(i))
-        }
+        deleted = {i for i in idle if not (self._store.weights(i).exists() or queue.status(i))}
+        done = self._done | deleted
         return [RunState(s.run, "done") if s.run.id in done else s for s in states]
 
     def _unfinished(self, run_ids: Iterable[str]) -> set[str]:
@@ -140,7 +139,7 @@ def _state(run: ListedRun, queue: Queue, causes: Causes) -> RunState:
         return RunState(run, "running", status.progress(), job, status)
     if job:
         return RunState(run, "queued", _reason(job), job)
-    accepted = [j for j in queue.jobs_of(run.id) if j.id or j.submission.process]
+    accepted = [j for j in queue.jobs_of[run.id] if j.id or j.submission.process]
     job = accepted[-1] if accepted else None
     if cause := _failure(status, job, causes):
         return RunState(run, "failed", cause, job)

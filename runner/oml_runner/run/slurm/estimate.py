@@ -33,7 +33,7 @@ class _Order(BaseModel):
 def estimate_in_job(site: Site, work: MissingWork, options: WorkerOptions) -> Forecast:
     """Submit the trials and wait for them. Their job makes no run, so it isn't in the ledger."""
     store, profile = Store(options.results), site.profile
-    ledger, snapshot = Ledger(store), Snapshot.take(store)
+    ledger, snapshot = Ledger(store), Snapshot(store)
     folder = ledger.folder(new_name(f"{work.study}-estimate"))
     order = _Order(work=work, job=site.order([], options))
     short = {"time_minutes": min(profile.time_minutes, _MOST_MINUTES), "warning_seconds": 1}

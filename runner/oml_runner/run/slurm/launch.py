@@ -45,7 +45,7 @@ def _preview(request: Request, plan: Plan, site: Site) -> None:
     sizes = [len(array.jobs) for array in pack(plan.missing(queued), profile, plan.done, queued)]
     gpu_hours = sum(sizes) * profile.gpus() * profile.time_minutes / 60
     if sizes:
-        folder, code = plan.store.jobs() / new_name(plan.study.name), Snapshot.take(plan.store)
+        folder, code = plan.store.jobs() / new_name(plan.study.name), Snapshot(plan.store)
         script = Executor(Script(profile, folder, code.folder, sizes[0])).text()
     coming = {"jobs": sum(sizes), "gpu_hours": gpu_hours, "script": script}
     if request.as_json:

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import shutil
-from dataclasses import dataclass
 from pathlib import Path
 
 from oml_runner.core.errors import InputError
@@ -15,16 +14,11 @@ _SOURCE = (".py", ".pyi")
 _IMPORTABLE = (*_SOURCE, ".pyc", ".so", "entry_points.txt")
 
 
-@dataclass(frozen=True)
 class Snapshot:
-    folder: Path
-    """Named after the content, so that unchanged code is stored once."""
-    files: dict[Path, bytes]
-
-    @classmethod
-    def take(cls, store: Store) -> "Snapshot":
-        files = _modules(PACKAGE)
-        return cls(store.code() / _digest(files), files)
+    def __init__(self, store: Store) -> None:
+        self.files = _modules(PACKAGE)
+        self.folder = store.code() / _digest(self.files)
+        """It is named after the content, so that unchanged code is stored once."""
 
     def save(self) -> None:
         """Write each file that is missing or damaged. No job starts before this has returned."""

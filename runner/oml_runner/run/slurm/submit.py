@@ -1,8 +1,9 @@
 """Submit what a study still lacks, and nothing that is queued already."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from more_itertools import map_reduce
 
@@ -68,11 +69,10 @@ class Site:
         )
 
 
-@dataclass
-class Receipt:
+class Receipt(NamedTuple):
     queued: set[str]
     """The runs that were queued beforehand."""
-    accepted: list[Submission] = field(default_factory=list)
+    accepted: list[Submission]
     refusal: str | None = None
     unsent_jobs: int = 0
 
@@ -90,7 +90,7 @@ def submit(plan: Plan, site: Site, options: WorkerOptions) -> Receipt:
         plan.done.update(i for i in lacking - queued if is_done(plan.store, i, verify=True))
         _claim(queue, plan, queued)
         if not plan.missing(queued):
-            return Receipt(queued)
+            return Receipt(queued, [])
         return _send_all(plan, site, options, queue, queued, lock)
 
 
@@ -130,14 +130,14 @@ def _claim(queue: Queue, plan: Plan, queued: set[str]) -> None:
 def _send_all(
     plan: Plan, site: Site, options: WorkerOptions, queue: Queue, queued: set[str], lock: int
 ) -> Receipt:
-    ledger, study, receipt = queue.ledger, plan.study.name, Receipt(queued)
+    ledger, study, accepted = queue.ledger, plan.study.name, list[Submission]()
     # For each run, this holds the first job that was given it.
     makers = {run_id: job for run_id in queued if (job := queue.maker(run_id))}
     profile, home = _within_array_limit(site.profile), slurm.home_cluster()
-    snapshot = Snapshot.take(plan.store)
+    snapshot = Snapshot(plan.store)
     snapshot.save()
     arrays = pack(plan.missing(queued), profile, plan.done, queued)
-    for position, (jobs, awaited) in enumerate(arrays):
+    for jobs, awaited in arrays:
         orders, cluster = [site.order(units, options) for units in jobs], profile.clusters()
         # Recorded first, and kept if sbatch fails: it may have timed out after the job was taken.
         sent = ledger.add(new_name(study), study, orders, cluster=cluster, home=home)
@@ -146,17 +146,16 @@ def _send_all(
         try:
             sent.slurm_id, sent.cluster = sbatch.send(script, sent.results, lock, sent.entry_point)
         except slurm.SlurmError as error:
-            receipt.refusal = str(error)
-            receipt.unsent_jobs = sum(len(unsent.jobs) for unsent in arrays[position:])
-            break
+            unsent = sum(len(array.jobs) for array in arrays[len(accepted) :])
+            return Receipt(queued, accepted, str(error), unsent)
         ledger.save(sent)
-        receipt.accepted.append(sent)
+        accepted.append(sent)
         # A job can wait only for jobs of its own cluster, so later arrays follow the first.
         profile = profile.model_copy(update={"cluster": sent.cluster})
         for index, runs in enumerate(sent.jobs):
             job = Job(sent, index, sent.job_id(index), "PENDING", cluster=sent.cluster)
             makers.update(dict.fromkeys(runs.keys() - makers.keys(), job))
-    return receipt
+    return Receipt(queued, accepted)
 
 
 def _within_array_limit(profile: Profile) -> Profile:
