@@ -1,4 +1,4 @@
-"""Tables as plain text, which read the same on a terminal and in a pipe."""
+"""Tables of unstyled text, which read the same on a terminal and in a pipe."""
 
 import io
 from collections.abc import Iterable
