@@ -3,6 +3,7 @@
 import copy
 import functools
 import itertools
+from types import SimpleNamespace
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -14,7 +15,7 @@ from scipy import ndimage
 from torch import nn
 from torch.profiler import profile
 
-from oml_runner import Learner
+from oml_runner import Learner, Scenario, Task
 from oml_runner.core.seeds import derive
 from oml_runner.datasets.array_problem import ArrayProblem
 from oml_runner.engine import schedule
@@ -22,6 +23,7 @@ from oml_runner.engine.starting_network import starting_network
 from oml_runner.io.arrays import ArraySet
 from oml_runner.learners import LEARNERS
 from oml_runner.nn import budget, transforms
+from oml_runner.scenarios.incremental import _blurred
 from oml_runner.scenarios.protocol import StreamSupply
 from support.problems import finish, make_config, make_evaluation, through_a_file
 
@@ -197,6 +199,7 @@ def reference(config, stream, rule):
         return network(inputs).masked_fill(others & (scenario == "task_incremental"), -torch.inf)
 
     for inputs, labels, _ in itertools.chain(*stream["tasks"]):
+        network[0].layers[-1].train(len(inputs) > 1)  # One value has no variance.
         optimizer.zero_grad()
         F.cross_entropy(outputs_for(inputs, labels), labels).backward()
         optimizer.step()
@@ -331,3 +334,74 @@ def test_the_largest_allocation_grows_neither_with_epochs_nor_with_tasks(monkeyp
         return max(event.self_cpu_memory_usage for event in measured.events())
 
     assert largest(12, 1) == largest(2, 6) == largest(2, 1) > 0
+
+
+def own_study(split, **protocol):
+    class Own(Scenario):
+        definition: ClassVar = SimpleNamespace(title="Own")
+        kind: str = "own"
+
+        def split(self, data, rng):
+            return split(data, rng)
+
+    config = study("permuted", epochs=1, **protocol)
+    protocol = config.evaluation.model_copy(update={"scenario": Own()})
+    return config.model_copy(update={"evaluation": protocol})
+
+
+def test_an_own_task_stays_as_it_was_yielded():
+    def split(data, rng):
+        order, table = np.arange(len(data.train_labels)), rng.permutation(6)
+        for number in range(3):
+            rng.shuffle(order)
+            yield Task(order[:5], [0], lambda x: x * (number + 1), lambda y: table[y])  # noqa: B023
+
+    for stream in watched(own_study(split)):
+        shown = [joined(batches, 0) / (n + 1) for n, batches in enumerate(stream["tasks"])]
+        assert len({tuple(rows_of(inputs)) for inputs in shown}) == 3
+
+
+def test_an_own_maps_noise_doesnt_depend_on_the_streams_beside_it(monkeypatch):
+    def split(data, rng):
+        train, test = np.arange(len(data.train_labels)), np.arange(len(data.test_labels))
+        return [Task(train, test, lambda x: x + 3 * torch.randn_like(x))] * 3
+
+    together = evaluate(own_study(split, streams=3))["final_task_score"]
+    monkeypatch.setattr("oml_runner.engine.scoring._SCORED_IMAGES", 7)
+    assert_allclose(evaluate(own_study(split, streams=1))["final_task_score"], together[:1])
+
+
+def test_a_prediction_that_is_told_the_task_gets_one_task():
+    for stream in watched(study("task")):
+        assert {len(task.unique()) for _, task in stream["asked"]} == {1}
+
+
+def test_blur_sends_few_samples_both_forwards_and_backwards():
+    tasks = _blurred(np.split(np.arange(300), 20), 0.3, np.random.default_rng(0))
+    assert sorted(np.concatenate(tasks)) == list(range(300))
+    assert {len(task) for task in tasks} == {15}
+    assert tasks[10].min() < 150 < 165 <= tasks[10].max()
+
+
+def test_the_first_classes_are_those_of_every_stream():
+    for stream in watched(study("class", class_order="first", learned=[4], streams=4)):
+        assert set(LABELS[rows_of(joined(stream["tasks"][1], 0))]) == {2, 3}
+
+
+def test_a_gate_and_frozen_layers_keep_their_statistics():
+    model = {"encoder": [NORMALISED[0]] * 2, "gate": NORMALISED[:1]}
+    protocol = {"frozen_layers": 1, "batch_size": 2}
+    work = make_evaluation(config := make_config("images", model=model, evaluation=protocol))
+    rollout = finish(work.start(work.likely_batches()[-1]))
+    steps = [int(b) for b in rollout._copies.layers.buffers() if not b.is_floating_point()]
+    assert config.evaluation.training_mode
+    assert steps == [0, 8, 0]
+
+
+def test_a_lesson_stays_short_after_a_tiny_first_task():
+    config = study("class", epochs=32, batch_size=1, classes_per_task=1, learned=[2])
+    tasks = [Task(np.arange(size), np.arange(1)) for size in (2, 2000)]
+    stream = SimpleNamespace(name=(0,), tasks=tasks)
+    events = schedule.Schedule(config.online, config.evaluation, [stream], [2], 1).events
+    lessons = [action for _, action in events if isinstance(action, schedule.Lesson)]
+    assert max(len(one.epochs) * len(one.samples) for one in lessons) <= 2000

@@ -59,6 +59,7 @@ def test_defaults(project, overrides, expected):
             "classes_per_task: must be 2 or more",
         ),
         (["evaluation.outputs=9"], "outputs: is too few for 10 classes"),
+        (['evaluation.scenario={kind="class_incremental",blur=0.001}'], "blur: moves none"),
         (["evaluation.augment=true"], "augment: .* has no jitter"),
         (
             ["evaluation.tuning_streams=0", "online.sgd.lr_candidates=[0.1,0.2]"],
@@ -76,6 +77,27 @@ def test_defaults(project, overrides, expected):
 def test_refusals(project, overrides, message):
     with pytest.raises(InputError, match=message):
         project.plan(*overrides)
+
+
+def test_an_own_learner_is_tried_out_with_the_outputs_that_it_will_get(project):
+    (project.folder / "ten.py").write_text(
+        "import torch\n"
+        "class Ten(torch.nn.Module):\n"
+        "    def __init__(self, features, outputs):\n"
+        "        super().__init__()\n"
+        "        assert outputs == 10\n"
+        "    def learn(self, inputs, targets): pass\n"
+        "    def predict(self, inputs): return torch.zeros(len(inputs), 10)\n"
+    )
+    assert project.plan('online.ten.kind="ten.py:Ten"', PERMUTED).units
+    with pytest.raises(InputError, match=r"online\.ten\.kind: .*AssertionError"):
+        project.plan('online.ten.kind="ten.py:Ten"', "evaluation.classes_per_task=3")
+
+
+def test_a_smoke_test_tries_every_scenario(project):
+    kinds = ["class_incremental", "task_incremental", "domain_incremental"]
+    points = project.plan(f"evaluation.scenario.kind={{grid={kinds}}}", smoke=True).study.points
+    assert [point.config.evaluation.scenario.kind for point in points] == kinds
 
 
 def test_the_recipe_of_the_manual(project, tmp_path, monkeypatch):

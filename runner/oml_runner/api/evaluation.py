@@ -185,7 +185,10 @@ def _validated(given: dict[str, Any], encoder: Encoder, data: Mapping[str, _Arra
     classes, samples, *shape = data["test"].inputs.shape
     validation = len(data["validation"].inputs) if "validation" in data else 0
     supply = StreamSupply([samples] * classes, (), validation, not validation, tuple(shape))
-    protocol = protocol.with_defaults(training_mode=tables.online.trains_itself)
+    frozen = protocol.frozen_layers
+    learning = () if frozen == "encoder" else encoder.layers[frozen:].modules()
+    normalises = protocol.batch_size > 1 and any("BatchNorm" in type(m).__name__ for m in learning)
+    protocol = protocol.with_defaults(training_mode=tables.online.trains_itself or normalises)
     protocol = protocol.resolved().fitted_to(supply)
     facts = Facts(tuple(shape), 0, 0, has_classes=data["test"].targets is None)
     mistakes = [

@@ -130,7 +130,8 @@ class FiniteProblem(Problem):
         needed = np.arange(math.ceil(length / len(classes)))
         pool = (classes * self.symmetries + needed[:, None]).ravel()
         chosen = rng.choice(len(pool), length, replace=sampling.replacement)
-        variants = pool[np.sort(chosen) if sampling.in_order else chosen]
+        orders = {"random": chosen, "index": np.sort(chosen), "first": np.arange(length)}
+        variants = pool[orders[sampling.class_order]]
         taken = [self._samples_of(number, sampling, rng) for number in variants // self.symmetries]
         train = self._drawn(variants, [rng.permutation(learned) for learned, _ in taken])
         return train, self._drawn(variants, [tested for _, tested in taken])

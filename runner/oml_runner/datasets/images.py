@@ -47,7 +47,7 @@ def _not_a_switch(value: object) -> object:
 
 
 class Jitter(Settings):
-    """A random affine map of each pretraining image. Each part is uniform within its limit."""
+    """A random affine map of each training image. Each part is uniform within its limit."""
 
     degrees: NonNegative = 0.0
     """Largest rotation."""
@@ -81,13 +81,13 @@ class Images(Dataset):
     symmetries: Annotated[Literal[1, 4, 8], BeforeValidator(_not_a_switch), Tunable] = 1
     """Training classes per real class: 4 adds the quarter turns, 8 also their mirror images."""
     jitter: Annotated[Jitter, Tunable] = Jitter()
-    """Augmentation of pretraining images."""
+    """Augmentation in pretraining, and in streams under `evaluation.augment`."""
     fit: Annotated[Literal["crop", "squash"], Added("crop"), Tunable] = "crop"
     """Make an image square by taking its centre, or by squashing all of it."""
     flip: Annotated[bool, Added(False), Tunable] = False
-    """Mirror each pretraining image from left to right, half of the time."""
+    """Mirror each training image from left to right, half of the time."""
     crop_padding: Annotated[int, Field(ge=0, le=1024), Added(0), Tunable] = 0
-    """Pad pretraining images with so many zeros on each side, and crop them at a random place."""
+    """Pad training images with so many zeros on each side, and crop them at a random place."""
     mean: Annotated[list[float], Added([]), Tunable] = Field(default=[])
     """Subtracted from each channel of every image, after all of the above."""
     std: Annotated[list[Positive], Added([]), Tunable] = Field(default=[])

@@ -64,7 +64,7 @@ class Mnist(Images):
     )
     is_grey: ClassVar = True
     protocol_defaults: ClassVar = {
-        "class_order": "index",
+        "class_order": "first",
         "classes_per_task": 2,
         "train_samples": "all",
         "test_samples": "all",

@@ -60,7 +60,7 @@ class Sampling(NamedTuple):
     test_samples: Amount
     held_out: int | Literal["fifth"] = 0
     """Unless it is 0, so many of the training samples take the place of the test samples."""
-    in_order: bool = False
+    class_order: str = "random"
     replacement: bool = False
     draw_samples: bool = True
     keep_copies: bool = False

@@ -18,6 +18,7 @@ from oml_runner.nn.criteria import Criterion
 from oml_runner.nn.fast.conv_sgd import Window
 from oml_runner.nn.independence import PROBE_SAMPLES, require_independent
 from oml_runner.nn.init import draw
+from oml_runner.nn.modes import EvaluationOnly, bearing_single_values
 from oml_runner.nn.network import Encoder, Network, build_head
 from oml_runner.nn.online_layers import (
     ConvolutionalLayers,
@@ -134,7 +135,7 @@ class Representation:
             return ConvolutionalLayers(criterion, module, names, windows)
         has_modes = any(isinstance(part, _WITH_MODES) for part in module.modules())
         if protocol.training_mode and has_modes:
-            return TrainingLayers(criterion, copy_of(module), names)
+            return TrainingLayers(criterion, bearing_single_values(copy_of(module)), names)
         return ModuleLayers(criterion, module, names)
 
     def _online_module(self, protocol: Evaluation, outputs: int) -> tuple[nn.Module, list[str]]:
@@ -145,9 +146,11 @@ class Representation:
         if self._keeps_own_head(protocol, outputs):
             head = ForeignBlock(network.head)
         body: nn.Module = nn.Identity()
-        if self._learning_layers(protocol):
-            rest = list(encoder.layers)[self._first_online_layer(protocol) :]
-            body = Encoder(rest, encoder.gate, encoder.unit_length)
+        if learning := self._learning_layers(protocol):
+            before = list(encoder.layers)[self._first_online_layer(protocol) : -len(learning)]
+            gate = encoder.gate and EvaluationOnly(encoder.gate).eval()
+            rest = [*(EvaluationOnly(layer).eval() for layer in before), *learning]
+            body = Encoder(rest, gate, encoder.unit_length)
         module = nn.Sequential(OrderedDict(encoder=body, head=head))
         wanted = {id(weight) for weight in [*self.learning_weights(protocol), *head.parameters()]}
         return module, [name for name, weight in module.named_parameters() if id(weight) in wanted]
@@ -155,7 +158,10 @@ class Representation:
     def trainable_copy(self, protocol: Evaluation, outputs: int, start: list[Tensor]) -> nn.Module:
         """Return the layers that learn online as a module of its own, with these weights."""
         shared, names = self._online_module(protocol, outputs)
-        weights = (nn.Parameter(weight.detach().clone()) for weight in start)
+        # Users flatten weights with `view`, which takes the usual layout in memory.
+        weights = (
+            nn.Parameter(w.detach().clone(memory_format=torch.contiguous_format)) for w in start
+        )
         return copy_of(shared, dict(zip(map(shared.get_parameter, names), weights, strict=True)))
 
     def _keeps_own_head(self, protocol: Evaluation, outputs: int) -> bool:

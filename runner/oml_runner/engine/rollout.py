@@ -129,7 +129,7 @@ class Rollout:
     def _samples(self, side: Side, places: Numbers) -> StreamSamples:
         """Return every copy's samples at the same `places` of each stream."""
         everywhere = np.broadcast_to(places, (len(self.batch.streams), len(places)))
-        samples = self._streams.samples(side, everywhere, (*self._moment, side, int(places[0])))
+        samples = self._streams.samples(side, everywhere, (side, int(places[0]), len(places)))
         return StreamSamples(*map(self._for_all_candidates, samples))
 
     @torch.no_grad()
@@ -175,9 +175,12 @@ class Rollout:
         sizes = {
             side: self._streams.sides[side].sizes[: protocol.tasks_at(count)] for side in sides
         }
-        scorer = Scorer(self._copies, self._samples, self._predict, learner.may_rule_out)
+        # A user's learner may expect one task a call, and a user's map may draw random numbers.
+        fixed = "predict" in self._told or bool(protocol.scenario.definition)
+        scorer = Scorer(self._copies, self._samples, self._predict, learner.may_rule_out, fixed)
         if learner.definition and count == batch.counts[0]:
-            scorer.require_independent(learner.title, sides[0], int(sizes[sides[0]].sum()))
+            probed = sizes[sides[0]][: 1 if fixed else None]
+            scorer.require_independent(learner.title, sides[0], int(probed.sum()))
         most = {"train": _SCORED_OF_ALL} if protocol.train_samples == "all" else {}
         shape = len(batch.candidates), len(batch.streams), -1
         scores = {s: scorer.by_task(s, sizes[s], most.get(s)).view(shape) for s in sides}

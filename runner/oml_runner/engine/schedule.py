@@ -100,7 +100,8 @@ class Schedule:
         learner, batch = self._learner, self._protocol.batch_size
         sizes = [len(self.places_of_task(epoch.task)) for epoch in epochs]
         are_alike = len(sizes) > 1 and len(set(sizes)) == 1 and sizes[0] % batch == 0
-        if are_alike and not learner.ends_tasks:
+        is_short = sum(sizes) // batch * self.step_samples <= CHUNK_ROWS
+        if are_alike and is_short and not learner.ends_tasks:
             yield Lesson(epochs, range(sizes[0]), batch)
             return
         steps = max(1, min(self.samples_at_once // self.step_samples, _LESSON_STEPS))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise, starmap
 
 import numpy as np
 import torch
@@ -19,7 +20,7 @@ _SCORED_VALUES = 2**22
 """Features or outputs that a CPU scores at once."""
 _SCORING_BYTES = 2**24
 """The most that one prediction's tensors may add up to on a CPU. Gaps in the heap multiply it."""
-_SCORED_IMAGES = 256
+_SCORED_IMAGES = _BLOCK = 256
 
 
 @dataclass
@@ -30,6 +31,8 @@ class Scorer:
     predict: Callable[[Tensor, Tensor], Tensor]
     """It maps inputs and their tasks to outputs [copy, sample, output]."""
     may_rule_out: bool
+    in_fixed_blocks: bool = False
+    """Whether samples come task by task, and in the same blocks for every learner and device."""
 
     def by_task(self, side: Side, sizes: Numbers, most: int | None = None) -> Tensor:
         """Return the mean score of each [copy, task], which isn't finite if an output wasn't.
@@ -38,18 +41,22 @@ class Scorer:
         """
         counts = sizes if most is None else sizes.clip(max=most)
         ends, starts, at_once = counts.cumsum(), sizes.cumsum() - sizes, self._samples_at_once(side)
+        cuts = set(range(0, ends[-1], _BLOCK if self.in_fixed_blocks else at_once))
+        cuts.update(ends if self.in_fixed_blocks else ends[-1:])
         sums = self.copies.zeros(len(sizes)).double()
-        for first in range(0, ends[-1], at_once):
-            numbers = np.arange(first, min(first + at_once, ends[-1]))
+        for numbers in starmap(np.arange, pairwise(sorted(cuts))):
             tasks = ends.searchsorted(numbers, side="right")
             spread = (numbers - (ends - counts)[tasks]) * sizes[tasks] // counts[tasks]
-            samples = self.samples(side, starts[tasks] + spread)
-            outputs = self.predict(samples.inputs, samples.tasks)
-            scores = self.copies.criterion.score(outputs, samples.targets).double()
-            largest = (outputs if self.may_rule_out else outputs.abs()).amax(2)
-            scores.masked_fill_(~largest.isfinite(), torch.nan)
+            parts = (torch.split(p, at_once, 1) for p in self.samples(side, starts[tasks] + spread))
+            scores = torch.cat(list(map(self._scores, *parts)), 1)
             sums.index_add_(1, uploaded(tasks, sums.device), scores)
         return sums / uploaded(counts, sums.device)
+
+    def _scores(self, inputs: Tensor, targets: Tensor, tasks: Tensor) -> Tensor:
+        outputs = self.predict(inputs.contiguous(), tasks)
+        largest = (outputs if self.may_rule_out else outputs.abs()).amax(2)
+        scores = self.copies.criterion.score(outputs, targets).double()
+        return scores.masked_fill_(~largest.isfinite(), torch.nan)
 
     def _samples_at_once(self, side: Side) -> int:
         """Return how many samples of each stream one prediction gets, which bounds its memory."""

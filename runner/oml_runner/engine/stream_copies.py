@@ -1,5 +1,6 @@
 """Describe to a learner the copies of itself that a rollout runs."""
 
+import sys
 from collections.abc import Mapping
 from itertools import pairwise
 
@@ -68,13 +69,13 @@ def copies_at_once(
     candidates: int,
 ) -> int:
     problem, network = representation.problem, representation.network
-    if protocol.reset == "network" and network.encoder.gate is not None:
-        return 1  # Each stream has its own gate, which is no part of the weights that learn.
     outputs = protocol.stream_outputs(length, classes=problem.has_classes)
     widths = [*network.widths[:-1], outputs]
     weights = sum(weight.numel() for weight in representation.learning_weights(protocol))
     weights += sum((inputs + 1) * units for inputs, units in pairwise(widths))
     layers = representation.online_layers(protocol, outputs)
-    return learner.copies_at_once(
-        MemoryBudget(problem.device, widths[0], outputs, layers, weights, candidates)
-    )
+    budget = MemoryBudget(problem.device, widths[0], outputs, layers, weights, candidates)
+    # Copies share a gate and a prior, so streams that each draw their own must run apart.
+    has_prior = type(learner).build_prior is not Learner.build_prior
+    is_apart = protocol.reset == "network" and (has_prior or network.encoder.gate is not None)
+    return min(learner.copies_at_once(budget), candidates if is_apart else sys.maxsize)

@@ -152,6 +152,7 @@ class Streams:
             return change(values)
         with seeded_globals(*seed_key), calling_own_code(f"{scenario.title} fails"):
             changed = torch.as_tensor(change(values))
+        changed = changed if changed.ndim else changed[None]  # NumPy takes one label as a scalar.
         if changed.shape != values.shape:
             found = f"turns the shape {list(values.shape)} into {list(changed.shape)}"
             raise OwnCodeError(f"{scenario.title}: a task's map {found}. It must keep the shape")

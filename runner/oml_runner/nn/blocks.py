@@ -43,12 +43,7 @@ class Block(nn.Module):
         if not inputs.is_floating_point():
             inputs = inputs.to(self.map.weight.dtype)
         outputs: Tensor = self.map(inputs.flatten(1) if self.flattens else inputs)
-        is_lone = self.training and outputs.numel() == outputs.shape[1]
-        if is_lone and isinstance(norm := self.norm, nn.BatchNorm1d | nn.BatchNorm2d):
-            # A task's last batch may be a single value, which has no variance.
-            stored = norm.running_mean, norm.running_var, norm.weight, norm.bias
-            outputs = F.batch_norm(outputs, *stored, training=False, eps=norm.eps)
-        elif self.norm is not None:
+        if self.norm is not None:
             # Under vmap, torch's norms get channels-last inputs wrong, in part without an error.
             outputs = self.norm(outputs if self.training else outputs.contiguous())
         if self.residual:

@@ -11,25 +11,19 @@ from torch import Tensor, nn
 from oml_runner.core.errors import OwnCodeError
 from oml_runner.core.seeds import seeded_globals
 from oml_runner.nn.copies import Copies
+from oml_runner.nn.modes import EvaluationOnly, bearing_single_values
 from oml_runner.nn.states import is_storable, loose_attributes
-
-
-class EvaluationOnly(nn.Sequential):
-    """A network that stays in evaluation mode, as do its copies."""
-
-    def train(self, mode: bool = True) -> Self:
-        return super().train(False)
 
 
 def network_of(copies: Copies) -> nn.Module:
     """Return a trainable copy of the layers that learn, in the mode that the protocol asks for."""
     assert copies.network is not None
-    network = copies.network()
+    network = bearing_single_values(copies.network())
     if not copies.training_mode:
         return EvaluationOnly(OrderedDict(network.named_children())).eval()
     for part in network.train().modules():
         if {weight.requires_grad for weight in part.parameters()} == {False}:
-            part.eval()  # A frozen layer or a gate keeps its statistics too.
+            part.eval()  # A frozen part of a layer keeps its statistics too.
     return network
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
-from typing import ClassVar, Literal, NamedTuple
+from types import CellType, FunctionType
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from oml_runner import nn
 from oml_runner.core.errors import OwnCodeError
@@ -88,17 +89,22 @@ class Scenario(Kind):
         rng = numpy_generator(*name, "scenario")
         if self.definition is None:
             return list(self.split(data, rng))
+        tasks: list[Task] = []
         with seeded_globals(*name, "scenario"), calling_own_code(f"{self.title} fails"):
-            tasks = [self._checked(task, data) for task in self.split(data, rng)]
+            for task in self.split(data, rng):
+                tasks.append(self._checked(task, tasks[-1:], data))
         if not tasks:
             raise OwnCodeError(f"{self.title}: split yields no task")
         return tasks
 
-    def _checked(self, task: object, data: StreamData) -> Task:
+    def _checked(self, task: object, before: list[Task], data: StreamData) -> Task:
+        """Return the task as it is now, whatever `split` goes on to do to its variables."""
         if not isinstance(task, Task):
             found = type(task).__name__
             raise OwnCodeError(f"{self.title}: split should yield oml_runner.Task, not {found}")
-        task = task._replace(train=np.asarray(task.train), test=np.asarray(task.test))
+        train = _kept(task.train, [t.train for t in before])
+        test = _kept(task.test, [t.test for t in before])
+        task = Task(train, test, _bound(task.map_inputs), _bound(task.map_labels), task.shuffle)
         outputs = self.outputs(data.classes, data.classes_per_task)
         for part, positions, labels in (
             ("train", task.train, data.train_labels),
@@ -110,13 +116,29 @@ class Scenario(Kind):
                     f"from 0 to {len(labels) - 1}. For a mask, use np.flatnonzero"
                 )
             given = torch.from_numpy(labels[positions])
-            mapped = np.asarray(task.map_labels(given) if task.map_labels else given)
+            mapped = np.atleast_1d(task.map_labels(given) if task.map_labels else given)
             if not (_are_numbers_below(mapped, outputs) and len(mapped) == len(given)):
                 raise OwnCodeError(
                     f"{self.title}: each sample needs an integer label from 0 to {outputs - 1}. "
                     "For other labels, override outputs"
                 )
         return task
+
+
+def _kept(positions: Numbers, earlier: list[Numbers]) -> Numbers:
+    """Return a copy of the positions, or an earlier one that is equal, which saves memory."""
+    return next((old for old in earlier if np.array_equal(old, positions)), np.array(positions))
+
+
+def _bound(function: Any) -> Any:
+    """Return a map that keeps today's value of each variable, such as that of a loop."""
+    if not (isinstance(function, FunctionType) and function.__closure__):
+        return function
+    cells = tuple(CellType(cell.cell_contents) for cell in function.__closure__)
+    code, defaults = function.__code__, function.__defaults__
+    bound = FunctionType(code, function.__globals__, argdefs=defaults, closure=cells)
+    bound.__kwdefaults__ = function.__kwdefaults__
+    return bound
 
 
 def _are_numbers_below(values: Numbers, limit: int) -> bool:

@@ -11,6 +11,7 @@ from oml_runner import nn
 from oml_runner.core.kind import Facts
 from oml_runner.core.lazy import Tensor, np
 from oml_runner.core.mistakes import Mistake
+from oml_runner.core.seeds import numpy_generator
 from oml_runner.datasets.problem import Numbers
 from oml_runner.scenarios.base import Phase, Scenario, StreamData, Task
 
@@ -39,13 +40,16 @@ class Incremental(Scenario):
 
 def _blurred(tasks: list[Numbers], share: float, rng: np.random.Generator) -> list[Numbers]:
     """Deal a random share of each task's samples out evenly among the other tasks."""
-    parts: list[list[Numbers]] = [[] for _ in tasks]
-    for number, samples in enumerate(map(rng.permutation, tasks)):
-        leaving = min(round(share * len(samples)), len(samples) - 1)
-        parts[number].append(samples[leaving:])
-        for distance, dealt in enumerate(np.array_split(samples[:leaving], len(tasks) - 1), 1):
-            parts[(number + distance) % len(tasks)].append(dealt)
-    return [rng.permutation(np.concatenate(of_task)) for of_task in parts]
+    # Every stream deals in this order, so that streams keep tasks of the same sizes.
+    distances = 1 + numpy_generator("blur").permutation(len(tasks) - 1)
+    destinations = []
+    for number, samples in enumerate(tasks):
+        moves = np.resize(distances, len(samples))
+        moves[min(round(share * len(samples)), len(samples) - 1) :] = 0
+        destinations.append((number + rng.permutation(moves)) % len(tasks))
+    order = rng.permutation(sum(map(len, tasks)))
+    arrivals = np.concatenate(destinations)[order]
+    return np.split(order[arrivals.argsort(kind="stable")], np.bincount(arrivals).cumsum()[:-1])
 
 
 class ClassIncremental(Incremental):

@@ -97,7 +97,7 @@ class Evaluation(Settings):
     streams: StreamCount = 50
     """Streams that are reported."""
     tuning_streams: Annotated[int, Field(ge=0, le=100_000)] = 5
-    """Streams on which each candidate is tried. Without `[pretrain]`, a lone one gets none."""
+    """Streams on which each candidate is tried. With `reset = "network"`, a lone one gets none."""
     tune_on: Literal["validation", "held_out_images", "train_images", "test_images"] = "validation"
     """Choose on validation tasks, on the last fifth of the test tasks' training samples, or as the
     sources do on those tasks' whole training or test data. Without validation tasks, the default is
@@ -113,8 +113,8 @@ class Evaluation(Settings):
     """Samples in each online step. A task's last batch may be short."""
     classes_per_task: Annotated[Count, ClassesOnly, SetsTheTest] = 1
     """Classes whose images are shuffled together into one task, in the incremental scenarios."""
-    class_order: Annotated[Literal["random", "index"], ClassesOnly, SetsTheTest] = "random"
-    """The order of a stream's classes."""
+    class_order: Annotated[Literal["random", "index", "first"], ClassesOnly, SetsTheTest] = "random"
+    """A stream has random classes in a random order or by index, or the first ones in order."""
     replacement: Annotated[bool, ClassesOnly, SetsTheTest] = False
     """Draw classes with replacement, as the report's code does. Each draw gets its own output."""
     streams_per_count: bool = True
@@ -181,7 +181,7 @@ class Evaluation(Settings):
             self.train_samples,
             self.test_samples,
             held_out=self._held_out() if tuning and self.tune_on == "held_out_images" else 0,
-            in_order=self.class_order == "index",
+            class_order=self.class_order,
             replacement=self.replacement,
             draw_samples=self.draw_samples,
             keep_copies=self.keep_copies,
@@ -273,6 +273,11 @@ class Evaluation(Settings):
                 why = f"counts tasks under {self.scenario.title}, and so must end at {tasks}"
                 yield Mistake.at("evaluation.learned", why)
         fewest = min(train for train, _ in data.stream_sizes(self.train_samples, self.test_samples))
+        blur = self.scenario.blur if isinstance(self.scenario, Incremental) else 0
+        if blur and not round(blur * (samples := fewest * self.classes_per_task)):
+            yield Mistake.at(
+                "evaluation.scenario.blur", f"moves none of a task's {samples} samples"
+            )
         if fewest == 1 and self.tune_on == "held_out_images" and self.tuning_streams:
             message = "leaves nothing to learn once held_out_images has taken a sample"
             yield Mistake.at("evaluation.train_samples", message)

@@ -1,6 +1,6 @@
 """The resolved settings of one pretraining and of one evaluation, and their checks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Annotated, Any, Self
 
@@ -142,11 +142,22 @@ class RunConfig(PretrainingConfig):
         yield from self.online.check_scenario(self.evaluation.scenario)
         yield from self.online.check_widening(self.evaluation.widen)
         yield from self._check_lengths()
-        facts = self.facts
-        mistakes = [mistake for kind in self.kinds for mistake in _mistakes_of(kind, facts)]
-        yield from mistakes or self.pretrain.check_online(self.online, facts)
+        facts, others = self.facts, (kind for kind in self.kinds if kind is not self.online)
+        mistakes = [mistake for kind in others for mistake in _mistakes_of(kind, facts)]
+        yield from mistakes or (() if self.learner_awaits_data else self.check_learner())
         if streams := self.on_stream_data():
             yield from map(about_stream_data, self._check_stream_data(streams))
+
+    @property
+    def learner_awaits_data(self) -> bool:
+        """Whether a user's learner can't be tried out before the data has settled its outputs."""
+        protocol = self.evaluation
+        is_settled = protocol.is_chosen("learned") and not protocol.scenario.counts_tasks
+        return bool(self.online.definition) and not is_settled
+
+    def check_learner(self) -> Iterable[Mistake]:
+        facts = self.facts
+        return _mistakes_of(self.online, facts) or self.pretrain.check_online(self.online, facts)
 
     def _check_protocol(self) -> Iterator[Mistake]:
         protocol, streamed = self.evaluation, self.evaluation.dataset or self.dataset
@@ -234,8 +245,10 @@ class RunConfig(PretrainingConfig):
             if is_regression and "pretrain" in tables and tables["pretrain"].trains_one_head:
                 protocol["reset"] = "none"
         other = given.get("dataset")
-        streamed = isinstance(other, dict) and DATASETS.built_in.get(str(other.get("kind")))
-        for kind in (streamed or tables.get("dataset"), tables.get("pretrain")):
+        streamed = tables.get("dataset")
+        if isinstance(other, dict):
+            streamed = DATASETS.built_in.get(str(other.get("kind")))
+        for kind in (streamed, tables.get("pretrain")):
             protocol |= getattr(kind, "protocol_defaults", {})
         if "online" in tables:
             protocol["widen"] = tables["online"].default_widening()
@@ -261,7 +274,7 @@ class RunConfig(PretrainingConfig):
             learning = list(summaries(encoder, dataset.input_spec))[int(protocol.frozen_layers) :]
         normalises = protocol.batch_size > 1 and any(layer.batch_norm for layer in learning)
         return protocol.resolved().with_defaults(
-            training_mode=learner.trains_itself or bool(learning and (normalises or from_scratch)),
+            training_mode=learner.trains_itself or normalises or bool(learning and from_scratch),
             augment=from_scratch and (protocol.dataset or dataset).augments,
         )
 

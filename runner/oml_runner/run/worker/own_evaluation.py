@@ -13,8 +13,8 @@ from oml_runner.engine.schedule import Lesson
 from oml_runner.nn.blocks import ForeignBlock
 from oml_runner.nn.buffer import Buffer
 from oml_runner.nn.held_state import HeldState
+from oml_runner.nn.modes import EvaluationOnly
 from oml_runner.nn.network import Network
-from oml_runner.nn.user_module import EvaluationOnly
 from oml_runner.run.worker.driver import log
 from oml_runner.study.configs import RunConfig
 

@@ -17,16 +17,17 @@ def fitted_to_data(run: RunConfig, info: DatasetInfo) -> RunConfig:
     if sizes["train"]:
         method = method.fitted_to(run.dataset.training_pool(sizes["train"]))
     if protocol.dataset is None:
-        supply = _supply(run.dataset, info)
-        protocol = (protocol.with_few_samples(supply) if run.smoke else protocol).fitted_to(supply)
+        if run.smoke:
+            protocol = protocol.with_few_samples(_supply(run.dataset, info, "validation"))
+        protocol = protocol.fitted_to(_supply(run.dataset, info))
     return run.model_copy(update={"pretrain": method, "evaluation": protocol})
 
 
-def _supply(dataset: Dataset, info: DatasetInfo) -> StreamSupply:
-    sizes = info.class_sizes
+def _supply(dataset: Dataset, info: DatasetInfo, *also: str) -> StreamSupply:
+    sizes, splits = info.class_sizes, ("test", *also)
     return StreamSupply(
-        sizes["test"],
-        info.training_sizes.get("test", ()),
+        [size for split in splits for size in sizes[split]],
+        [size for split in splits for size in info.training_sizes.get(split, ())],
         len(sizes["validation"]) * dataset.validation_symmetries,
         is_whole=not (sizes["train"] or sizes["validation"]),
         input_shape=dataset.input_spec.shape,

@@ -55,6 +55,8 @@ def learning_layers(run: RunConfig) -> LearningLayers:
     else:
         rest = model.model_copy(update={"encoder": model.encoder[first:]})
         encoder = build_encoder(rest, inputs, seed=0)
+        for weight in encoder.parameters():
+            weight.data = weight.data.contiguous()
     head = nn.build_head([run.features, *model.head_widths, run.stream_outputs])
     return torch.nn.Sequential(OrderedDict(encoder=encoder, head=head)), example
 

@@ -85,6 +85,8 @@ class StudyData:
             for use in uses
             for mistake in check_data(use.config, self._found[use.key])
         )
+        waiting = (point for point in self.study.points if point.config.learner_awaits_data)
+        self.study.refuse((point, m) for point in waiting for m in point.config.check_learner())
         self.study.refuse(self._unstated_scaling())
         self.study.refuse(self._seen_test_samples(starts))
 

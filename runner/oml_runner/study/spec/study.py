@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from more_itertools import map_reduce
+
 from oml_runner.core.errors import InputError
 from oml_runner.core.mistakes import Mistake
 from oml_runner.core.own.frames import blaming_own_code
@@ -84,9 +86,10 @@ def _confounded(pair: Pair, points: list[GridPoint]) -> Iterator[Mistake]:
 
 
 def _for_smoke_test(points: list[GridPoint], sources: set[str]) -> list[GridPoint]:
-    """Return the first and last point, or all that others may start from, with budgets cut."""
-    whole = len(points) <= 2 or points[0].pretrain in sources
-    ends = points if whole else [points[0], points[-1]]
+    """Cut the budgets of the first and last point of each scenario, or of all that others need."""
+    whole = points[0].pretrain in sources
+    by_scenario = map_reduce(points, lambda point: point.config.evaluation.scenario.kind).values()
+    ends = points if whole else [p for own in by_scenario for p in own[:: max(1, len(own) - 1)]]
     return [replace(point, config=point.config.for_smoke_test()) for point in ends]
 
 
