@@ -11,7 +11,7 @@ import sys
 import torch
 
 from oml_runner.nn import devices
-from speed import field_learners, launches, meta_steps, streams
+from speed import field_learners, launches, meta_steps, split_streams, streams
 
 PARTS = {
     part.__name__: part
@@ -24,6 +24,7 @@ PARTS = {
         field_learners.field_learners,
         streams.paper_evaluation,
         streams.more_streams,
+        split_streams.streams,
         launches.launches,
     )
 }

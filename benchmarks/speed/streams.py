@@ -45,7 +45,9 @@ class Contest:
         stream = draw_stream(self.problem, protocol, name, classes, tuning=True)
         schedule = Schedule(self.config.online, protocol, [stream], [classes], 1)
         lessons = (action for _, action in schedule.events if isinstance(action, Lesson))
-        rows = torch.cat([torch.tensor(schedule.places(one)).flatten(0, 2) for one in lessons])
+        rows = torch.cat(
+            [torch.tensor(schedule.places(one).places).flatten(0, 2) for one in lessons]
+        )
         self.keys, self.labels = (part[rows].to(device) for part in stream.train[:2])
 
     def rollout(self, candidates=(0,), *, tuning=True):

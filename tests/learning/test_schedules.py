@@ -16,7 +16,7 @@ def steps(online, learned=4, seed=0, **protocol):
     stream = draw_stream(make_problem(config), config.evaluation, (seed,), 4, tuning=False)
     schedule = Schedule(config.online, config.evaluation, [stream], [learned], 1)
     lessons = [action for _, action in schedule.events if isinstance(action, Lesson)]
-    return np.concatenate([schedule.places(lesson)[0] for lesson in lessons])
+    return np.concatenate([schedule.places(lesson).places[0] for lesson in lessons])
 
 
 def test_plain_learners_follow_the_stream():

@@ -24,23 +24,23 @@ class GraphedLearning:
         self._learner, self._copies, self._learn = learner, copies, learn
         self._state: State = None
         self._saved: Any = None
-        self._samples: list[Tensor] = []
+        self._samples: dict[str, Tensor] = {}
         self.step = GraphedStep(
             learner.title, weakly(self._work), weakly(self._changed_by_work), reseed, copies.device
         )
 
-    def __call__(self, state: State, *samples: Tensor) -> State:
+    def __call__(self, state: State, **samples: Tensor) -> State:
         """Learn one lesson. Its tensors must have the same shapes in every call."""
         if self.step.reason is not None:
-            return self._learn(state, *samples)
+            return self._learn(state, **samples)
         saved = self._learner.save(state)
         if not self._samples:
-            self._samples = [tensor.clone() for tensor in samples]
+            self._samples = {name: tensor.clone() for name, tensor in samples.items()}
             self._saved = tree_map_only(Tensor, lambda tensor: tensor.detach().clone(), saved)
         if not self._keep(saved):
-            return self._learn(state, *samples)
-        for fixed, given in zip(self._samples, samples, strict=True):
-            fixed.copy_(given)
+            return self._learn(state, **samples)
+        for name, given in samples.items():
+            self._samples[name].copy_(given)
         self._state = state
         self.step()
         if not self.step.replays:
@@ -49,7 +49,7 @@ class GraphedLearning:
 
     def _work(self) -> None:
         state = self._learner.restore(self._copies, self._state, self._saved)
-        self._state = self._learn(state, *self._samples)
+        self._state = self._learn(state, **self._samples)
         self._keep(self._learner.save(self._state))
 
     def _changed_by_work(self) -> Any:

@@ -17,7 +17,7 @@ from oml_runner.engine.representation import Representation
 from oml_runner.engine.schedule import Lesson, Schedule, Scoring, TaskEnd
 from oml_runner.engine.scoring import Scorer
 from oml_runner.engine.stream_copies import copies_for
-from oml_runner.engine.streams import Side, Streams, StreamSamples, draw_stream
+from oml_runner.engine.streams import Side, Streams, StreamSamples, draw_stream, uploaded
 from oml_runner.learners.base import Learner, Pair, State
 from oml_runner.nn import devices
 from oml_runner.nn.graphs.step import weakly
@@ -115,9 +115,14 @@ class Rollout:
             self._graph.step.release()
 
     @property
+    def _number(self) -> tuple[int, int]:
+        """The next event's number. A finished rollout stays at its last, which only scores."""
+        return self._schedule.events[self._done - self.finished].number
+
+    @property
     def _moment(self) -> SeedKey:
         """The name of the current event's random numbers."""
-        piece, part = self._schedule.events[self._done].number
+        piece, part = self._number
         return ("piece", piece, part) if part else ("piece", piece)
 
     def _reseed(self) -> None:
@@ -134,20 +139,22 @@ class Rollout:
 
     @torch.no_grad()
     def learn(self, lesson: Lesson) -> None:
-        protocol, places = self._protocol, self._schedule.places(lesson)
+        protocol, (places, slots) = self._protocol, self._schedule.places(lesson)
         inputs, targets, stages = self._streams.samples(
             "train", places, self._moment, augment=protocol.augment
         )
-        given = [inputs, targets]
+        further = {} if slots is None else {"slots": uploaded(slots, targets.device)}
         if "learn" in self._told:
-            given.append(protocol.scenario.own_tasks(stages, targets, protocol.classes_per_task))
+            further["task"] = protocol.scenario.own_tasks(
+                stages, targets, protocol.classes_per_task
+            )
         learn = self._graph if self._graph and _shape(lesson) == self._usual_shape else self._learn
-        self._state = learn(self._state, *given)
+        self._state = learn(self._state, inputs=inputs, targets=targets, **further)
 
-    def _learn(self, state: State, *given: Tensor) -> State:
-        inputs, targets, *tasks = map(self._for_all_candidates, given)
-        told = {"task": tasks[0]} if tasks else {}
-        state = self._learner.learn(self._copies, state, inputs, targets, **told)
+    def _learn(self, state: State, **given: Tensor) -> State:
+        given = {name: self._for_all_candidates(tensor) for name, tensor in given.items()}
+        inputs, targets = given.pop("inputs"), given.pop("targets")
+        state = self._learner.learn(self._copies, state, inputs, targets, **given)
         return self._returned(state, "learn")
 
     @torch.no_grad()
@@ -205,7 +212,7 @@ class Rollout:
         """Return None if the learner's state can't be saved."""
         if (saved := self._learner.save(self._state)) is None:
             return None
-        piece, part = self._schedule.events[self._done].number
+        piece, part = self._number
         position = {"done": piece, "part": part, "revision": self._learner.revision}
         return position | {"learner": saved, "scores": self.scores}
 

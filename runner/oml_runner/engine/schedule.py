@@ -13,7 +13,7 @@ from oml_runner.datasets.problem import Numbers
 from oml_runner.engine.streams import Stream
 from oml_runner.learners.base import Learner
 from oml_runner.nn.fast.head_sgd import CHUNK_ROWS
-from oml_runner.nn.reservoir import Reservoir
+from oml_runner.nn.reservoir import Replayed, Reservoir
 from oml_runner.scenarios.protocol import Evaluation
 
 _LESSON_VALUES = 2**19
@@ -69,7 +69,7 @@ class Schedule:
         self._order: tuple[object, Numbers] | None = None
 
         one_step = np.zeros((1, protocol.batch_size), np.int64)
-        self.step_samples = learner.with_replay(one_step, Reservoir(numpy_generator())).size
+        self.step_samples = learner.with_replay(one_step, Reservoir(numpy_generator())).places.size
         """The samples in a full step, with those that are replayed."""
         self.samples_at_once = max(1, _LESSON_VALUES // sample_values)
         self.events = [
@@ -117,14 +117,16 @@ class Schedule:
             if learner.ends_tasks and epoch.number == self._protocol.epochs - 1:
                 yield TaskEnd(epoch.task)
 
-    def places(self, lesson: Lesson) -> Numbers:
+    def places(self, lesson: Lesson) -> Replayed:
         """Return [stream, epoch, step, sample]. Each lesson must be asked for once, in order."""
         own = slice(lesson.samples.start, lesson.samples.stop)
         places = np.stack([self._order_of(epoch)[:, own] for epoch in lesson.epochs], 1)
+        shape = *places.shape[:2], len(lesson.samples) // lesson.batch_size, -1
+        if self.step_samples == self._protocol.batch_size:
+            return Replayed(places.reshape(shape))
         steps = places.reshape(len(places), -1, lesson.batch_size)
-        if self.step_samples > self._protocol.batch_size:
-            steps = np.stack(list(map(self._learner.with_replay, steps, self._reservoirs)))
-        return steps.reshape(*places.shape[:2], -1, steps.shape[-1])
+        parts = zip(*map(self._learner.with_replay, steps, self._reservoirs), strict=True)
+        return Replayed(*(np.reshape(part, shape) for part in parts if part[0] is not None))
 
     def _order_of(self, epoch: Epoch) -> Numbers:
         """Return [stream, sample]: the places that the epoch goes through."""

@@ -117,9 +117,9 @@ class Learner(Kind):
         """How often it goes through the whole stream out of order. 0 if it follows the stream."""
         return 0
 
-    def with_replay(self, steps: Numbers, reservoir: nn.Reservoir) -> Numbers:
-        """Return [step, sample]: the samples that each step sees, with any earlier ones added."""
-        return steps
+    def with_replay(self, steps: Numbers, reservoir: nn.Reservoir) -> nn.Replayed:
+        """Add earlier samples to `steps` [step, sample]. Any slots arrive in `learn`."""
+        return nn.Replayed(steps)
 
     def copies_at_once(self, budget: nn.MemoryBudget) -> int:
         return budget.copies_of((budget.features + 1) * budget.outputs)

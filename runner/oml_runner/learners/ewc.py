@@ -15,7 +15,7 @@ from oml_runner import nn
 from oml_runner.core.lazy import Tensor, torch
 from oml_runner.core.settings import Choices, Positive, Widened
 from oml_runner.learners.base import Pair, State
-from oml_runner.learners.gradient import GradientLearner, UpdateRule
+from oml_runner.learners.gradient import GradientLearner, StepSamples, UpdateRule
 
 
 class Ewc(GradientLearner):
@@ -34,8 +34,8 @@ class Ewc(GradientLearner):
         state.kept = {name: _zeros(state.weights) for name in ("curvature", "pull")}
         return state
 
-    def gradients(self, state: nn.SgdOptimizer, inputs: Tensor, targets: Tensor) -> list[Tensor]:
-        usual = super().gradients(state, inputs, targets)
+    def gradients(self, state: nn.SgdOptimizer, batch: StepSamples) -> list[Tensor]:
+        usual = super().gradients(state, batch)
         terms = zip(usual, state.weights, *state.kept.values(), strict=True)
         return [g.addcmul_(curvature, w).sub_(pull) for g, w, curvature, pull in terms]
 

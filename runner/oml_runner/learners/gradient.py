@@ -2,23 +2,39 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import Field
 
 from oml_runner import nn
-from oml_runner.core.lazy import Tensor
+from oml_runner.core.lazy import Tensor, torch
 from oml_runner.core.settings import Choices, Positive, Widened
 from oml_runner.learners.base import Learner, State
 
 UpdateRule = Literal["sgd", "adam"]
 
 
+class StepSamples(NamedTuple):
+    """One step's samples. Each part is [copy, sample, ...], and any replayed ones come last."""
+
+    inputs: Tensor
+    targets: Tensor
+    slots: Tensor | None = None
+    """Those of `Reservoir.replay`, for a learner that asks it."""
+
+
+def mean_over_held(values: Tensor, slots: Tensor) -> Tensor:
+    """Average `values` [copy, sample] over the draws that found a sample, or else return 0."""
+    held = slots != nn.NO_SLOT
+    return values.where(held, 0).sum(1) / held.sum(1).clamp(min=1)
+
+
 class GradientLearner(Learner):
     """It takes a step on each batch. Its state is an optimiser, which holds the weights.
 
-    A subclass says only what is its own: the `gradients` of its loss, what it does in `end_task`,
-    and what it adds to a batch in `with_replay`. On the usual loss, the steps take fused paths.
+    A subclass says only what is its own: its `loss`, what it does in `end_task`, and what it adds
+    to a batch in `with_replay`. A few change the `gradients`, or the whole `step`. Whatever else
+    it remembers lies in `state.kept`, as tensors that keep their shapes.
     """
 
     may_rule_out: ClassVar = False
@@ -29,9 +45,39 @@ class GradientLearner(Learner):
     )
     """Rates to choose from."""
 
-    def gradients(self, state: nn.SgdOptimizer, inputs: Tensor, targets: Tensor) -> list[Tensor]:
-        """Return each copy's gradient of the loss on one batch."""
-        return state.copies.layers.gradients(state.weights, inputs, targets)
+    def loss(self, state: nn.SgdOptimizer, batch: StepSamples, outputs: Tensor) -> Tensor:
+        """Return each copy's loss, given its `outputs` [copy, sample, output] on the batch."""
+        return state.copies.criterion.losses(outputs, batch.targets).mean(1)
+
+    def gradients(self, state: nn.SgdOptimizer, batch: StepSamples) -> list[Tensor]:
+        """Return each weight's gradient. An override adds a penalty's, or projects them."""
+        forward = state.forward(batch.inputs)
+        return forward.gradients(self._at_outputs(state, batch, forward.outputs))
+
+    def step(self, state: nn.SgdOptimizer, batch: StepSamples) -> None:
+        """Change the weights on one batch."""
+        if self._overrides("gradients"):
+            state.apply(self.gradients(state, batch))
+        else:
+            forward = state.forward(batch.inputs)
+            state.backward(forward, self._at_outputs(state, batch, forward.outputs))
+
+    def _at_outputs(self, state: nn.SgdOptimizer, batch: StepSamples, outputs: Tensor) -> Tensor:
+        if not self._overrides("loss"):
+            return state.copies.criterion.gradient(outputs, batch.targets) / batch.targets.shape[1]
+        with torch.enable_grad():
+            leaf = outputs.detach().requires_grad_()
+            return torch.autograd.grad(self.loss(state, batch, leaf).sum(), leaf)[0]
+
+    def _overrides(self, hook: str) -> bool:
+        return getattr(type(self), hook) is not getattr(GradientLearner, hook)
+
+    @property
+    def steps(self) -> nn.Steps:
+        """How much of a step is its own, which decides the paths that it can take."""
+        if self._overrides("step") or self._overrides("gradients"):
+            return "own update"
+        return "own loss" if self._overrides("loss") else "usual"
 
     @property
     def adapts_encoder(self) -> bool:
@@ -42,24 +88,24 @@ class GradientLearner(Learner):
         """It is SGD, unless the learner has the key `optimizer`."""
         return getattr(self, "optimizer", "sgd")
 
-    @property
-    def has_usual_loss(self) -> bool:
-        return type(self).gradients is GradientLearner.gradients
-
-    @property
-    def is_factored(self) -> bool:
-        """Whether dense layers take the fast path that rewrites their weights only now and then."""
-        return self.has_usual_loss and self.update_rule == "sgd"
-
     def start(self, copies: nn.Copies) -> State:
-        return nn.start_optimizer(self.update_rule, copies, fused=self.has_usual_loss)
+        return nn.start_optimizer(self.update_rule, copies, self.steps)
 
-    def learn(self, copies: nn.Copies, state: State, inputs: Tensor, targets: Tensor) -> State:
-        if self.has_usual_loss:
-            state.descend(inputs.flatten(1, 2), targets.flatten(1, 2))
+    def learn(
+        self,
+        copies: nn.Copies,
+        state: State,
+        inputs: Tensor,
+        targets: Tensor,
+        slots: Tensor | None = None,
+    ) -> State:
+        parts = [part.flatten(1, 2) for part in (inputs, targets, slots) if part is not None]
+        if self.steps == "usual":
+            state.descend(*parts[:2])
         else:
-            for batch in nn.in_turn(inputs, targets, merged=2):
-                state.apply(self.gradients(state, *batch))
+            state.look_at(parts[0])
+            for batch in zip(*(part.unbind(1) for part in parts), strict=True):
+                self.step(state, StepSamples(*batch))
         return state
 
     def predict(self, copies: nn.Copies, state: State, inputs: Tensor) -> Tensor:
@@ -75,9 +121,8 @@ class GradientLearner(Learner):
     def copies_at_once(self, budget: nn.MemoryBudget) -> int:
         if not budget.layers.takes_copies:
             return 1
-        return budget.copies_of(
-            budget.weights, factored=self.is_factored and budget.layers.is_dense
-        )
+        is_fused = self.update_rule == "sgd" and self.steps != "own update"
+        return budget.copies_of(budget.weights, factored=is_fused and budget.layers.is_dense)
 
 
 class Sgd(GradientLearner):

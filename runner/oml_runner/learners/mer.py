@@ -32,16 +32,23 @@ class Mer(GradientLearner):
     across_candidates: Choices[Fraction] = Field(default=[1.0])
     """Reptile rates across batches to choose from."""
 
-    def with_replay(self, steps: Numbers, reservoir: nn.Reservoir) -> Numbers:
+    def with_replay(self, steps: Numbers, reservoir: nn.Reservoir) -> nn.Replayed:
         """Lay each step out as [batch, SGD step, sample]. A batch ends on the current samples."""
 
         count, samples = steps.shape
         earlier = reservoir.draws(steps, self.capacity, self.batches * self.replayed * samples)
         current = np.repeat(steps[:, None], self.batches, axis=1)
         batches = np.concatenate([earlier.reshape(count, self.batches, -1), current], axis=2)
-        return batches.reshape(count, -1)
+        return nn.Replayed(batches.reshape(count, -1))
 
-    def learn(self, copies: nn.Copies, state: State, inputs: Tensor, targets: Tensor) -> State:
+    def learn(
+        self,
+        copies: nn.Copies,
+        state: State,
+        inputs: Tensor,
+        targets: Tensor,
+        slots: Tensor | None = None,
+    ) -> State:
 
         within, across = (_reptile(copies, name) for name in ("within", "across"))
         layout = (self.batches, self.replayed + 1, -1)
@@ -56,8 +63,8 @@ class Mer(GradientLearner):
         return state
 
     @property
-    def is_factored(self) -> bool:
-        return False
+    def steps(self) -> nn.Steps:
+        return "own update"
 
 
 def _reptile(copies: nn.Copies, rate: str) -> Callable[[list[Tensor], list[Tensor]], None]:

@@ -24,5 +24,5 @@ class Replay(GradientLearner):
     replayed: Count = 10
     """Samples drawn from it for each step."""
 
-    def with_replay(self, steps: Numbers, reservoir: nn.Reservoir) -> Numbers:
-        return np.hstack([steps, reservoir.draws(steps, self.capacity, self.replayed)])
+    def with_replay(self, steps: Numbers, reservoir: nn.Reservoir) -> nn.Replayed:
+        return nn.Replayed(np.hstack([steps, reservoir.draws(steps, self.capacity, self.replayed)]))

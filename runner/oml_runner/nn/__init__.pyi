@@ -26,11 +26,14 @@ from .network import Network as Network
 from .network import build_head as build_head
 from .online_layers import is_dense as is_dense
 from .online_layers import online_layers_of as online_layers_of
-from .online_layers import per_copy as per_copy
 from .optimizers import SgdOptimizer as SgdOptimizer
+from .optimizers import Steps as Steps
 from .optimizers import start_optimizer as start_optimizer
+from .passes import per_copy as per_copy
 from .preprocessing import Preprocessing as Preprocessing
 from .preprocessing import published as published
+from .reservoir import NO_SLOT as NO_SLOT
+from .reservoir import Replayed as Replayed
 from .reservoir import Reservoir as Reservoir
 from .states import is_storable as is_storable
 from .states import load_tensors as load_tensors

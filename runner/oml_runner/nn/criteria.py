@@ -24,6 +24,12 @@ class Criterion(Protocol):
 
     def mean(self, outputs: Tensor, targets: Tensor) -> Tensor: ...
 
+    def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """Return each sample's loss."""
+
+    def relevant(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """Return whether each output takes part in its sample's loss."""
+
     def gradient(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """Return the gradient of each sample's loss with respect to its outputs."""
 
@@ -38,6 +44,12 @@ class CrossEntropy:
 
     def mean(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return F.cross_entropy(outputs.flatten(0, -2), targets.flatten())
+
+    def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return -outputs.log_softmax(-1).gather(-1, targets[..., None]).squeeze(-1)
+
+    def relevant(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return torch.ones_like(outputs, dtype=torch.bool)
 
     def gradient(self, outputs: Tensor, targets: Tensor) -> Tensor:
         probabilities = outputs.softmax(-1)
@@ -56,9 +68,15 @@ class WithinTask:
     worst = CrossEntropy.worst
     sign = CrossEntropy.sign
 
-    def _masked(self, outputs: Tensor, targets: Tensor) -> Tensor:
+    def relevant(self, outputs: Tensor, targets: Tensor) -> Tensor:
         tasks = torch.arange(outputs.shape[-1], device=outputs.device) // self.classes_per_task
-        return outputs.where(tasks == targets[..., None] // self.classes_per_task, -math.inf)
+        return tasks == targets[..., None] // self.classes_per_task
+
+    def _masked(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return outputs.where(self.relevant(outputs, targets), -math.inf)
+
+    def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return CrossEntropy().losses(self._masked(outputs, targets), targets)
 
     def mean(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return CrossEntropy().mean(self._masked(outputs, targets), targets)
@@ -86,6 +104,12 @@ class SquaredError:
         if outputs.shape != targets.shape:
             self.require_one_output(outputs.shape[-1])
         return F.mse_loss(outputs.view_as(targets), targets.to(outputs.dtype))
+
+    def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return self.score(outputs, targets)
+
+    def relevant(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return torch.ones_like(outputs, dtype=torch.bool)
 
     def gradient(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return 2 * (outputs - targets[..., None])

@@ -4,7 +4,7 @@ Weights, inputs and targets all lead with a dimension of independent copies, as 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,12 +16,14 @@ from oml_runner.nn.calling import with_weights
 from oml_runner.nn.criteria import Criterion, CrossEntropy
 from oml_runner.nn.devices import differentiable_kernels
 from oml_runner.nn.fast import conv_sgd, head_sgd
+from oml_runner.nn.passes import DensePass, ModulePass, Pass, per_copy
 
 _CORE_CACHE_BYTES = 1024**2
 
 
 class OnlineLayers(ABC):
     is_dense = False
+    criterion: Criterion
 
     @property
     def takes_copies(self) -> bool:
@@ -32,8 +34,15 @@ class OnlineLayers(ABC):
     def predict(self, weights: list[Tensor], inputs: Tensor) -> Tensor: ...
 
     @abstractmethod
+    def forward(self, weights: list[Tensor], inputs: Tensor) -> Pass:
+        """Start a step on a batch of `inputs` [copy, sample, ...]."""
+
     def gradients(self, weights: list[Tensor], inputs: Tensor, targets: Tensor) -> list[Tensor]:
         """Return each copy's gradient of the batch's mean loss."""
+        forward = self.forward(weights, inputs)
+        return forward.gradients(
+            self.criterion.gradient(forward.outputs, targets) / targets.shape[1]
+        )
 
     @abstractmethod
     def squared_gradients(
@@ -92,11 +101,6 @@ def is_hooked(module: nn.Module) -> bool:
     return bool(forwards or module._backward_hooks or module._backward_pre_hooks)
 
 
-def per_copy(values: Tensor, like: Tensor) -> Tensor:
-    """Shape `values` [copy] to broadcast against `like`."""
-    return values.view(-1, *[1] * (like.ndim - 1))
-
-
 @dataclass
 class DenseLayers(OnlineLayers):
     """Linear layers with ReLU between them, which take the fast paths."""
@@ -108,31 +112,14 @@ class DenseLayers(OnlineLayers):
     def predict(self, weights: list[Tensor], inputs: Tensor) -> Tensor:
         return head_sgd.predict(weights, _flat(inputs, 2, weights))
 
-    def gradients(self, weights: list[Tensor], inputs: Tensor, targets: Tensor) -> list[Tensor]:
-        gradients: list[Tensor] = []
-        for at_outputs, seen in self._backward(weights, inputs, targets, targets.shape[1]):
-            outer = at_outputs.mT * seen if targets.shape[1] == 1 else at_outputs.mT @ seen
-            gradients[:0] = [outer, at_outputs.sum(1)]
-        return gradients
+    def forward(self, weights: list[Tensor], inputs: Tensor) -> DensePass:
+        return DensePass(weights, _flat(inputs, 2, weights))
 
     def squared_gradients(
         self, weights: list[Tensor], inputs: Tensor, targets: Tensor
     ) -> list[Tensor]:
-        sums: list[Tensor] = []
-        for at_outputs, seen in self._backward(weights, inputs, targets, 1):
-            sums[:0] = [at_outputs.square().mT @ seen.square(), at_outputs.square().sum(1)]
-        return sums
-
-    def _backward(
-        self, weights: list[Tensor], inputs: Tensor, targets: Tensor, divisor: int
-    ) -> Iterator[tuple[Tensor, Tensor]]:
-        """Yield the gradient at each layer's outputs, and its inputs, from the last layer back."""
-        *layer_inputs, outputs = head_sgd.activations(weights, _flat(inputs, 2, weights))
-        at_outputs = self.criterion.gradient(outputs, targets) / divisor
-        for layer, seen in reversed(list(enumerate(layer_inputs))):
-            yield at_outputs, seen
-            if layer:
-                at_outputs = (at_outputs @ weights[2 * layer]) * (seen > 0)
+        forward = self.forward(weights, inputs)
+        return forward.squared_gradients(self.criterion.gradient(forward.outputs, targets))
 
     def descend(
         self, weights: list[Tensor], inputs: Tensor, targets: Tensor, lr: Tensor
@@ -194,21 +181,18 @@ class ModuleLayers(OnlineLayers):
     def _one_copy(self, weights: list[Tensor], inputs: Tensor) -> Tensor:
         return self._call(dict(zip(self.names, weights, strict=True)), inputs)
 
-    def gradients(self, weights: list[Tensor], inputs: Tensor, targets: Tensor) -> list[Tensor]:
-        leaves = [weight.detach().requires_grad_() for weight in weights]
-        with torch.enable_grad(), differentiable_kernels(self.module):
-            outputs = self.predict(leaves, inputs)
-        at_outputs = self.criterion.gradient(outputs.detach(), targets) / targets.shape[1]
-        gradients = torch.autograd.grad(outputs, leaves, at_outputs, materialize_grads=True)
-        return [(g.to_dense() if g.is_sparse else g).contiguous() for g in gradients]
+    def forward(self, weights: list[Tensor], inputs: Tensor) -> Pass:
+        with differentiable_kernels(self.module):
+            return ModulePass(weights, lambda leaves: self.predict(leaves, inputs))
 
     def squared_gradients(
         self, weights: list[Tensor], inputs: Tensor, targets: Tensor
     ) -> list[Tensor]:
         sums = [torch.zeros_like(weight) for weight in weights]
-        for sample in zip(torch.split(inputs, 1, 1), torch.split(targets, 1, 1), strict=True):
+        for sample, target in zip(*(torch.split(t, 1, 1) for t in (inputs, targets)), strict=True):
             # One sample has no statistics of its own, so this never runs in training mode.
-            gradients = ModuleLayers.gradients(self, weights, *sample)
+            forward = ModuleLayers.forward(self, weights, sample)
+            gradients = forward.gradients(self.criterion.gradient(forward.outputs, target))
             torch._foreach_addcmul_(sums, gradients, gradients)
         return sums
 
@@ -233,16 +217,16 @@ class ModuleLayers(OnlineLayers):
 
 
 class TrainingLayers(ModuleLayers):
-    """One stream's own module, which is in training mode while it takes a gradient."""
+    """One stream's own module, which is in training mode during a step."""
 
     @property
     def takes_copies(self) -> bool:
         return False
 
-    def gradients(self, weights: list[Tensor], inputs: Tensor, targets: Tensor) -> list[Tensor]:
+    def forward(self, weights: list[Tensor], inputs: Tensor) -> Pass:
         self.module.train()
         try:
-            return super().gradients(weights, inputs, targets)
+            return super().forward(weights, inputs)
         finally:
             self.module.eval()
 

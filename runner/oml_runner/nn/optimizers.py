@@ -1,10 +1,19 @@
 """SGD and Adam on all copies at once. The order of `tensors` is a stored format."""
 
+from typing import Literal
+
 from torch import Tensor
 
 from oml_runner.nn.adam import FusedAdam, copy_into
 from oml_runner.nn.copies import Copies, in_turn
-from oml_runner.nn.online_layers import per_copy
+from oml_runner.nn.passes import DensePass, Pass, per_copy
+
+_SPARSE_SHARE = 0.35
+"""Below this share of inputs that aren't zero, skipping the zeros beats a library's product."""
+_FEWEST_SAMPLES = 8
+"""With fewer in a step, keeping the updates as factors beats rewriting the matrices."""
+
+Steps = Literal["usual", "own loss", "own update"]
 
 
 class SgdOptimizer:
@@ -17,6 +26,16 @@ class SgdOptimizer:
     def descend(self, inputs: Tensor, targets: Tensor) -> None:
         """Take a step on each batch of `inputs` [copy, step, sample, ...]."""
         self.weights = self.copies.layers.descend(self.weights, inputs, targets, self._lr)
+
+    def look_at(self, inputs: Tensor) -> None:
+        """Choose the fastest path for the coming steps on `inputs` [copy, step, sample, ...]."""
+
+    def forward(self, inputs: Tensor) -> Pass:
+        return self.copies.layers.forward(self.weights, inputs)
+
+    def backward(self, forward: Pass, at_outputs: Tensor) -> None:
+        """Take one step on the loss that has this gradient at the pass's outputs."""
+        forward.descend(at_outputs, self._lr)
 
     def apply(self, gradients: list[Tensor]) -> None:
         """Take one step, in place."""
@@ -37,6 +56,31 @@ class SgdOptimizer:
         copy_into(self.tensors(), saved)
 
 
+class WideSgdOptimizer(SgdOptimizer):
+    """SGD on dense layers whose first matrix has most of the weights. It stores that by input."""
+
+    def __init__(self, copies: Copies, weights: list[Tensor]) -> None:
+        super().__init__(copies, [weights[0].mT.contiguous().mT, *weights[1:]])
+        self._pass = DensePass
+
+    def look_at(self, inputs: Tensor) -> None:
+        self._pass = DensePass
+        if inputs[0, 0].count_nonzero() < _SPARSE_SHARE * inputs[0, 0].numel():
+            from oml_runner.nn.fast.sparse import SparsePass  # No other work waits for numba.
+
+            self._pass = SparsePass
+
+    def forward(self, inputs: Tensor) -> Pass:
+        return self._pass(self.weights, inputs.flatten(2).to(self.copies.dtype))
+
+    def descend(self, inputs: Tensor, targets: Tensor) -> None:
+        self.look_at(inputs)
+        criterion, rate = self.copies.criterion, self._lr / targets.shape[2]
+        for batch, wanted in in_turn(inputs, targets):
+            forward = self.forward(batch)
+            forward.descend(criterion.gradient(forward.outputs, wanted), rate)
+
+
 class AdamOptimizer(SgdOptimizer):
     def __init__(self, copies: Copies, weights: list[Tensor] | None = None) -> None:
         super().__init__(copies, weights)
@@ -51,6 +95,9 @@ class AdamOptimizer(SgdOptimizer):
         groups = zip(self._adams, self._by_candidate(gradients), self._rates, strict=True)
         for adam, own, lr in groups:
             adam.step(own, lr)
+
+    def backward(self, forward: Pass, at_outputs: Tensor) -> None:
+        self.apply(forward.gradients(at_outputs))
 
     def _moments(self) -> list[Tensor]:
         return [tensor for adam in self._adams for tensor in adam.tensors()]
@@ -80,9 +127,14 @@ class CompiledAdamOptimizer(AdamOptimizer):
             kernels.adam(adam, features, labels, lr)
 
 
-def start_optimizer(rule: str, copies: Copies, *, fused: bool) -> SgdOptimizer:
-    """Return the fastest one. A `fused` one only has to take steps on the usual loss."""
-    weights = copies.starting_weights()
-    if fused and rule == "adam" and copies.layers.can_compile(weights, copies.batch_size):
-        return CompiledAdamOptimizer(copies, weights)
-    return (AdamOptimizer if rule == "adam" else SgdOptimizer)(copies, weights)
+def start_optimizer(rule: str, copies: Copies, steps: Steps) -> SgdOptimizer:
+    """Return the fastest optimiser for a learner that takes such steps."""
+    weights, layers = copies.starting_weights(), copies.layers
+    if rule == "adam":
+        compiled = steps == "usual" and layers.can_compile(weights, copies.batch_size)
+        return (CompiledAdamOptimizer if compiled else AdamOptimizer)(copies, weights)
+    is_wide = len(weights) > 2 and 2 * weights[0].numel() > sum(map(Tensor.numel, weights))
+    fits = layers.is_dense and weights[0].is_cpu and copies.batch_size >= _FEWEST_SAMPLES
+    return (WideSgdOptimizer if is_wide and fits and steps != "own update" else SgdOptimizer)(
+        copies, weights
+    )

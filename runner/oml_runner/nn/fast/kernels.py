@@ -4,51 +4,32 @@ Such a step is bound by memory and by the overhead of small operations. These lo
 at most once a step: they never store the gradient, and take the next step's logits on the way.
 """
 
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
-
 import numba
 import numpy as np
-import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from oml_runner.nn.adam import BETAS, EPSILON, FusedAdam
+from oml_runner.nn.fast.compiling import FAST_MATH, Array, compiled, use_torch_threads
 from oml_runner.nn.fast.skipped_steps import MEAN_LEFT, SQUARE_LEFT, TERMS, TOP, tabulate
 
-Array = NDArray[Any]
-Kernel = TypeVar("Kernel", bound=Callable[..., Any])
-
-# Sums may be reordered, for vector instructions. Infinities and NaNs keep their meaning.
-_FAST_MATH = {"reassoc", "contract"}
 # Threads share out a fixed number of parts, so that their count doesn't change the order of sums.
 _PARTS = 16
 # Outputs that don't fill a vector register are updated one by one, which costs more than padding.
 _LANES = 8
 
 
-def _compiled(**options: Any) -> Callable[[Kernel], Kernel]:
-    def compiled(function: Kernel) -> Kernel:
-        try:
-            return cast(Kernel, numba.njit(cache=True, **options)(function))
-        except RuntimeError:  # There is no folder that it may write to, as in many containers.
-            return cast(Kernel, numba.njit(**options)(function))
-
-    return compiled
-
-
-_tabulate = _compiled(error_model="numpy")(tabulate)
+_tabulate = compiled(error_model="numpy")(tabulate)
 
 
 def sgd(weights: list[Tensor], inputs: Tensor, labels: Tensor, lr: Tensor) -> None:
     """Take each copy of `weights` in place through its `inputs` [copy, step, feature]."""
-    _use_torch_threads()
+    use_torch_threads()
     _sgd(*(w.numpy() for w in weights), *(t.contiguous().numpy() for t in (inputs, labels, lr)))
 
 
 def adam(optimizer: FusedAdam, inputs: Tensor, labels: Tensor, lr: float) -> None:
     """Take the copies that `optimizer` holds through `inputs`. It stores matrices by feature."""
-    _use_torch_threads()
+    use_torch_threads()
     steps = optimizer.steps[0].item() + np.arange(1, labels.shape[1] + 1)
     # Both bias corrections are made here, outside the loop over weights.
     root = np.sqrt(1 - BETAS[1] ** steps)
@@ -70,14 +51,7 @@ def adam(optimizer: FusedAdam, inputs: Tensor, labels: Tensor, lr: float) -> Non
     optimizer.steps.add_(labels.shape[1])
 
 
-def _use_torch_threads() -> None:
-    threads = torch.get_num_threads()
-    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
-    # numba may share torch's OpenMP runtime, and resets its thread count when it starts.
-    torch.set_num_threads(threads)
-
-
-@_compiled(parallel=True, fastmath=_FAST_MATH, error_model="numpy")
+@compiled(parallel=True, fastmath=FAST_MATH, error_model="numpy")
 def _sgd(weights: Array, biases: Array, features: Array, labels: Array, rates: Array) -> None:
     steps = labels.shape[1]
     for copy in numba.prange(len(weights)):
@@ -96,7 +70,7 @@ def _sgd(weights: Array, biases: Array, features: Array, labels: Array, rates: A
                 logits[output] = logit
 
 
-@_compiled()
+@compiled()
 def _distinct_outputs(rows: Array, at_least: int) -> int:
     """Return how many columns come before those that only repeat the last of them.
 
@@ -110,7 +84,7 @@ def _distinct_outputs(rows: Array, at_least: int) -> int:
     return width
 
 
-@_compiled(forceinline=True)
+@compiled(forceinline=True)
 def _all_alike(values: Array) -> bool:
     # Without an early exit, the loop compiles to vector instructions.
     alike, first = True, values[0]
@@ -119,7 +93,7 @@ def _all_alike(values: Array) -> bool:
     return alike
 
 
-@_compiled(parallel=True, fastmath=_FAST_MATH, error_model="numpy")
+@compiled(parallel=True, fastmath=FAST_MATH, error_model="numpy")
 def _adam(
     matrices: tuple[Array, ...],
     biases: tuple[Array, ...],
@@ -158,7 +132,7 @@ def _adam(
             errors[:] = _bias_step(biases, logits, labels[step], schedule[step], decays)
 
 
-@_compiled(fastmath=_FAST_MATH, error_model="numpy")
+@compiled(fastmath=FAST_MATH, error_model="numpy")
 def _bias_step(
     biases: tuple[Array, ...], logits: Array, label: int, rates: Array, decays: Array
 ) -> Array:
@@ -170,7 +144,7 @@ def _bias_step(
     return errors
 
 
-@_compiled(fastmath=_FAST_MATH, error_model="numpy", forceinline=True)
+@compiled(fastmath=FAST_MATH, error_model="numpy", forceinline=True)
 def _learn(
     w: Array, m: Array, v: Array, errors: Array, seen: float, rates: Array, decays: Array
 ) -> None:
@@ -183,7 +157,7 @@ def _learn(
         w[o] -= rate * mean / (np.sqrt(square) + epsilon)
 
 
-@_compiled(fastmath=_FAST_MATH, error_model="numpy", forceinline=True)
+@compiled(fastmath=FAST_MATH, error_model="numpy", forceinline=True)
 def _catch_up(w: Array, m: Array, v: Array, skip: Array) -> None:
     """Take all the steps of one tabulated skip."""
     mean_left, square_left, top = skip[MEAN_LEFT], skip[SQUARE_LEFT], skip[TOP]
@@ -197,13 +171,13 @@ def _catch_up(w: Array, m: Array, v: Array, skip: Array) -> None:
         v[o] *= square_left
 
 
-@_compiled(fastmath=_FAST_MATH, error_model="numpy", forceinline=True)
+@compiled(fastmath=FAST_MATH, error_model="numpy", forceinline=True)
 def _add(total: Array, row: Array, factor: float) -> None:
     for o in range(len(total)):
         total[o] += factor * row[o]
 
 
-@_compiled(fastmath=_FAST_MATH, error_model="numpy")
+@compiled(fastmath=FAST_MATH, error_model="numpy")
 def _logits(weight: Array, bias: Array, features: Array) -> Array:
     logits = np.empty_like(bias)
     for output in range(len(bias)):
@@ -214,7 +188,7 @@ def _logits(weight: Array, bias: Array, features: Array) -> Array:
     return logits
 
 
-@_compiled(fastmath=_FAST_MATH, error_model="numpy")
+@compiled(fastmath=FAST_MATH, error_model="numpy")
 def _errors(logits: Array, label: int, repeats: int = 0) -> Array:
     """Return the softmax less the one-hot, where `repeats` further outputs have the last logit."""
     errors: Array = np.exp(logits - logits.max())

@@ -30,7 +30,7 @@ def weakly(method: Any) -> Callable[..., Any]:
     An owner and its graph would otherwise form a cycle, and the graph's memory outlive them both.
     """
     owner, function = weakref.proxy(method.__self__), method.__func__
-    return lambda *arguments: function(owner, *arguments)
+    return lambda *arguments, **named: function(owner, *arguments, **named)
 
 
 class GraphedStep:
