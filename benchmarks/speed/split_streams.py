@@ -8,13 +8,14 @@ import torch.nn.functional as F
 from torch import nn
 
 from oml_runner.core.seeds import torch_generator
-from oml_runner.datasets.images import ImageProblem, ImageSet
+from oml_runner.datasets.images import ImageProblem
 from oml_runner.engine.batching import StreamBatch
 from oml_runner.engine.representation import Representation
 from oml_runner.engine.rollout import Rollout
 from oml_runner.engine.schedule import Lesson, Schedule
 from oml_runner.engine.starting_network import starting_network
 from oml_runner.engine.streams import draw_stream
+from oml_runner.io.arrays import ArraySet
 from oml_runner.study.configs import RunConfig
 from oml_runner.study.spec import shipped
 from speed import workloads
@@ -44,7 +45,7 @@ class Split:
         pixels = rng.integers(1, 256, (sizes.sum(), 1, 28, 28), dtype=np.uint8)
         pixels *= rng.random(pixels.shape, np.float32) > ZEROS
         splits = {"train": np.arange(0), "validation": np.arange(0), "test": np.arange(10)}
-        problem = ImageProblem(config.dataset, ImageSet(pixels, sizes, splits, sizes - 1), device)
+        problem = ImageProblem(config.dataset, ArraySet(pixels, sizes, splits, sizes - 1), device)
         redraw = functools.partial(starting_network, config.model, config.pretrain, problem)
         self.representation = Representation(redraw(0), problem, redraw)
 
