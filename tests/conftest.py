@@ -52,7 +52,8 @@ def _isolated(tmp_path_factory):
         patch.delenv("OML_DATA", raising=False)
         patch.setenv("OML_CACHE", str(home / "cache"))
         patch.setenv("XDG_CONFIG_HOME", str(home / "config"))
-        patch.setenv("OML_OMNIGLOT_URL", (home / "no-mirror").as_uri())
+        for name in ("OMNIGLOT", "MNIST", "FASHION_MNIST", "CIFAR10"):
+            patch.setenv(f"OML_{name}_URL", (home / "no-mirror").as_uri())
         patch.setenv("HF_HUB_OFFLINE", "1")
         patch.setenv("HF_HOME", str(home / "hub"))
         patch.setenv("OMP_NUM_THREADS", "1")

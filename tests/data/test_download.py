@@ -6,11 +6,11 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from oml_runner.core.errors import InputError
-from oml_runner.datasets import mnist, omniglot
+from oml_runner.datasets import DATASETS, cifar10, fashion_mnist, mnist, omniglot
 from oml_runner.datasets.omniglot import Omniglot
 from oml_runner.io import published
 from oml_runner.io.dataset_info import ABSENT, DataPaths
-from support.images import prepared, write_mnist, write_omniglot
+from support.images import prepared, write_cifar10, write_mnist, write_omniglot
 
 DATASET = Omniglot(kind="omniglot", image_size=8, validation_alphabets=1)
 ARCHIVES = ["images_background.zip", "images_evaluation.zip"]
@@ -43,13 +43,15 @@ class Mirror(BaseHTTPRequestHandler):
 def mirror(tmp_path_factory, monkeypatch):
     folder = write_omniglot(tmp_path_factory.mktemp("mirror"), background=2, characters=1)
     write_mnist(folder, side=4)
+    write_cifar10(folder, train=1, test=1)
     with HTTPServer(("127.0.0.1", 0), Mirror) as server:
         server.archives = {file.name: file.read_bytes() for file in folder.iterdir()}
         server.requests, server.fault = [], None
-        for md5s in (omniglot.MD5S, mnist.MD5S):
-            for name in md5s:
-                monkeypatch.setitem(md5s, name, hashlib.md5(server.archives[name]).hexdigest())
-        for variable in ("OML_OMNIGLOT_URL", "OML_MNIST_URL"):
+        for module in (omniglot, mnist, fashion_mnist, cifar10):
+            for name in module.MD5S:
+                md5 = hashlib.md5(server.archives[name]).hexdigest()
+                monkeypatch.setitem(module.MD5S, name, md5)
+            variable = f"OML_{module.__name__.rpartition('.')[2].upper()}_URL"
             monkeypatch.setenv(variable, f"http://127.0.0.1:{server.server_port}/")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         thread = threading.Thread(target=server.serve_forever, args=(0.01,))
@@ -71,15 +73,24 @@ def test_it_is_downloaded_once_into_the_data_folder(mirror, tmp_path, capsys):
     assert "Downloading images_background.zip\n" in capsys.readouterr().err
 
 
-def test_mnist_is_downloaded_once_and_only_if_every_file_is_sound(mirror, tmp_path):
-    dataset, last = mnist.Mnist(kind="mnist"), list(mnist.MD5S)[-1]
+@pytest.mark.parametrize("kind", ["mnist", "fashion_mnist", "cifar10"])
+def test_files_are_downloaded_once_and_only_if_all_are_sound(kind, mirror, tmp_path):
+    dataset = DATASETS.built_in[kind](kind=kind)
+    *_, last = names = list(dataset.published.source.md5s)
     mirror.archives[last] = mirror.archives[last][::-1]
     with pytest.raises(InputError, match=f"{last}: the download failed: its MD5 sum"):
         prepared(dataset, tmp_path)
-    assert visible(tmp_path / "mnist") == []
+    assert visible(tmp_path / kind) == []
     mirror.archives[last], mirror.requests = mirror.archives[last][::-1], []
     assert prepared(dataset, tmp_path)[0] == prepared(dataset, tmp_path)[0]
-    assert sorted(mirror.requests) == visible(tmp_path / "mnist") == sorted(mnist.MD5S)
+    assert sorted(mirror.requests) == visible(tmp_path / kind) == sorted(names)
+
+
+def test_the_two_mnists_are_downloaded_apart(mirror, tmp_path):
+    (folder := tmp_path / "raw").mkdir()
+    for kind in ("mnist", "fashion_mnist"):
+        DATASETS.built_in[kind](kind=kind).describe(DataPaths(folder), download=True)
+    assert visible(folder) == ["fashion_mnist", "mnist"]
 
 
 def test_a_folder_called_omniglot_gets_no_second_one(mirror, tmp_path):

@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 
 from oml_runner.core.errors import InputError
+from oml_runner.datasets.fashion_mnist import FashionMnist
 from oml_runner.datasets.mnist import Mnist
 from oml_runner.io.dataset_info import DataPaths
 from oml_runner.study.configs import RunConfig
 from oml_runner.study.planning.fitting import check_data, fitted_to_data
-from support.images import idx_file, mnist_arrays, prepared, write_files, write_mnist
+from support.images import idx_file, mnist_arrays, prepared, write_cifar10, write_files, write_mnist
 
 MNIST = Mnist(kind="mnist")
 ARRAYS = mnist_arrays(train=3, test=12)
@@ -87,6 +88,24 @@ def test_other_data_of_the_same_names_and_size_is_refused(tmp_path, monkeypatch)
         describe(tmp_path, {IMAGES: idx_file(255 - ARRAYS[IMAGES])})
 
 
+@pytest.mark.parametrize("folder", ["FashionMNIST/raw", "fashion-mnist", "fashion"])
+def test_fashion_mnist_and_mnist_each_find_their_own_files(folder, tmp_path, monkeypatch):
+    clothes = FILES | {IMAGES: idx_file(255 - ARRAYS[IMAGES])}
+    own = {
+        Mnist: describe(tmp_path / "MNIST/raw"),
+        FashionMnist: describe(tmp_path / folder, clothes),
+    }
+    for kind, info in own.items():
+        published = kind.published._replace(images=75 + 129, fingerprint=info.fingerprint)
+        monkeypatch.setattr(kind, "published", published)
+    fashion = FashionMnist(kind="fashion_mnist")
+    for dataset, others in ((MNIST, folder), (fashion, "MNIST")):
+        found = dataset.describe(DataPaths(tmp_path), download=False)
+        assert found.fingerprint == own[type(dataset)].fingerprint
+        with pytest.raises(InputError, match="other than the published ones"):
+            dataset.describe(DataPaths(tmp_path / others), download=False)
+
+
 def test_only_a_test_image_that_equals_a_training_image_is_left_out(tmp_path):
     images = ARRAYS[TEST_IMAGES].copy()
     zeros, ones = (np.flatnonzero(ARRAYS[TEST_LABELS] == digit) for digit in (0, 1))
@@ -96,11 +115,13 @@ def test_only_a_test_image_that_equals_a_training_image_is_left_out(tmp_path):
     assert info.samples.copies == [[], [4 + 2], *[[]] * 8]
 
 
-def test_the_default_protocol_is_split_mnist_also_without_the_data(tmp_path):
+@pytest.mark.parametrize("kind", ["mnist", "fashion_mnist", "cifar10"])
+def test_the_default_protocol_is_split_mnist_also_without_the_data(kind, tmp_path):
     model = {"encoder": [{"kind": "linear", "width": 4}]}
     tables = {"model": model, "pretrain": {"kind": "scratch"}, "online": {"kind": "sgd"}}
-    run = RunConfig.model_validate({"dataset": {"kind": "mnist"}} | tables)
-    for info in (describe(tmp_path, {}), describe(write_mnist(tmp_path), {})):
+    run = RunConfig.model_validate({"dataset": {"kind": kind}} | tables)
+    for folder in (tmp_path / "absent", write_cifar10(write_mnist(tmp_path))):
+        info = run.dataset.describe(DataPaths(folder), download=False)
         fitted = fitted_to_data(run, info)
         assert fitted.evaluation.learned == [2, 4, 6, 8, 10]
         assert not list(check_data(fitted, info))

@@ -2,7 +2,9 @@
 
 import gzip
 import io
+import pickle
 import struct
+import tarfile
 import zipfile
 import zlib
 from pathlib import Path
@@ -101,6 +103,37 @@ def write_cifar100(folder, images):
     records = [np.column_stack([labels, labels, half.reshape(len(labels), -1)]) for half in halves]
     files = zip(("train.bin", "test.bin"), map(np.ndarray.tobytes, records), strict=True)
     return write_files(folder, dict(files))
+
+
+def cifar10_batches(train=20, test=6):
+    """What each of the python version's pickles holds, with so many images of each class."""
+    classes = [_noisy_copies(str(label), train + test, (3 * 32 * 32,)) for label in range(10)]
+    parts = np.split((255 * np.stack(classes)).astype(np.uint8), [train], axis=1)
+    batches = []
+    for part, files in zip(parts, (5, 1), strict=True):
+        rows, labels = np.concatenate(part), np.arange(10).repeat(part.shape[1])
+        order = np.random.default_rng(0).permutation(len(labels))
+        batches += [{"data": rows[n], "labels": labels[n].tolist()} for n in np.split(order, files)]
+    names = [*(f"data_batch_{number}" for number in range(1, 6)), "test_batch"]
+    return dict(zip(names, batches, strict=True))
+
+
+def tar_gz(files, *links):
+    with tarfile.open(fileobj=(content := io.BytesIO()), mode="w:gz", compresslevel=1) as archive:
+        for name, data in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+        for link in links:
+            archive.addfile(link)
+    return content.getvalue()
+
+
+def write_cifar10(folder, train=20, test=6):
+    """A stand-in for CIFAR-10, as the archive that is downloaded."""
+    batches = cifar10_batches(train, test).items()
+    files = {f"cifar-10-batches-py/{name}": pickle.dumps(batch) for name, batch in batches}
+    return write_files(folder, {"cifar-10-python.tar.gz": tar_gz(files)})
 
 
 def idx_file(array):

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from oml_runner.core.errors import InputError
 from oml_runner.core.lazy import NDArray, np
 
-MAX_ARCHIVE_BYTES = 100_000_000
+MAX_ARCHIVE_BYTES = 200_000_000
 MAX_ARCHIVE_MEMBERS = 200_000
 MAX_UNPACKED_BYTES = 1_000_000_000
 MAX_IMAGE_BYTES = 200_000_000

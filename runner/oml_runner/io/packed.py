@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import gzip
 import pickle
+import tarfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,7 +12,14 @@ from typing import IO, Any
 
 from oml_runner.core.errors import InputError
 from oml_runner.core.lazy import Image, NDArray, np
-from oml_runner.io.files import Classes, PackedImage, naming_unreadable
+from oml_runner.io.files import (
+    MAX_ARCHIVE_MEMBERS,
+    MAX_UNPACKED_BYTES,
+    Classes,
+    PackedImage,
+    check_limit,
+    naming_unreadable,
+)
 from oml_runner.io.pixels import TOO_DARK, on_white
 
 _IMPOSTORS = {
@@ -37,6 +46,22 @@ def opened(path: Path, expected: str) -> Iterator[IO[bytes]]:
         except Exception as error:  # A parser can fail in almost any way on a damaged file.
             found = f"is truncated, damaged, or not {expected} ({type(error).__name__}: {error})"
             raise InputError(f"{path}: {found}. Copy or download it again.") from error
+
+
+def tar_members(path: Path, file: IO[bytes]) -> Iterator[tuple[str, IO[bytes]]]:
+    """Yield each ordinary file of a .tar.gz, named without its folders. Nothing is unpacked."""
+    unzipped = gzip.GzipFile(fileobj=file)
+    # Seeking past the end makes gzip check its checksum, and tells the size in little memory.
+    size = unzipped.seek(MAX_UNPACKED_BYTES + 1)
+    check_limit(path, size, MAX_UNPACKED_BYTES, "or more bytes when unpacked")
+    unzipped.seek(0)
+    with tarfile.open(fileobj=unzipped, mode="r:") as archive:
+        for count, member in enumerate(archive, 1):
+            check_limit(path, count, MAX_ARCHIVE_MEMBERS, "or more members")
+            # A sparse file may be far larger than what the archive stores of it.
+            is_ordinary = member.isfile() and not member.issparse()
+            if is_ordinary and (content := archive.extractfile(member)):
+                yield member.name.rpartition("/")[2], content
 
 
 class _ArraysOnly(pickle.Unpickler):

@@ -47,6 +47,8 @@ class Published(NamedTuple):
     """Where it is downloaded from, or else what a folder has to hold."""
     fingerprint: str | None = None
     """That of a complete copy, if all its forms have the same."""
+    classes: int | None = None
+    """Their number, if only that tells it from another data set."""
 
     def find(self, data: Path, *, download: bool) -> DataFiles | None:
         """Return its files, or None if they are absent and `download` is False."""
@@ -67,13 +69,15 @@ class Published(NamedTuple):
         """Refuse a copy that isn't the real data set, unless it is a small stand-in for tests."""
         if (images := sum(catalog.sizes)) != self.images:
             why = f"it has {images:,} images instead of {self.images:,}"
+        elif self.classes not in (None, len(catalog.sizes)):
+            why = f"it has {len(catalog.sizes):,} classes instead of {self.classes:,}"
         elif self.fingerprint not in (None, catalog.parted_fingerprint):
             why = "its images or labels are other than the published ones"
         else:
             return
         found = f"{folder} isn't the complete {self.name}: {why}."
         if images > _STAND_IN_SHARE * self.images:
-            fix = 'Copy it again, or read it with kind = "image_folder" or "npz".'
+            fix = 'Name its own folder, copy it again, or use kind = "image_folder" or "npz".'
             raise InputError(f"{found} {fix}")
         say_once(f"Note: {found}")
 
@@ -85,7 +89,8 @@ class Published(NamedTuple):
         return self.files_in(folder)
 
     def _download_folder(self, data: Path) -> Path:
-        folder = data if data.name.lower() in self.folders else data / self.folders[0]
+        # A folder such as `raw` may come to hold another data set, whose files have these names.
+        folder = data if data.name.lower() == self.folders[0] else data / self.folders[0]
         writable = os.access(folder if folder.exists() else data, os.W_OK)
         return folder if writable or not data.exists() else cache_folder() / self.folders[0]
 
