@@ -274,3 +274,12 @@ def test_training_curves_include_an_arm_that_is_still_training(viewed):
     assert [panel.get_title() for panel in loss.figure.axes] == ["OML", "SR-NN"]
     [panel] = validation.figure.axes
     assert panel.lines[0].get_xydata().tolist() == [[2, 1]]
+
+
+def test_many_learners_differ_in_colour_or_marker_and_each_has_a_panel_of_rates(viewed):
+    labels = [f"learner{number}" for number in range(14)]
+    view = viewed([FakePoint(online=label, learner="sgd") for label in labels])
+    looks = [view.look("online", label) for label in labels]
+    assert len({(look["color"], look["marker"]) for look in looks}) == 14
+    [drawing] = rates.learning_rates(view)
+    assert [panel.get_title() for panel in drawing.figure.axes] == [f"OML / {n}" for n in labels]

@@ -33,6 +33,8 @@ class FakePoint:
     streams: int = 6
     features: int = 32
     evaluation: dict = field(default_factory=dict)
+    tables: dict = field(default_factory=dict)
+    """Further keys of its config's other tables, as in `{"online": {"capacity": 200}}`."""
     smoke: bool = False
     manifest: dict = field(default_factory=dict)
     """Further keys of its entries, such as `roles`."""
@@ -57,7 +59,7 @@ class FakePoint:
             "frozen_layers": 2,
             "tune_on": "validation",
         }
-        return {
+        config = {
             "dataset": {"kind": self.dataset},
             "model": {"encoder": [{"kind": "linear", "width": self.features}] * 2},
             "pretrain": {"kind": self.method or self.pretrain},
@@ -66,6 +68,7 @@ class FakePoint:
             "seed": seed,
             "smoke": self.smoke,
         }
+        return config | {name: config[name] | keys for name, keys in self.tables.items()}
 
     def entry(self, seed):
         trained = {k: v for k, v in self.axes.items() if not k.startswith(("online", "evaluation"))}
@@ -90,7 +93,7 @@ class FakePoint:
             "config": json.dumps(config),
             "metric": "test_mse" if self.dataset == "sine" else "test_accuracy",
             "tuned_on": config["evaluation"]["tune_on"],
-            "shuffled_passes": int(config["online"]["kind"] in ("oracle", "approx_iid")),
+            "shuffled_passes": int(config["online"]["kind"] in ("oracle", "approx_iid", "joint")),
             "images_seen": 1000,
             "pretraining_seconds": 60.0,
             "wall_seconds": 2.0,
@@ -151,6 +154,26 @@ def scoring(scores, *labels, learned=(50,), **options):
         return np.broadcast_to(scores if np.isscalar(scores) else scores[seed], (len(learned), 6))
 
     return FakePoint(*labels, learned=learned, arrays={"test_accuracy": of_seed}, **options)
+
+
+def on_mnist(learner, label=None, scenario="class_incremental", capacity=None, **options):
+    """A point under the protocol of the DER++ paper."""
+    is_split = scenario.endswith("_incremental")
+    protocol = {
+        "scenario": {"kind": scenario},
+        "classes_per_task": 2 if is_split else 10,
+        "class_order": "index",
+        "train_samples": "all",
+        "test_samples": "all",
+        "frozen_layers": 0,
+        "reset": "network",
+    }
+    online = {"online": {"capacity": capacity} if capacity else {}}
+    learned = (2, 4, 6, 8, 10) if is_split else tuple(range(1, 21))
+    usual = {"dataset": "mnist", "features": 100, "evaluation": protocol, "tables": online}
+    return FakePoint(
+        "scratch", label or learner, learner=learner, learned=learned, **usual | options
+    )
 
 
 def point_of(by_seed, pretrain="arm", online="sgd", **evaluation):

@@ -5,7 +5,13 @@ from collections.abc import Iterator
 from oml_analysis.figures import layout, marks, scales
 from oml_analysis.figures.render import Drawing
 from oml_analysis.scores.points import METRIC_NAMES, PointResults, grouped
-from oml_analysis.scores.published import PUBLICATIONS, Publication, Series, matching_series
+from oml_analysis.scores.published import (
+    PUBLICATIONS,
+    Publication,
+    Series,
+    citations,
+    matching_series,
+)
 from oml_analysis.styling.lines import Look
 from oml_analysis.styling.names import PROPER_NAMES
 from oml_analysis.styling.view import View
@@ -47,7 +53,7 @@ def _figure(view: View, metric: str, matches: list[tuple[PointResults, Series]])
     marks.add_legend(figure, [*entries, marks.interval_entry(points)], points)
     caption = (
         "Hollow markers are published figures under the same protocol, though networks and "
-        f"training budgets may differ: {'; '.join(source.citation for source in sources)}. "
+        f"training budgets may differ: {citations(sources)}. "
         f"Bands are {view.intervals(points)}."
     )
     return Drawing(name, "Beside published figures", caption, figure)

@@ -10,7 +10,10 @@ from oml_analysis.figures.render import Drawing
 from oml_analysis.scores.intervals import Floats, mean
 from oml_analysis.scores.points import PointResults
 from oml_analysis.styling.lines import Look
+from oml_analysis.styling.names import marked
 from oml_analysis.styling.view import View
+
+_MOST_LINES = 8
 
 
 def learning_rates(view: View) -> Iterator[Drawing]:
@@ -18,17 +21,20 @@ def learning_rates(view: View) -> Iterator[Drawing]:
     if not points:
         return
     arranged = layout.Arrangement(view, view.selection.by_condition(points))
-    figure, axes = layout.panel_grid(view, "learning_rates", len(arranged.panels))
-    for panel, (title, of_panel) in zip(axes, arranged.panels, strict=True):
+    panels, entries = arranged.panels, list(marks.arm_entries(arranged))
+    # So many peaks would hide one another, so each gets a panel.
+    if len(panels) == 1 and _MOST_LINES < len(points) <= layout.MAX_PANELS:
+        panels, entries = [(marked(view.point(p), [p]).shown, [p]) for p in points], []
+    figure, axes = layout.panel_grid(view, "learning_rates", len(panels))
+    for panel, (title, of_panel) in zip(axes, panels, strict=True):
         for point in of_panel:
             _draw(panel, point, arranged.look(point))
         layout.set_title(panel, title)
         quantity = "error" if of_panel[0].is_regression else "accuracy"
         panel.set(xlabel="Online learning rate", ylabel=f"Tuning {quantity}")
         scales.rate_axis(panel, np.unique(np.concatenate(list(map(_rates, of_panel)))))
-    scales.score_axes(axes, [of_panel for _, of_panel in arranged.panels], zoom=True)
-    entries = [*marks.arm_entries(arranged), marks.RING | {"label": "Chosen by a seed"}]
-    marks.add_legend(figure, entries, points)
+    scales.score_axes(axes, [of_panel for _, of_panel in panels], zoom=True)
+    marks.add_legend(figure, [*entries, marks.RING | {"label": "Chosen by a seed"}], points)
     caption = (
         "The tuning score at the last count, averaged over the seeds that tried the rate. Where a "
         "learner searches other settings too, each rate shows the best that was tried with it."

@@ -153,12 +153,15 @@ class PointResults:
         return {value: float(merits[tried == value].max()) for value in np.unique(tried).tolist()}
 
     def band(self, scores: Floats) -> Band:
-        """Estimate each column of `scores[seed, stream, column]`.
+        """Estimate each column of `scores[seed, stream, column]`."""
+        return t_band(self.observations(scores), self.limits)
+
+    def observations(self, scores: Floats) -> Floats:
+        """Merge the first two dimensions of `scores[seed, stream, ...]`.
 
         Streams that share their seed's weights are one observation, unless the seed is alone.
         """
-        by_seed = self.interval_unit == "seeds"
-        return t_band(mean(scores, axis=1) if by_seed else np.concatenate(scores), self.limits)
+        return mean(scores, axis=1) if self.interval_unit == "seeds" else np.concatenate(scores)
 
     @cached_property
     def curves(self) -> dict[str, Band]:

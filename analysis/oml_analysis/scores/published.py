@@ -1,6 +1,6 @@
 """Published figures, and the test of whether a result's protocol matches theirs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from oml_analysis.scores.points import PointResults
@@ -22,6 +22,9 @@ NUMENTA = Publication(
 )
 BEAULIEU = Publication("Beaulieu et al.", "Beaulieu et al. 2020, figure taken second-hand")
 PUBLICATIONS = (PAPER, REPORT, NUMENTA, BEAULIEU)
+"""The sources of curves."""
+BUZZEGA = Publication("Buzzega et al.", "Buzzega et al., NeurIPS 2020, arXiv:2004.07211")
+HSU = Publication("Hsu et al.", "Hsu et al. 2018, arXiv:1810.12488")
 
 
 class Series(NamedTuple):
@@ -83,6 +86,78 @@ _TABLE_2 = {
 _SPARSITY = {"oml": (3.8, 0.0), "srnn": (15.0, 0.7), "pretraining": (38.0, 3.0)}
 
 
+class FinalScore(NamedTuple):
+    """The test accuracy at a stream's end in percent, over ten runs."""
+
+    source: Publication
+    mean: float
+    deviation: float
+
+
+class _MnistTable(NamedTuple):
+    source: Publication
+    widths: list[int]
+    epochs: int
+    scenarios: tuple[str, ...]
+    rows: dict[str, tuple[tuple[float, float], ...]]
+    """By learner and any capacity, the mean and the standard deviation under each scenario."""
+
+
+_MNIST_TABLES = (
+    _MnistTable(
+        BUZZEGA,
+        widths=[100, 100],
+        epochs=1,
+        scenarios=("class_incremental", "permuted", "rotated"),
+        rows={
+            "joint": ((95.57, 0.24), (94.33, 0.17), (95.76, 0.04)),
+            "sgd": ((19.60, 0.04), (40.70, 2.33), (67.66, 8.53)),
+            "online ewc": ((20.46, 1.01), (75.79, 2.25), (77.35, 5.77)),
+            "si": ((19.27, 0.30), (65.86, 1.57), (71.91, 5.83)),
+            "agem 200": ((45.72, 4.26), (66.42, 4.00), (81.91, 0.76)),
+            "mer 200": ((81.47, 1.56),),
+            "replay 200": ((80.43, 1.89), (72.37, 0.87), (85.01, 1.90)),
+            "der 200": ((85.61, 1.40), (83.58, 0.59), (90.43, 1.87)),
+            "replay 500": ((86.12, 1.89), (80.60, 0.86), (88.91, 1.44)),
+            "der 500": ((91.00, 1.49), (88.21, 0.39), (92.77, 1.05)),
+        },
+    ),
+    _MnistTable(
+        HSU,
+        widths=[400, 400],
+        epochs=4,
+        scenarios=("task_incremental", "domain_incremental", "class_incremental"),
+        rows={
+            "adam": ((93.46, 2.01), (55.16, 1.38), (19.71, 0.08)),
+            "sgd": ((97.98, 0.09), (63.20, 0.35), (19.46, 0.04)),
+            "ewc": ((97.70, 0.81), (58.85, 2.59), (19.80, 0.05)),
+            "online ewc": ((98.04, 1.10), (57.33, 1.44), (19.77, 0.04)),
+            "si": ((98.56, 0.49), (64.76, 3.09), (19.67, 0.09)),
+            "lwf": ((99.60, 0.03), (71.02, 1.26), (24.17, 0.33)),
+            "replay 1100": ((99.40, 0.08), (95.16, 0.49), (90.78, 0.85)),
+            "replay 4400": ((99.57, 0.07), (97.11, 0.34), (95.59, 0.49)),
+            "joint": ((99.52, 0.16), (98.59, 0.15), (97.53, 0.30)),
+        },
+    ),
+)
+
+
+def citations(sources: Iterable[Publication]) -> str:
+    return "; ".join(source.citation for source in dict.fromkeys(sources))
+
+
+def final_score(point: PointResults) -> FinalScore | None:
+    """Return the score on MNIST that was published for the point's learner and protocol."""
+    if not (_learns_all_of_mnist(point) and _has_usual_tasks(point)):
+        return None
+    for table in _MNIST_TABLES:
+        row = dict(zip(table.scenarios, table.rows.get(_row_name(point), ()), strict=False))
+        is_alike = (_widths(point), point.protocol["epochs"]) == (table.widths, table.epochs)
+        if is_alike and point.scenario in row:
+            return FinalScore(table.source, *row[point.scenario])
+    return None
+
+
 def matching_series(point: PointResults, metric: str) -> Iterator[Series]:
     """Yield the published scores of the point's method and protocol, up to its last count."""
     if not (_has_frozen_encoder(point) and point.classes_per_task == 1):
@@ -113,6 +188,43 @@ def table_2_percent(point: PointResults) -> float | None:
 def sparsity_percent(point: PointResults) -> tuple[float, float] | None:
     is_comparable = point.dataset == "omniglot" and not point.config.get("smoke")
     return _SPARSITY.get(point.method) if is_comparable else None
+
+
+def _learns_all_of_mnist(point: PointResults) -> bool:
+    """Tell whether a whole new network learns every image, and none of them shrunk."""
+    protocol = point.protocol
+    data = protocol.get("dataset") or point.config["dataset"]
+    return (
+        (point.dataset == "mnist" and data.get("image_size", 28) >= 28)
+        and protocol["train_samples"] == protocol["test_samples"] == "all"
+        and not (point.is_pretrained or protocol["frozen_layers"] or point.config.get("smoke"))
+    )
+
+
+def _has_usual_tasks(point: PointResults) -> bool:
+    if point.counted == "tasks":
+        return point.task_counts[-1] == 20
+    pairs = point.task_counts[-1], point.classes_per_task, point.protocol["class_order"]
+    return pairs == (5, 2, "index")
+
+
+def _widths(point: PointResults) -> list[int] | None:
+    """Return the hidden layers' widths, if the network has only linear layers with ReLUs."""
+    model = point.config["model"]
+    layers = model.get("encoder", ())
+    forms = {(it["kind"], it.get("norm", "none"), it.get("activation", "relu")) for it in layers}
+    if forms != {("linear", "none", "relu")} or model.get("gate") or model.get("unit_length"):
+        return None
+    return [*(layer["width"] for layer in layers), *model.get("head_widths", ())]
+
+
+def _row_name(point: PointResults) -> str:
+    online = point.config["online"]
+    if online.get("decay") is not None:
+        return f"online {point.learner}"
+    if point.learner == "der" and not any(online.get("beta_candidates", ())):
+        return "der without labels"  # That is DER, and the rows are those of DER++.
+    return f"{point.learner} {online.get('capacity', '')}".rstrip()
 
 
 def _has_frozen_encoder(point: PointResults) -> bool:

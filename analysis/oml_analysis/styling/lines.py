@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Mapping
-from typing import Any, get_args
+from typing import Any
 
 from oml_analysis.reading.study import Group
 from oml_analysis.styling.style import ArmStyle, LineStyle, Style
@@ -42,7 +42,12 @@ def line_looks(group: Group, kinds: Mapping[str, str | None], style: Style) -> d
     owners |= {arm: arm for arm in kinds if arm in usual}
     looks = {arm: usual[kind] for kind, arm in owners.items() if kind in usual}
     spare = [*_PALETTE[len(usual) :], *reversed(usual.values())]
-    spare += [(colour, marker, line) for line in get_args(LineStyle) for colour, marker, _ in spare]
+    # Once the colours run out, each comes back with another's marker and line.
+    spare += [
+        (colour, *spare[number - shift][1:])
+        for shift in range(1, len(spare))
+        for number, (colour, _, _) in enumerate(spare)
+    ]
     free = itertools.cycle(dict.fromkeys(look for look in spare if look not in looks.values()))
     found = {}
     for arm in kinds:

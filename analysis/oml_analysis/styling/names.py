@@ -11,7 +11,7 @@ TEST_IMAGES_NOTE = f"{TEST_IMAGES_MARK} Tuned on test images"
 
 # These names differ from their labels only by their capitals.
 _METHODS = "OML Pretraining ANML ASB Scratch Standard ProtoNet GeMCL R2D2 ALPaCA Oracle"
-_LEARNERS = "Oracle MER EWC Prototypes LDA Ridge RanPAC GeMCL PGLR"
+_LEARNERS = "Oracle MER EWC Prototypes LDA Ridge RanPAC GeMCL PGLR Joint SI LwF GDumb iCaRL"
 PROPER_NAMES: dict[Group, dict[str, str]] = {
     "pretrain": {name.lower(): name for name in _METHODS.split()},
     "online": {name.lower(): name for name in _LEARNERS.split()},
@@ -20,6 +20,7 @@ PROPER_NAMES["pretrain"].update(maml_rep="MAML-Rep", srnn="SR-NN")
 PROPER_NAMES["online"].update(
     sgd="Online SGD", adam="Online Adam", approx_iid="Approx IID", replay="ER-Reservoir"
 )
+PROPER_NAMES["online"].update(der="DER++", agem="A-GEM", er_ace="ER-ACE", la_maml="La-MAML")
 
 
 class Labelled(str):

@@ -11,6 +11,7 @@ from oml_analysis.tables.formats import ReportTable
 def make_tables(view: View) -> list[ReportTable]:
     makers = (
         scores.final_scores,
+        sources.beside_published_finals,
         sources.learners,
         measures.comparisons,
         measures.continual,

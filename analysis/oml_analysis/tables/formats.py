@@ -21,6 +21,10 @@ class Numeral(str):
     """A number that is already written out. It is aligned as numbers are."""
 
 
+class Hundredths(float):
+    """A number that is shown with two decimals, as publications print their percentages."""
+
+
 class Leading(Estimate):
     """The best mean among its rivals. It is set in bold."""
 
@@ -83,6 +87,8 @@ def display(cell: Cell) -> str:
             # A narrow interval gets the digits that keep its ends apart.
             digits = next((n for n in range(3, 12) if _number(low, n) != _number(high, n)), 3)
             return "{} [{}, {}]".format(*(_number(part, digits) for part in cell))
+        case Hundredths():
+            return f"{cell:z.2f}".replace("-", "−")
         case float():
             return "" if math.isnan(cell) else _number(cell, 3)
         case _:

@@ -1,6 +1,7 @@
 """The tables that follow a publication's, or set a study beside its figures."""
 
 from collections.abc import Iterator, Sequence
+from statistics import fmean, stdev
 
 from oml_analysis.reading.study import AFTER_PRETRAINING, settings_text
 from oml_analysis.scores import published
@@ -10,7 +11,7 @@ from oml_analysis.scores.points import PointResults, grouped
 from oml_analysis.styling.names import PROPER_NAMES, Labelled, interval_units, marked
 from oml_analysis.styling.view import View
 from oml_analysis.tables import cells
-from oml_analysis.tables.formats import ReportTable, Row
+from oml_analysis.tables.formats import Hundredths, ReportTable, Row
 
 
 def learners(view: View) -> ReportTable:
@@ -72,12 +73,34 @@ def beside_published(view: View) -> ReportTable:
         "Test accuracy (%), or on sine the mean squared error, where the protocol matches. "
         "Networks, training budgets and tuning may differ. "
         f"Brackets are {view.intervals(list(rows))}. "
-        f"Sources: {'; '.join(source.citation for source in sources)}."
+        f"Sources: {published.citations(sources)}."
     )
     columns = [*cells.ARMS, "Learned", "This study", "Tuned on", "Intervals over"]
     columns += ["Published", "Source", "Read off a plot"]
     blocks = cells.by_point(view, rows)
     return ReportTable("published", "Beside published figures", caption, columns, blocks)
+
+
+def beside_published_finals(view: View) -> ReportTable:
+    matches = {point: score for point in view.selected if (score := published.final_score(point))}
+
+    def row(point: PointResults, theirs: published.FinalScore) -> Row:
+        scores = (100 * point.observations(point.stack(point.metric)[:, -1])).tolist()
+        ours = Hundredths(fmean(scores)), Hundredths(stdev(scores)) if len(scores) > 1 else None
+        others = map(Hundredths, (theirs.mean, theirs.deviation, ours[0] - theirs.mean))
+        notes = theirs.source.name, len(scores), interval_units([point]), cells.tuned_on([point])
+        return [*ours, *others, *notes]
+
+    caption = (
+        "Final test accuracy (%) on MNIST where the protocol matches, as a mean and a standard "
+        "deviation (SD). The difference is this study's mean less the published one, which is "
+        "over ten runs. Optimisers, batches and tuning may differ. "
+        f"Sources: {published.citations(score.source for score in matches.values())}."
+    )
+    columns = [*cells.ARMS, "This study", "SD", "Published", "Published SD", "Difference"]
+    columns += ["Source", "Repeats", "SD over", "Tuned on"]
+    blocks = cells.by_point(view, {point: [row(point, score)] for point, score in matches.items()})
+    return ReportTable("published_finals", "Beside published tables", caption, columns, blocks)
 
 
 def sparsity(view: View) -> ReportTable:
