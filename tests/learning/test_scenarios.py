@@ -230,8 +230,9 @@ def test_the_scores_are_those_of_torch_optim(scenario, kind, encoder):
 
 
 def one_candidate(kind):
-    lists = LEARNERS.built_in[kind](kind=kind).searched()
-    return {"kind": kind} | {f"{name}_candidates": [v[len(v) // 2]] for name, v in lists.items()}
+    learner = LEARNERS.built_in[kind](kind=kind)
+    middles = {f"{name}_candidates": [v[len(v) // 2]] for name, v in learner.searched().items()}
+    return {"kind": kind} | middles | learner.smoke_limits
 
 
 @pytest.mark.parametrize("kind", LEARNERS.built_in)

@@ -68,6 +68,7 @@ class Rollout:
             protocol,
             batch.length,
             self._schedule.step_samples,
+            one.inputs[0, 0],
         )
         seed_globals(*self._name, "start")
         with torch.no_grad():
@@ -176,6 +177,9 @@ class Rollout:
     @torch.no_grad()
     def score(self, count: int) -> None:
         protocol, learner, batch = self._protocol, self._learner, self.batch
+        self._state = self._returned(
+            learner.before_scoring(self._copies, self._state), "before_scoring"
+        )
         sides: list[Side] = ["test", "train"] if self._has_classes else ["test"]
         if batch.tuning:
             sides = ["train" if protocol.tune_on == "train_images" else "test"]

@@ -13,7 +13,7 @@ from oml_runner.datasets.problem import Numbers
 from oml_runner.engine.streams import Stream
 from oml_runner.learners.base import Learner
 from oml_runner.nn.fast.head_sgd import CHUNK_ROWS
-from oml_runner.nn.reservoir import Replayed, Reservoir
+from oml_runner.nn.reservoir import Replayed
 from oml_runner.scenarios.protocol import Evaluation
 
 _LESSON_VALUES = 2**19
@@ -65,11 +65,12 @@ class Schedule:
         self._starts = np.cumsum([0, *(len(task.train) for task in self._tasks)]).tolist()
         rngs = [numpy_generator(*stream.name, "order").spawn(2) for stream in streams]
         self._shufflers = [rng for rng, _ in rngs]
-        self._reservoirs = [Reservoir(rng) for _, rng in rngs]
+        self._reservoirs = [learner.start_reservoir(rng, self._starts) for _, rng in rngs]
         self._order: tuple[object, Numbers] | None = None
 
         one_step = np.zeros((1, protocol.batch_size), np.int64)
-        self.step_samples = learner.with_replay(one_step, Reservoir(numpy_generator())).places.size
+        spare = learner.start_reservoir(numpy_generator(), self._starts)
+        self.step_samples = learner.with_replay(one_step, spare).places.size
         """The samples in a full step, with those that are replayed."""
         self.samples_at_once = max(1, _LESSON_VALUES // sample_values)
         self.events = [

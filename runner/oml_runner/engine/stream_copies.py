@@ -22,6 +22,7 @@ def copies_for(
     protocol: Evaluation,
     length: int,
     step_samples: int,
+    example: Tensor,
 ) -> Copies:
     """Describe the copies. `streams` maps each stream's name to its starting network."""
     first_name, first = next(iter(streams.items()))
@@ -54,6 +55,7 @@ def copies_for(
         dtype=first.dtype,
         layers=first.online_layers(protocol, outputs),
         starting_weights=starting_weights,
+        example=example,
         network=trainable_network,
         training_mode=protocol.training_mode,
         prior=None if prior is None else prior.to(problem.device).eval(),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import itertools
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Self, get_args
 
 from pydantic import TypeAdapter, ValidationError
@@ -13,7 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 from oml_runner import nn
 from oml_runner.core.errors import suggest
 from oml_runner.core.kind import Facts, Kind
-from oml_runner.core.lazy import Tensor, torch
+from oml_runner.core.lazy import Tensor, np, torch
 from oml_runner.core.mistakes import Mistake
 from oml_runner.core.own.signature import CANDIDATES
 from oml_runner.core.seeds import seeded_globals
@@ -61,6 +61,10 @@ class Learner(Kind):
 
         `samples` yields the task's inputs [copy, sample, ...] and targets again, part by part.
         """
+        return state
+
+    def before_scoring(self, copies: nn.Copies, state: State) -> State:
+        """Return the state, after any work that only an evaluation's predictions need."""
         return state
 
     @abstractmethod
@@ -116,6 +120,10 @@ class Learner(Kind):
     def shuffled_passes(self) -> int:
         """How often it goes through the whole stream out of order. 0 if it follows the stream."""
         return 0
+
+    def start_reservoir(self, rng: np.random.Generator, task_starts: Sequence[int]) -> nn.Reservoir:
+        """Return what `with_replay` draws one stream's earlier samples from."""
+        return nn.Reservoir(rng)
 
     def with_replay(self, steps: Numbers, reservoir: nn.Reservoir) -> nn.Replayed:
         """Add earlier samples to `steps` [step, sample]. Any slots arrive in `learn`."""

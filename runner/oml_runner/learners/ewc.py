@@ -2,18 +2,20 @@
 
 Each task adds `strength / 2 * F * (w - w_task)²` to the loss, where `F` is its empirical Fisher.
 These penalties sum to one quadratic, whose gradient is `curvature * w - pull`.
+Online EWC (Schwarz et al. 2018) centres all of it on the latest weights, and lets it decay.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Annotated, Literal
 
 from pydantic import Field
 
 from oml_runner import nn
 from oml_runner.core.lazy import Tensor, torch
-from oml_runner.core.settings import Choices, Positive, Widened
+from oml_runner.core.settings import Added, Choices, ClassesOnly, Fraction, Positive, Widened
 from oml_runner.learners.base import Pair, State
 from oml_runner.learners.gradient import GradientLearner, StepSamples, UpdateRule
 
@@ -28,6 +30,14 @@ class Ewc(GradientLearner):
         default=[0.1, 1.0, 10.0, 100.0]
     )
     """Weights of the penalty (λ) to choose from."""
+    decay: Annotated[Fraction | None, Added(None)] = None
+    """It makes this online EWC: at a task's end the penalty moves to the latest weights, and is
+    multiplied by this."""
+    fisher: Annotated[
+        Literal["empirical", "weighted", "predicted"], Added("empirical"), ClassesOnly
+    ] = "empirical"
+    """Which squared gradients are averaged: the labels', those times the labels' probabilities,
+    or the predicted classes'."""
 
     def start(self, copies: nn.Copies) -> State:
         state = super().start(copies)
@@ -41,8 +51,9 @@ class Ewc(GradientLearner):
 
     def end_task(self, copies: nn.Copies, state: State, samples: Iterable[Pair]) -> State:
         squares, count = _zeros(state.weights), 0
+        at_outputs = partial(self._for_fisher, copies.criterion)
         for inputs, targets in samples:
-            part = copies.layers.squared_gradients(state.weights, inputs, targets)
+            part = copies.layers.squared_gradients(state.weights, inputs, targets, at_outputs)
             torch._foreach_add_(squares, part)
             count += targets.shape[1]
         scale = copies.setting("strength") / count
@@ -50,8 +61,20 @@ class Ewc(GradientLearner):
         for fisher, weight, curvature, pull in terms:
             fisher *= nn.per_copy(scale, fisher)
             curvature += fisher
-            pull.addcmul_(fisher, weight)
+            if self.decay is None:
+                pull.addcmul_(fisher, weight)
+            else:
+                pull.copy_(curvature.mul_(self.decay) * weight)
         return state
+
+    def _for_fisher(self, criterion: nn.Criterion, outputs: Tensor, targets: Tensor) -> Tensor:
+        """Return the gradient at each sample's outputs, whose square the Fisher averages."""
+        if self.fisher == "predicted":
+            targets = outputs.where(criterion.relevant(outputs, targets), -torch.inf).argmax(2)
+        gradient = criterion.gradient(outputs, targets)
+        if self.fisher == "weighted":
+            gradient *= (-criterion.losses(outputs, targets) / 2).exp()[..., None]
+        return gradient
 
 
 def _zeros(weights: list[Tensor]) -> list[Tensor]:

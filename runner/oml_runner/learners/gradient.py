@@ -29,6 +29,12 @@ def mean_over_held(values: Tensor, slots: Tensor) -> Tensor:
     return values.where(held, 0).sum(1) / held.sum(1).clamp(min=1)
 
 
+def dot(first: list[Tensor], second: list[Tensor]) -> Tensor:
+    """Return each copy's inner product of two gradients, over all the weights."""
+    products = ((a * b).reshape(len(a), -1).sum(1) for a, b in zip(first, second, strict=True))
+    return torch.stack(list(products)).sum(0)
+
+
 class GradientLearner(Learner):
     """It takes a step on each batch. Its state is an optimiser, which holds the weights.
 

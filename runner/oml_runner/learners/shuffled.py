@@ -34,3 +34,15 @@ class ApproxIid(GradientLearner):
     @property
     def shuffled_passes(self) -> int:
         return 1
+
+
+class Joint(GradientLearner):
+    """All tasks so far at once, for the stream's epochs: the field's name for `approx_iid`."""
+
+    kind: Literal["joint"]
+    optimizer: UpdateRule = "sgd"
+    """The update rule."""
+
+    @property
+    def shuffled_passes(self) -> int:
+        return 1

@@ -1,5 +1,6 @@
 from . import devices as devices
 from . import transforms as transforms
+from .adam import copy_into as copy_into
 from .backbone import FrozenBackbone as FrozenBackbone
 from .backbone import TrainedBackbone as TrainedBackbone
 from .backbone import measure as measure
@@ -17,6 +18,7 @@ from .criteria import CrossEntropy as CrossEntropy
 from .criteria import SquaredError as SquaredError
 from .criteria import WithinTask as WithinTask
 from .devices import differentiable_kernels as differentiable_kernels
+from .exemplars import Exemplars as Exemplars
 from .fast import head_sgd as head_sgd
 from .held_state import HeldState as HeldState
 from .independence import require_independent as require_independent
@@ -38,6 +40,7 @@ from .reservoir import Reservoir as Reservoir
 from .states import is_storable as is_storable
 from .states import load_tensors as load_tensors
 from .states import on_device as on_device
+from .task_memory import TaskMemory as TaskMemory
 from .trial import Trial as Trial
 from .trial import WatchedEncoder as WatchedEncoder
 from .user_module import UserModule as UserModule

@@ -29,6 +29,8 @@ class Copies:
     """The layers that a gradient learner trains."""
     starting_weights: Callable[[], list[Tensor]]
     """It draws those layers' weights for every copy."""
+    example: Tensor | None = None
+    """One input of those layers, for its shape and type. Only an evaluation has it."""
     network: Callable[[], nn.Module] | None = None
     """It gives a trainable module of those layers, with the first stream's starting weights."""
     training_mode: bool = False
@@ -62,9 +64,10 @@ class Copies:
         """Return zeros of the shape [copy, *shape]."""
         return torch.zeros(self.count, *shape, dtype=self.dtype, device=self.device)
 
-    def generators(self) -> list[torch.Generator]:
-        """Return a new generator on the CPU for each copy, seeded by its stream alone."""
-        return [torch_generator(*name, "learner") for _ in self.candidates for name in self.streams]
+    def generators(self, *occasion: str | int) -> list[torch.Generator]:
+        """Return a new generator on the CPU for each copy, seeded by its stream and `occasion`."""
+        names = [*self.streams] * len(self.candidates)
+        return [torch_generator(*name, "learner", *occasion) for name in names]
 
 
 def in_turn(inputs: Tensor, targets: Tensor, merged: int = 1) -> Iterator[tuple[Tensor, Tensor]]:

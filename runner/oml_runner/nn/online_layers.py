@@ -20,6 +20,9 @@ from oml_runner.nn.passes import DensePass, ModulePass, Pass, per_copy
 
 _CORE_CACHE_BYTES = 1024**2
 
+AtOutputs = Callable[[Tensor, Tensor], Tensor]
+"""It maps outputs and targets to each sample's gradient there, as `Criterion.gradient` does."""
+
 
 class OnlineLayers(ABC):
     is_dense = False
@@ -37,18 +40,34 @@ class OnlineLayers(ABC):
     def forward(self, weights: list[Tensor], inputs: Tensor) -> Pass:
         """Start a step on a batch of `inputs` [copy, sample, ...]."""
 
-    def gradients(self, weights: list[Tensor], inputs: Tensor, targets: Tensor) -> list[Tensor]:
-        """Return each copy's gradient of the batch's mean loss."""
+    def gradients(
+        self, weights: list[Tensor], inputs: Tensor, targets: Tensor, counted: Tensor | None = None
+    ) -> list[Tensor]:
+        """Return each copy's gradient of the mean loss of the `counted` samples, or else of all."""
         forward = self.forward(weights, inputs)
-        return forward.gradients(
-            self.criterion.gradient(forward.outputs, targets) / targets.shape[1]
-        )
+        at_outputs = self.criterion.gradient(forward.outputs, targets)
+        if counted is None:
+            return forward.gradients(at_outputs / targets.shape[1])
+        counted = counted[..., None]
+        return forward.gradients(at_outputs * counted / counted.sum(1, keepdim=True).clamp(min=1))
 
     @abstractmethod
     def squared_gradients(
-        self, weights: list[Tensor], inputs: Tensor, targets: Tensor
+        self, weights: list[Tensor], inputs: Tensor, targets: Tensor, at_outputs: AtOutputs
     ) -> list[Tensor]:
         """Return the sum over the samples of the square of each one's gradient."""
+
+    @abstractmethod
+    def features(self, weights: list[Tensor], inputs: Tensor) -> Tensor:
+        """Return the inputs of the output layer."""
+
+    def snapshot(self, weights: list[Tensor]) -> list[Tensor]:
+        """Return a copy of all that a prediction depends on."""
+        return [tensor.clone() for tensor in (*weights, *self.buffers())]
+
+    def recall(self, snapshot: list[Tensor], inputs: Tensor) -> Tensor:
+        """Predict as at the time of a snapshot."""
+        return self.predict(snapshot, inputs)
 
     def buffers(self) -> list[Tensor]:
         """Return what else a step changes, such as the statistics of batch normalisation."""
@@ -116,10 +135,14 @@ class DenseLayers(OnlineLayers):
         return DensePass(weights, _flat(inputs, 2, weights))
 
     def squared_gradients(
-        self, weights: list[Tensor], inputs: Tensor, targets: Tensor
+        self, weights: list[Tensor], inputs: Tensor, targets: Tensor, at_outputs: AtOutputs
     ) -> list[Tensor]:
         forward = self.forward(weights, inputs)
-        return forward.squared_gradients(self.criterion.gradient(forward.outputs, targets))
+        return forward.squared_gradients(at_outputs(forward.outputs, targets))
+
+    def features(self, weights: list[Tensor], inputs: Tensor) -> Tensor:
+        inputs = _flat(inputs, 2, weights)
+        return self.predict(weights[:-2], inputs).relu_() if weights[:-2] else inputs
 
     def descend(
         self, weights: list[Tensor], inputs: Tensor, targets: Tensor, lr: Tensor
@@ -186,15 +209,23 @@ class ModuleLayers(OnlineLayers):
             return ModulePass(weights, lambda leaves: self.predict(leaves, inputs))
 
     def squared_gradients(
-        self, weights: list[Tensor], inputs: Tensor, targets: Tensor
+        self, weights: list[Tensor], inputs: Tensor, targets: Tensor, at_outputs: AtOutputs
     ) -> list[Tensor]:
         sums = [torch.zeros_like(weight) for weight in weights]
         for sample, target in zip(*(torch.split(t, 1, 1) for t in (inputs, targets)), strict=True):
             # One sample has no statistics of its own, so this never runs in training mode.
             forward = ModuleLayers.forward(self, weights, sample)
-            gradients = forward.gradients(self.criterion.gradient(forward.outputs, target))
+            gradients = forward.gradients(at_outputs(forward.outputs, target))
             torch._foreach_addcmul_(sums, gradients, gradients)
         return sums
+
+    def features(self, weights: list[Tensor], inputs: Tensor) -> Tensor:
+        seen: list[Tensor] = []
+        last = self.module.get_submodule(self.names[-1].rpartition(".")[0])
+        with last.register_forward_pre_hook(lambda _, given: seen.append(given[0].flatten(1))):
+            for *own, samples in zip(*weights, inputs, strict=True):
+                self._one_copy(own, samples)
+        return torch.stack(seen)
 
     def descend(
         self, weights: list[Tensor], inputs: Tensor, targets: Tensor, lr: Tensor
@@ -232,6 +263,11 @@ class TrainingLayers(ModuleLayers):
 
     def buffers(self) -> list[Tensor]:
         return list(self.module.buffers())
+
+    def recall(self, snapshot: list[Tensor], inputs: Tensor) -> Tensor:
+        count, names = len(self.names), [*self.names, *dict(self.module.named_buffers())]
+        tensors = [*(weight[0] for weight in snapshot[:count]), *snapshot[count:]]
+        return self._call(dict(zip(names, tensors, strict=True)), inputs[0])[None]
 
 
 @dataclass

@@ -226,7 +226,7 @@ class RunConfig(PretrainingConfig):
 
     def _keys_for_classes(self) -> Iterator[Mistake]:
         message = "applies to images and other classes, not to regression"
-        for table in ("model", "pretrain", "evaluation"):
+        for table in ("model", "pretrain", "online", "evaluation"):
             settings: Settings = getattr(self, table)
             for name, field in type(settings).model_fields.items():
                 if ClassesOnly in field.metadata and getattr(settings, name) != field.default:

@@ -86,6 +86,7 @@ def learn(learner: Learner, run: RunConfig, layers: LearningLayers | None) -> No
             dtype=torch.get_default_dtype(),
             layers=nn.online_layers_of(module, criterion),
             starting_weights=lambda: [torch.zeros(1, outputs, features), torch.zeros(1, outputs)],
+            example=example,
             network=lambda: nn.copy_of(module),
             training_mode=protocol.training_mode,
             prior=prior,
@@ -94,6 +95,7 @@ def learn(learner: Learner, run: RunConfig, layers: LearningLayers | None) -> No
         with torch.no_grad():
             state = learner.learn(copies, learner.start(copies), *lesson, **told.get("learn", {}))
             state = learner.end_task(copies, state, [(inputs, targets)])
+            state = learner.before_scoring(copies, state)
             learner.predict(copies, state, inputs, **told.get("predict", {}))
 
 
