@@ -66,15 +66,13 @@ class Gdumb(GradientLearner):
         nn.copy_into(copies.layers.buffers(), state.kept["first buffers"])
         # Streams that run side by side have tasks of the same sizes, so they hold equally many.
         held, generators = int(memory.held[0].sum()), copies.generators("passes")
-        whole = held - held % self.replayed
+        steps = held // self.replayed
         for _ in range(self.passes):
             order = torch.stack([torch.randperm(held, generator=own) for own in generators])
-            batches = (
-                torch.unflatten(order[:, :whole], 1, (-1, self.replayed)),
-                order[:, None, whole:],
-            )
-            for slots in filter(torch.numel, batches):
-                fresh.descend(*memory.at(slots.to(copies.device)))
+            whole, rest = order.to(copies.device).tensor_split([steps * self.replayed], 1)
+            for slots in (whole.view(len(order), steps, self.replayed), rest[:, None]):
+                if slots.numel():
+                    fresh.descend(*memory.at(slots))
         return fresh
 
     def copies_at_once(self, budget: nn.MemoryBudget) -> int:

@@ -41,21 +41,23 @@ class Icarl(GradientLearner):
         }
         return state
 
-    def step(self, state: nn.SgdOptimizer, batch: StepSamples) -> None:
+    def _with_exemplars(self, state: nn.SgdOptimizer, batch: StepSamples) -> tuple[Tensor, ...]:
+        """Return the inputs and targets with the next exemplars added, and which of them count."""
         memory, (turn,) = nn.Exemplars(*state.kept["memory"]), state.kept["turn"]
         held = memory.held.sum(1, keepdim=True)
         numbers = torch.arange(min(self.replayed, self.capacity), device=turn.device)
         stored = memory.at((turn + numbers) % held.clamp(min=1))
         turn += len(numbers)
         # Until there are exemplars, the batch stands in, so that batch normalisation sees no zeros.
-        inputs, targets = (
-            torch.cat(
-                [own, old.where(nn.per_copy(held > 0, old), own[:, numbers % len(own[0])])], 1
-            )
-            for own, old in zip(batch[:2], stored, strict=True)
+        own, cycle = (batch.inputs, batch.targets), numbers % batch.targets.shape[1]
+        joined = (
+            torch.cat([new, old.where(nn.per_copy(held > 0, old), new[:, cycle])], 1)
+            for new, old in zip(own, stored, strict=True)
         )
-        counted = torch.cat([torch.ones_like(batch.targets), numbers < held], 1)[..., None]
+        return *joined, torch.cat([torch.ones_like(batch.targets), numbers < held], 1)[..., None]
 
+    def step(self, state: nn.SgdOptimizer, batch: StepSamples) -> None:
+        inputs, targets, counted = self._with_exemplars(state, batch)
         old, current = state.kept["old and current"]
         current.scatter_(1, batch.targets, True)
         earlier = state.copies.layers.recall(state.kept["teacher"], inputs).sigmoid()
@@ -90,7 +92,7 @@ class Icarl(GradientLearner):
         (means,) = state.kept["means"]
         cosines: Tensor = _unit_features(copies, state.weights, inputs) @ means.mT
         # A class without exemplars has no mean, and loses to any cosine.
-        return cosines.sub_(3 * (means == 0).all(2)[:, None])
+        return cosines.masked_fill((means == 0).all(2)[:, None], -2)
 
     def copies_at_once(self, budget: nn.MemoryBudget) -> int:
         with_memory = replace(budget, weights=budget.weights + self.capacity * budget.features)
@@ -100,7 +102,8 @@ class Icarl(GradientLearner):
 def _unit_features(copies: nn.Copies, weights: list[Tensor], inputs: Tensor) -> Tensor:
     pieces = torch.split(inputs, _ENCODED_AT_ONCE, 1)
     features = torch.cat([copies.layers.features(weights, piece) for piece in pieces], 1)
-    return torch.nn.functional.normalize(features, dim=2)
+    unit: Tensor = torch.nn.functional.normalize(features, dim=2)
+    return unit
 
 
 def _herded(features: Tensor, count: int) -> Tensor:

@@ -17,7 +17,7 @@ from oml_runner.learners.gradient import GradientLearner, StepSamples, dot
 class LaMaml(GradientLearner):
     """La-MAML: OML's objective on each batch and a replay, with a learned rate for each weight."""
 
-    smoke_limits: ClassVar = {"replayed": 2, "glances": 2}
+    smoke_limits: ClassVar = {"replayed": 2}
 
     kind: Literal["la_maml"]
     lr_candidates: Annotated[Choices[Positive], Widened(1e-24, 1e6)] = Field(
