@@ -17,7 +17,13 @@ from oml_runner.study.storage.results import read_result
 from oml_runner.study.storage.store import Store
 from support.backbones import place_weights
 from support.commands import run
-from support.images import write_cifar100, write_mini_imagenet, write_omniglot
+from support.images import (
+    write_cifar10,
+    write_cifar100,
+    write_mini_imagenet,
+    write_mnist,
+    write_omniglot,
+)
 
 
 @pytest.fixture(scope="module")
@@ -26,13 +32,15 @@ def stand_ins(tmp_path_factory):
     write_omniglot(folder / "omniglot", background=10, evaluation=3, characters=4)
     write_mini_imagenet(folder / "mini_imagenet", classes=(10, 2, 2), images=16)
     write_cifar100(folder / "cifar100", images=8)
+    write_mnist(folder / "mnist")
+    write_cifar10(folder / "cifar10")
     place_weights(cache_folder())
     return folder
 
 
 def thinned(point):
     def thin(layers):
-        sizes = {"conv": {"channels": 4}, "linear": {"width": 4}}
+        sizes = {"conv": {"channels": 4}, "linear": {"width": 4}, "residual": {"channels": 4}}
         return [layer.model_copy(update=sizes.get(layer.kind, {})) for layer in layers]
 
     model = point.config.model
@@ -64,7 +72,7 @@ def test_every_arm_runs_under_smoke(name, stand_ins, tmp_path):
     assert not diverged_arms(study, stand_ins, tmp_path)
 
 
-def test_the_rehearsal_notices_an_arm_that_diverges(stand_ins, tmp_path):
+def test_a_smoke_test_notices_an_arm_that_diverges(stand_ins, tmp_path):
     wild = "online.wild={ kind = 'sgd', on = ['oml'], lr_candidates = [1e30] }"
     study = expand("quickstart", [wild], smoke=True)
     assert diverged_arms(study, stand_ins, tmp_path) == {("oml", "wild")}

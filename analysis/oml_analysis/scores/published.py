@@ -204,8 +204,8 @@ def _learns_all_of_mnist(point: PointResults) -> bool:
 def _has_usual_tasks(point: PointResults) -> bool:
     if point.counted == "tasks":
         return point.task_counts[-1] == 20
-    pairs = point.task_counts[-1], point.classes_per_task, point.protocol["class_order"]
-    return pairs == (5, 2, "index")
+    is_ordered = point.protocol["class_order"] != "random"
+    return is_ordered and (point.task_counts[-1], point.classes_per_task) == (5, 2)
 
 
 def _widths(point: PointResults) -> list[int] | None:
