@@ -128,7 +128,7 @@ def test_a_checkpoint_that_holds_only_plain_attributes_resumes(tmp_path):
     saved = checkpoints.load(path)
     del saved["settings"], saved["state"]["held"], saved["state"]["unsaved_at_best"]
     saved["state"]["attributes"] = {"network.encoder.layers.0.module": {"calls": 2}}
-    checkpoints.save(path, saved)
+    checkpoints.save(path, saved | {"format_version": 1})
     stopped.scores()
     assert stopped.numbers() == calm.numbers()
 

@@ -258,7 +258,10 @@ class ImageProblem(ArrayProblem):
 
     def raw_inputs(self, keys: Tensor, augmentation: torch.Generator | None = None) -> Tensor:
         variants, positions = keys.unbind(1)
-        return self._images(self._rows(variants, positions), variants, augmentation)
+        # Most streams turn no image. A GPU would have to be waited for to tell.
+        may_turn = not variants.is_cpu or (variants % SYMMETRIES).any()
+        rows = self._rows(variants, positions)
+        return self._images(rows, variants if may_turn else None, augmentation)
 
     def _augmented(
         self, rows: Tensor, variants: Tensor | None, generator: torch.Generator
@@ -271,9 +274,8 @@ class ImageProblem(ArrayProblem):
     ) -> Tensor:
         """Return the images turned, scaled, augmented if there is a generator, and normalised."""
         dataset, pixels = self.dataset, self._values.index_select(0, rows)
-        symmetries = None if variants is None else variants % SYMMETRIES
-        # Most streams turn no image. A GPU would have to be waited for to tell.
-        if symmetries is not None and (not pixels.is_cpu or symmetries.any()):
+        if variants is not None:
+            symmetries = variants % SYMMETRIES
             pixels = nn.transforms.apply_symmetries(pixels, symmetries, self._symmetry_table)
         images = dataset.scaled(pixels)
         if augmentation and dataset.jitter != Jitter():
