@@ -86,7 +86,8 @@ def _speedup(contest, loop):
     def plain():
         return list(loop(rows, labels, rows[queries], candidates))
 
-    found = ours()._predict(features[queries].expand(len(candidates), -1, -1))
+    inputs = features[queries].expand(len(candidates), -1, -1)
+    found = ours()._predict(inputs, tasks=labels[queries].expand(len(candidates), -1))
     # Adding one number to all of a sample's outputs changes no prediction.
     centred = ([t - t.mean(1, keepdim=True) for t in outputs] for outputs in (found, plain()))
     require_agreement(loop.__name__, *centred, tolerance=0.01)

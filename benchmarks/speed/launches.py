@@ -36,7 +36,7 @@ class MetaLaunches(TorchDispatchMode):
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         kwargs = kwargs or {}
-        if function.is_view:
+        if function.is_view or torch.Tag.inplace_view in function.tags:
             return function(*args, **kwargs)
         key = (function, _shapes(args), _shapes(kwargs.values()))
         if key in self.known_outputs:
