@@ -79,11 +79,14 @@ def _denormals():
         torch.set_flush_denormal(False)
 
 
-@pytest.fixture(scope="session")
-def real_omniglot():
-    """The folder that holds the real Omniglot archives."""
+@pytest.fixture
+def real_omniglot(tmp_path_factory, monkeypatch):
+    """The folder of the real Omniglot archives. All processes share the cache that decodes them."""
     if not (parent := os.environ.get("OML_TEST_DATA")):
         pytest.skip("needs real Omniglot: set OML_TEST_DATA to the parent of an omniglot folder")
     folder = Path(parent, "omniglot").resolve()
     assert folder.is_dir(), f"OML_TEST_DATA is set, but there is no {folder}"
+    own = tmp_path_factory.getbasetemp()
+    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    monkeypatch.setenv("OML_CACHE", str(shared / "real-omniglot-cache"))
     return folder

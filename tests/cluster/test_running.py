@@ -1,5 +1,6 @@
 """Jobs that run to their end."""
 
+import os
 import shlex
 import shutil
 import signal
@@ -163,7 +164,7 @@ def test_weights_that_have_rotted_are_trained_again(project):
 
 
 def test_real_omniglot_reaches_a_job_through_the_cache(project, real_omniglot):
-    project.environment["OML_CACHE"] = str(project.folder / "cache")
+    project.environment["OML_CACHE"] = os.environ["OML_CACHE"]
     flags = ["--smoke", "--only", "scratch", "--cluster", "slurm", "--device", "cpu", "--wait"]
     done = project.run("oml-run", "omniglot_laptop", *flags, "--data", real_omniglot)
     assert "omniglot_laptop-smoke: done" in done.stderr
