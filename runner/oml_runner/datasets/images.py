@@ -163,7 +163,8 @@ class Images(Dataset):
         return 255 - pixels if self.dark_ink else pixels
 
     def scaled(self, pixels: Tensor) -> Tensor:
-        return (255 - pixels if self.invert else pixels) * (self.pixel_scale / 255)
+        values = (255 - pixels if self.invert else pixels).to(torch.get_default_dtype(), copy=True)
+        return values.mul_(self.pixel_scale / 255)
 
     def load(self, decoded: Path) -> tuple[ArraySet, Samples | None]:
         """Map the decoded images into memory. This needs neither their source nor the network."""

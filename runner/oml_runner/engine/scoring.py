@@ -61,8 +61,9 @@ class Scorer:
     def _samples_at_once(self, side: Side) -> int:
         """Return how many samples of each stream one prediction gets, which bounds its memory."""
         one, _, task = self.samples(side, np.arange(1))
-        widest = max(one.shape[2], self.copies.outputs)
-        fitting = _SCORED_VALUES // widest if one.ndim == 3 else _SCORED_IMAGES
+        widest = max(one[0].numel(), self.copies.outputs)
+        is_flat = one.ndim == 3 or self.copies.layers.is_dense
+        fitting = _SCORED_VALUES // widest if is_flat else _SCORED_IMAGES
         # A learner may hold far more for a sample, such as its distance to every stored one.
         with seeded_globals("memory"):
             needed = bytes_per_sample(lambda x: self.predict(x, task.expand(x.shape[:2])), one)

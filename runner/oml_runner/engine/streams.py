@@ -62,18 +62,19 @@ class _TaskSamples:
     def __init__(self, streams: Sequence[Stream], side: Side, device: torch.device) -> None:
         drawn: list[Drawn] = [getattr(stream, side) for stream in streams]
         self.host_keys = torch.stack([samples.keys for samples in drawn])
-        self.keys = self.host_keys.to(device)
-        self.targets = torch.stack([samples.targets for samples in drawn]).to(device)
+        self.keys = self.host_keys.flatten(0, 1).to(device)
+        self.targets = torch.cat([samples.targets for samples in drawn]).to(device)
         parts = [[getattr(task, side) for task in stream.tasks] for stream in streams]
         self.sizes, is_new = map(np.array, zip(*_layout(parts[0]), strict=True))
         self._ends = self.sizes.cumsum()
         # Tasks that share their samples share their rows, so memory doesn't grow with the tasks.
         new = np.flatnonzero(is_new)
         self._rows = np.stack([np.concatenate([own[n] for n in new]) for own in parts])
+        self._rows += self.host_keys.shape[1] * np.arange(len(streams))[:, None]
         self._shifts = (self.sizes * is_new).cumsum() - self._ends
 
     def locate(self, places: Numbers) -> tuple[Numbers, Numbers]:
-        """Return the task and the drawn sample at each of `places` [stream, place]."""
+        """Return the task and the row of `keys` at each of `places` [stream, place]."""
         tasks = self._ends.searchsorted(places, side="right")
         return tasks, np.take_along_axis(self._rows, places + self._shifts[tasks], 1)
 
@@ -108,7 +109,7 @@ class Streams:
         """Return the samples at `places` [stream, ...]. `draw` names any random numbers."""
         source, device = self.sides[side], self._problem.device
         tasks, rows = source.locate(places.reshape(len(places), -1))
-        at = torch.arange(len(rows), device=device)[:, None], uploaded(rows, device)
+        at, own_tasks = uploaded(np.stack([rows, tasks]), device)
         keys, targets = source.keys[at], source.targets[at]
         if self._shared and not augment:
             inputs = self._shared(keys.flatten(0, 1))
@@ -118,7 +119,7 @@ class Streams:
         if self._maps_labels:
             pairs = zip(self._streams, targets, tasks, strict=True)
             targets = torch.stack([self._mapped("map_labels", *pair, draw) for pair in pairs])
-        parts = inputs, targets.flatten(), uploaded(tasks.ravel(), device)
+        parts = inputs, targets.flatten(), own_tasks.flatten()
         return StreamSamples(*(part.reshape(*places.shape, *part.shape[1:]) for part in parts))
 
     def _encoded(

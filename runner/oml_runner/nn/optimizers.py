@@ -2,10 +2,12 @@
 
 from typing import Literal
 
+import torch.nn.functional as F
 from torch import Tensor
 
 from oml_runner.nn.adam import FusedAdam, copy_into
 from oml_runner.nn.copies import Copies, in_turn
+from oml_runner.nn.criteria import CrossEntropy
 from oml_runner.nn.passes import DensePass, Pass, per_copy
 
 _SPARSE_SHARE = 0.35
@@ -57,10 +59,13 @@ class SgdOptimizer:
 
 
 class WideSgdOptimizer(SgdOptimizer):
-    """SGD on dense layers whose first matrix has most of the weights. It stores that by input."""
+    """SGD on dense layers whose first matrix has most of the weights. It stores them by input."""
 
     def __init__(self, copies: Copies, weights: list[Tensor]) -> None:
-        super().__init__(copies, [weights[0].mT.contiguous().mT, *weights[1:]])
+        first, *others = (w.mT.contiguous().mT if w.ndim == 3 else w for w in weights)
+        # Spare columns of zeros make each row a whole number of the processor's vectors.
+        width = first.shape[1]
+        super().__init__(copies, [F.pad(first.mT, (0, -width % 8))[..., :width].mT, *others])
         self._pass = DensePass
 
     def look_at(self, inputs: Tensor) -> None:
@@ -76,6 +81,11 @@ class WideSgdOptimizer(SgdOptimizer):
     def descend(self, inputs: Tensor, targets: Tensor) -> None:
         self.look_at(inputs)
         criterion, rate = self.copies.criterion, self._lr / targets.shape[2]
+        if self._pass is not DensePass and isinstance(criterion, CrossEntropy):
+            from oml_runner.nn.fast import sparse
+
+            sparse.descend(self.weights, inputs.flatten(3).to(self.copies.dtype), targets, self._lr)
+            return
         for batch, wanted in in_turn(inputs, targets):
             forward = self.forward(batch)
             forward.descend(criterion.gradient(forward.outputs, wanted), rate)
