@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.testing import assert_close
 
+from oml_runner.nn.blocks import Block
 from oml_runner.nn.criteria import CrossEntropy, SquaredError
 from oml_runner.nn.fast import conv_sgd
 
@@ -39,3 +40,18 @@ def test_sgd_on_patches_is_sgd_on_convolutions(kernel, stride, padding, batch, c
             optimizer.step()
         assert not torch.equal(own[0][0].weight, convolutions[0].weight)
         assert_close([w[index] for w in found], list(own.parameters()), rtol=1e-10, atol=1e-12)
+
+
+@pytest.mark.parametrize("padding", [0, 1])
+def test_a_strided_convolution_of_one_pixel_on_few_channels_has_a_gradient(padding):
+    conv = torch.nn.Conv2d(3, 16, 1, stride=2, padding=padding).float()
+    block = Block(conv, None, relu=False).drawn("torch", (0, "conv"))
+    for size in (32, 16, 7):
+        inputs = (
+            torch.randn(34, 3, size, size).float().contiguous(memory_format=torch.channels_last)
+        )
+        found = block(inputs.requires_grad_())
+        expected = copy.deepcopy(conv).double()(inputs.double())
+        torch.testing.assert_close(found, expected.to(found))
+        gradients = (torch.autograd.grad(t.square().sum(), inputs) for t in (found, expected))
+        torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-4)

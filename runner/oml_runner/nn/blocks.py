@@ -1,7 +1,7 @@
 """The modules of single layers. Their attributes' names key checkpoints and seed weights."""
 
 from collections.abc import Sequence
-from typing import Self
+from typing import Self, cast
 
 import torch
 import torch.nn.functional as F
@@ -42,7 +42,7 @@ class Block(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         if not inputs.is_floating_point():
             inputs = inputs.to(self.map.weight.dtype)
-        outputs: Tensor = self.map(inputs.flatten(1) if self.flattens else inputs)
+        outputs: Tensor = self.map(inputs.flatten(1)) if self.flattens else self._convolve(inputs)
         if self.norm is not None:
             # Under vmap, torch's norms get channels-last inputs wrong, in part without an error.
             outputs = self.norm(outputs if self.training else outputs.contiguous())
@@ -52,6 +52,16 @@ class Block(nn.Module):
             # Pooling commutes with ReLU, which then has fewer values to visit.
             outputs = F.max_pool2d(outputs, self.pool)
         return outputs.relu_() if self.relu else outputs
+
+    def _convolve(self, inputs: Tensor) -> Tensor:
+        conv = self.map
+        assert isinstance(conv, nn.Conv2d)
+        if conv.kernel_size != (1, 1) or conv.stride == (1, 1) or conv.in_channels >= 16:
+            return cast(Tensor, conv(inputs))
+        # On a CPU, torch's gradient of such a convolution writes past the end of its memory.
+        # Skipping the pixels beforehand gives the same outputs.
+        stride, padded = conv.stride[0], F.pad(inputs, [int(conv.padding[0])] * 4)
+        return F.conv2d(padded[..., ::stride, ::stride], conv.weight, conv.bias)
 
 
 class ResidualBlock(nn.Module):
