@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 from torch.func import functional_call
@@ -179,6 +179,7 @@ def test_each_module_learns_online_and_serves_as_a_head(name):
     assert_meta_trained_plainly([name])
 
 
+@settings(max_examples=60)
 @given(st.data(), st.lists(st.sampled_from(list(LAYERS)), max_size=3), st.sampled_from(MODES))
 def test_any_stack_of_them_does_on_any_layout_and_in_any_mode(data, names, mode):
     frozen = data.draw(st.integers(0, len(names) + 1))

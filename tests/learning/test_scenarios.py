@@ -325,7 +325,7 @@ def test_augmentation_changes_what_is_learned_and_nothing_that_is_scored():
 
 def test_the_largest_allocation_grows_neither_with_epochs_nor_with_tasks(monkeypatch):
     monkeypatch.setattr(schedule, "_LESSON_VALUES", 36 * 16)
-    monkeypatch.setattr("oml_runner.engine.scoring._SCORED_IMAGES", 16)
+    monkeypatch.setattr("oml_runner.engine.scoring._SCORED_VALUES", 36 * 16)
 
     @functools.cache
     def largest(tasks, epochs):

@@ -88,7 +88,9 @@ def official(train, test):
 def test_streams_learn_and_test_on_the_parts_of_an_official_split(tmp_path):
     splits = {"test": official([8, 3, 8, 8, 3], [3, 8, 3, 3]), "train": official([5], [5])["train"]}
     problem = through_the_cache(splits, tmp_path)
-    drawn = problem.draw(2, Sampling("test", "all", "all", in_order=True), np.random.default_rng(0))
+    drawn = problem.draw(
+        2, Sampling("test", "all", "all", class_order="first"), np.random.default_rng(0)
+    )
     for side, (inputs, _) in zip(drawn, splits["test"].values(), strict=True):
         found = problem.raw_inputs(side.keys)
         assert sorted(found.tolist()) == sorted(inputs.tolist())

@@ -75,9 +75,9 @@ def noisy(tmp_path, monkeypatch):
 
 
 def test_noise_grows_from_task_to_task(noisy):
-    by_task = noisy.scores("evaluation.scenario.step=3.0")["final_task_score"][0]
+    by_task = noisy.scores("evaluation={scenario.step=1.0,epochs=3}")["final_task_score"][0]
     assert len(by_task) == 4
-    assert by_task[0] > by_task[-1] + 0.1
+    assert by_task[0] > by_task[-1] + 0.3
 
 
 def test_a_scenario_counts_in_ids_by_its_code_and_by_the_files_that_it_reads(noisy):
