@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
@@ -66,6 +66,13 @@ class Ewc(GradientLearner):
             else:
                 pull.copy_(curvature.mul_(self.decay) * weight)
         return state
+
+    def for_smoke_test(self) -> Self:
+        # After so few steps the Fisher information is large, and a strong penalty would diverge.
+        brief = super().for_smoke_test()
+        return brief.model_copy(
+            update={"strength_candidates": [min(*brief.strength_candidates, 1.0)]}
+        )
 
     def _for_fisher(self, criterion: nn.Criterion, outputs: Tensor, targets: Tensor) -> Tensor:
         """Return the gradient at each sample's outputs, whose square the Fisher averages."""
