@@ -2,15 +2,21 @@
 
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.testing import assert_close
 
+from oml_runner.datasets.array_problem import ArrayProblem
+from oml_runner.io.arrays import ArraySet
+from oml_runner.nn import optimizers
 from oml_runner.nn.criteria import CrossEntropy, WithinTask
 from oml_runner.nn.fast.sparse import SparsePass
+from oml_runner.nn.fast.strips import in_whole_strips
 from oml_runner.nn.optimizers import WideSgdOptimizer
+from support.problems import finish, make_config, make_evaluation
 
 pytestmark = pytest.mark.usefixtures("float64")
 
@@ -18,7 +24,6 @@ RATES = [0.3, 0.05]
 
 
 def network():
-    """Its hidden layers have the first one's width and another, which take different loops."""
     hidden = [nn.Linear(40, 12), nn.ReLU(), nn.Linear(12, 12), nn.ReLU(), nn.Linear(12, 7)]
     return nn.Sequential(*hidden, nn.ReLU(), nn.Linear(7, 4))
 
@@ -62,3 +67,40 @@ def test_a_copy_that_diverges_shows_it_and_leaves_the_others_alone():
     optimizer.weights[0][0, 3] = torch.nan
     optimizer.descend(inputs, labels)
     assert optimizer.weights[-1].isfinite().all(1).tolist() == [False, True]
+
+
+@pytest.mark.parametrize(("samples", "inputs", "units"), [(1, 1, 1), (64, 128, 16), (70, 130, 112)])
+def test_products_across_blocks_and_strips_are_torchs(samples, inputs, units):
+    torch.manual_seed(0)
+    matrix, bias = torch.randn(2, units, inputs), torch.randn(2, units)
+    batch = torch.randn(2, samples, inputs) * (torch.rand(2, samples, inputs) < 0.6)
+    forward = SparsePass([in_whole_strips(matrix.mT)[..., :units].mT, bias], batch)
+    assert_close(forward.outputs, batch @ matrix.mT + bias[:, None])
+    at_outputs = torch.randn(2, samples, units)
+    assert_close(forward.gradients(at_outputs), [at_outputs.mT @ batch, at_outputs.sum(1)])
+
+
+@pytest.mark.parametrize("kind", ["replay", "der", "agem", "ewc", "si", "icarl", "la_maml"])
+def test_a_learner_ends_on_the_same_weights_with_and_without_skipping(kind, monkeypatch):
+    rng, sizes = np.random.default_rng(0), np.full(4, 21)
+    inputs = rng.random((sizes.sum(), 1, 6, 6)) * (rng.random((sizes.sum(), 1, 6, 6)) < 0.2)
+    splits = {"train": np.arange(0), "validation": np.arange(0), "test": np.arange(4)}
+    problem = ArrayProblem(ArraySet(inputs, sizes, splits, sizes - 1), torch.device("cpu"))
+    protocol = {"learned": [4], "classes_per_task": 2, "batch_size": 8, "train_samples": 20}
+    config = make_config(
+        "images",
+        model={"encoder": [{"kind": "linear", "width": 12}]},
+        pretrain={"kind": "scratch"},
+        online={"kind": kind, "lr_candidates": [0.1]},
+        evaluation=protocol | {"reset": "network", "test_samples": 1, "tuning_streams": 1},
+    )
+
+    def final_state():
+        work = make_evaluation(config, problem)
+        return finish(work.start(work.likely_batches()[-1]))._state
+
+    skipping = final_state()
+    monkeypatch.setattr(optimizers, "_FEWEST_SAMPLES", 1000)
+    dense = final_state()
+    assert (type(skipping), type(dense)) == (WideSgdOptimizer, optimizers.SgdOptimizer)
+    assert_close(skipping.tensors(), dense.tensors())

@@ -35,10 +35,13 @@ class Agem(GradientLearner):
 
     def gradients(self, state: nn.SgdOptimizer, batch: StepSamples) -> list[Tensor]:
         assert batch.slots is not None
-        layers, drawn = state.copies.layers, min(self.replayed, self.capacity)
-        own = layers.gradients(state.weights, batch.inputs[:, :-drawn], batch.targets[:, :-drawn])
-        old, held = slice(-drawn, None), batch.slots[:, -drawn:] != nn.NO_SLOT
-        past = layers.gradients(state.weights, batch.inputs[:, old], batch.targets[:, old], held)
+        criterion, drawn = state.copies.criterion, min(self.replayed, self.capacity)
+        new, old = slice(-drawn), slice(-drawn, None)
+        held = batch.slots[:, old] != nn.NO_SLOT
+        own = state.forward(batch.inputs[:, new]).of_mean_loss(criterion, batch.targets[:, new])
+        past = state.forward(batch.inputs[:, old]).of_mean_loss(
+            criterion, batch.targets[:, old], held
+        )
         tiny = torch.finfo(state.copies.dtype).tiny
         conflict = dot(own, past).clamp(max=0) / dot(past, past).clamp(min=tiny)
         return [g.addcmul_(p, nn.per_copy(-conflict, p)) for g, p in zip(own, past, strict=True)]

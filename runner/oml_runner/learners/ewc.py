@@ -53,8 +53,7 @@ class Ewc(GradientLearner):
         squares, count = _zeros(state.weights), 0
         at_outputs = partial(self._for_fisher, copies.criterion)
         for inputs, targets in samples:
-            part = copies.layers.squared_gradients(state.weights, inputs, targets, at_outputs)
-            torch._foreach_add_(squares, part)
+            torch._foreach_add_(squares, state.squared_gradients(inputs, targets, at_outputs))
             count += targets.shape[1]
         scale = copies.setting("strength") / count
         terms = zip(squares, state.weights, *state.kept.values(), strict=True)
@@ -85,4 +84,4 @@ class Ewc(GradientLearner):
 
 
 def _zeros(weights: list[Tensor]) -> list[Tensor]:
-    return [weight.new_zeros(weight.shape) for weight in weights]
+    return list(map(torch.zeros_like, weights))

@@ -31,8 +31,8 @@ def mean_over_held(values: Tensor, slots: Tensor) -> Tensor:
 
 def dot(first: list[Tensor], second: list[Tensor]) -> Tensor:
     """Return each copy's inner product of two gradients, over all the weights."""
-    products = ((a * b).reshape(len(a), -1).sum(1) for a, b in zip(first, second, strict=True))
-    return torch.stack(list(products)).sum(0)
+    products = (a * b for a, b in zip(first, second, strict=True))
+    return torch.stack([p[..., None].sum(list(range(1, p.ndim + 1))) for p in products]).sum(0)
 
 
 class GradientLearner(Learner):
@@ -115,7 +115,8 @@ class GradientLearner(Learner):
         return state
 
     def predict(self, copies: nn.Copies, state: State, inputs: Tensor) -> Tensor:
-        return copies.layers.predict(state.weights, inputs)
+        outputs: Tensor = state.predict(inputs)
+        return outputs
 
     def save(self, state: State) -> object:
         return state.tensors()
@@ -127,7 +128,7 @@ class GradientLearner(Learner):
     def copies_at_once(self, budget: nn.MemoryBudget) -> int:
         if not budget.layers.takes_copies:
             return 1
-        is_fused = self.update_rule == "sgd" and self.steps != "own update"
+        is_fused = self.update_rule == "sgd" and self.steps in ("usual", "own loss")
         return budget.copies_of(budget.weights, factored=is_fused and budget.layers.is_dense)
 
 

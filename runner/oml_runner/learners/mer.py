@@ -64,7 +64,7 @@ class Mer(GradientLearner):
 
     @property
     def steps(self) -> nn.Steps:
-        return "own update"
+        return "own loop"
 
 
 def _reptile(copies: nn.Copies, rate: str) -> Callable[[list[Tensor], list[Tensor]], None]:

@@ -44,12 +44,7 @@ class OnlineLayers(ABC):
         self, weights: list[Tensor], inputs: Tensor, targets: Tensor, counted: Tensor | None = None
     ) -> list[Tensor]:
         """Return each copy's gradient of the mean loss of the `counted` samples, or else of all."""
-        forward = self.forward(weights, inputs)
-        at_outputs = self.criterion.gradient(forward.outputs, targets)
-        if counted is None:
-            return forward.gradients(at_outputs / targets.shape[1])
-        counted = counted[..., None]
-        return forward.gradients(at_outputs * counted / counted.sum(1, keepdim=True).clamp(min=1))
+        return self.forward(weights, inputs).of_mean_loss(self.criterion, targets, counted)
 
     @abstractmethod
     def squared_gradients(

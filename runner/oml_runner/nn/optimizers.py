@@ -2,12 +2,13 @@
 
 from typing import Literal
 
-import torch.nn.functional as F
 from torch import Tensor
 
 from oml_runner.nn.adam import FusedAdam, copy_into
 from oml_runner.nn.copies import Copies, in_turn
 from oml_runner.nn.criteria import CrossEntropy
+from oml_runner.nn.fast.strips import in_whole_strips
+from oml_runner.nn.online_layers import AtOutputs
 from oml_runner.nn.passes import DensePass, Pass, per_copy
 
 _SPARSE_SHARE = 0.35
@@ -15,7 +16,9 @@ _SPARSE_SHARE = 0.35
 _FEWEST_SAMPLES = 8
 """With fewer in a step, keeping the updates as factors beats rewriting the matrices."""
 
-Steps = Literal["usual", "own loss", "own update"]
+Steps = Literal["usual", "own loss", "own update", "own loop"]
+"""How much of its steps a learner takes over. One with its own loop may keep earlier weights, so
+for it `descend` never writes in place."""
 
 
 class SgdOptimizer:
@@ -34,6 +37,15 @@ class SgdOptimizer:
 
     def forward(self, inputs: Tensor) -> Pass:
         return self.copies.layers.forward(self.weights, inputs)
+
+    def predict(self, inputs: Tensor) -> Tensor:
+        return self.copies.layers.predict(self.weights, inputs)
+
+    def squared_gradients(
+        self, inputs: Tensor, targets: Tensor, at_outputs: AtOutputs
+    ) -> list[Tensor]:
+        """Return the sum over the samples of the square of each one's gradient."""
+        return self.copies.layers.squared_gradients(self.weights, inputs, targets, at_outputs)
 
     def backward(self, forward: Pass, at_outputs: Tensor) -> None:
         """Take one step on the loss that has this gradient at the pass's outputs."""
@@ -63,20 +75,30 @@ class WideSgdOptimizer(SgdOptimizer):
 
     def __init__(self, copies: Copies, weights: list[Tensor]) -> None:
         first, *others = (w.mT.contiguous().mT if w.ndim == 3 else w for w in weights)
-        # Spare columns of zeros make each row a whole number of the processor's vectors.
-        width = first.shape[1]
-        super().__init__(copies, [F.pad(first.mT, (0, -width % 8))[..., :width].mT, *others])
+        super().__init__(copies, [in_whole_strips(first.mT)[..., : first.shape[1]].mT, *others])
         self._pass = DensePass
 
     def look_at(self, inputs: Tensor) -> None:
         self._pass = DensePass
-        if inputs[0, 0].count_nonzero() < _SPARSE_SHARE * inputs[0, 0].numel():
+        some = inputs[0, 0, :_FEWEST_SAMPLES]
+        if some.count_nonzero() < _SPARSE_SHARE * some.numel():
             from oml_runner.nn.fast.sparse import SparsePass  # No other work waits for numba.
 
             self._pass = SparsePass
 
-    def forward(self, inputs: Tensor) -> Pass:
+    def forward(self, inputs: Tensor) -> DensePass:
         return self._pass(self.weights, inputs.flatten(2).to(self.copies.dtype))
+
+    def predict(self, inputs: Tensor) -> Tensor:
+        self.look_at(inputs[:, None])
+        return self.forward(inputs).outputs
+
+    def squared_gradients(
+        self, inputs: Tensor, targets: Tensor, at_outputs: AtOutputs
+    ) -> list[Tensor]:
+        self.look_at(inputs[:, None])
+        forward = self.forward(inputs)
+        return forward.squared_gradients(at_outputs(forward.outputs, targets))
 
     def descend(self, inputs: Tensor, targets: Tensor) -> None:
         self.look_at(inputs)
@@ -145,6 +167,6 @@ def start_optimizer(rule: str, copies: Copies, steps: Steps) -> SgdOptimizer:
         return (CompiledAdamOptimizer if compiled else AdamOptimizer)(copies, weights)
     is_wide = len(weights) > 2 and 2 * weights[0].numel() > sum(map(Tensor.numel, weights))
     fits = layers.is_dense and weights[0].is_cpu and copies.batch_size >= _FEWEST_SAMPLES
-    return (WideSgdOptimizer if is_wide and fits and steps != "own update" else SgdOptimizer)(
+    return (WideSgdOptimizer if is_wide and fits and steps != "own loop" else SgdOptimizer)(
         copies, weights
     )

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
+from oml_runner.nn.criteria import Criterion
 from oml_runner.nn.fast.mlp_sgd import where_active
 
 
@@ -25,6 +26,16 @@ class Pass(ABC):
     @abstractmethod
     def gradients(self, at_outputs: Tensor) -> list[Tensor]:
         """Return the gradient of each weight."""
+
+    def of_mean_loss(
+        self, criterion: Criterion, targets: Tensor, counted: Tensor | None = None
+    ) -> list[Tensor]:
+        """Return the gradients of the mean loss of the `counted` samples, or else of all."""
+        at_outputs = criterion.gradient(self.outputs, targets)
+        if counted is None:
+            return self.gradients(at_outputs / targets.shape[1])
+        counted = counted[..., None]
+        return self.gradients(at_outputs * counted / counted.sum(1, keepdim=True).clamp(min=1))
 
     def descend(self, at_outputs: Tensor, lr: Tensor) -> None:
         """Take an SGD step, in place."""
@@ -73,16 +84,16 @@ class DensePass(Pass):
 
     def gradients(self, at_outputs: Tensor) -> list[Tensor]:
         gradients: list[Tensor] = []
-        for _, at_layer, seen in self._backward(at_outputs):
-            outer = at_layer.mT * seen if seen.shape[1] == 1 else at_layer.mT @ seen
-            gradients[:0] = [outer, at_layer.sum(1)]
+        for layer, at_layer, seen in self._backward(at_outputs):
+            gradients[:0] = [self._outer(layer, at_layer, seen), at_layer.sum(1)]
         return gradients
 
     def squared_gradients(self, at_outputs: Tensor) -> list[Tensor]:
         """Return the sum over the samples of the square of each one's gradient."""
         sums: list[Tensor] = []
-        for _, at_layer, seen in self._backward(at_outputs):
-            sums[:0] = [at_layer.square().mT @ seen.square(), at_layer.square().sum(1)]
+        for layer, at_layer, seen in self._backward(at_outputs):
+            squares = at_layer.square()
+            sums[:0] = [self._outer(layer, squares, seen.square()), squares.sum(1)]
         return sums
 
     def descend(self, at_outputs: Tensor, lr: Tensor) -> None:
@@ -90,6 +101,13 @@ class DensePass(Pass):
         for layer, update, seen in self._backward(at_outputs * -lr[:, None, None]):
             self._add_outer(layer, update, seen)
             self.weights[2 * layer + 1].add_(update.sum(1))
+
+    def _outer(self, layer: int, at_layer: Tensor, seen: Tensor) -> Tensor:
+        """Return the sum of the samples' outer products, laid out as the layer's matrix is."""
+        product = torch.mul if seen.shape[1] == 1 else torch.matmul
+        if self.weights[2 * layer].is_contiguous():
+            return product(at_layer.mT, seen)
+        return product(seen.mT, at_layer).mT
 
     def _add_outer(self, layer: int, update: Tensor, seen: Tensor) -> None:
         if (matrix := self.weights[2 * layer]).is_contiguous():

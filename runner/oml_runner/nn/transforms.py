@@ -1,5 +1,6 @@
 """Turn, mirror, crop and jitter whole batches of images [image, channel, row, column]."""
 
+import functools
 import math
 
 import torch
@@ -63,13 +64,28 @@ def jitter(
     return F.grid_sample(images, grid, padding_mode="border", align_corners=False)
 
 
+def permute(inputs: Tensor, order: Tensor) -> Tensor:
+    """Put the values of every input into the same new order."""
+    flat = inputs.flatten(1)
+    return flat.gather(1, order.to(flat.device).expand_as(flat)).view(inputs.shape)
+
+
 def rotate(images: Tensor, degrees: float) -> Tensor:
     """Turn all images anticlockwise about their centre. The corners repeat the nearest edge."""
-    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
-    # The grid spans -1 to 1 along both sides, whatever their lengths.
-    aspect = images.shape[2] / images.shape[3]
-    turn = images.new_tensor([[[cos, -sin * aspect, 0], [sin / aspect, cos, 0]]])
-    grid = F.affine_grid(turn, [1, *images.shape[1:]], align_corners=False)
+    grid = _turned_grid(degrees, images.shape[2:], images.dtype, images.device)
     # As the channels of one image, all share the work of finding each pixel's neighbours.
     stacked = images.flatten(0, 1)[None]
     return F.grid_sample(stacked, grid, padding_mode="border", align_corners=False).view_as(images)
+
+
+@functools.lru_cache(maxsize=256)
+def _turned_grid(
+    degrees: float, size: torch.Size, dtype: torch.dtype, device: torch.device
+) -> Tensor:
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    # The grid spans -1 to 1 along both sides, whatever their lengths.
+    aspect = size[0] / size[1]
+    turn = torch.tensor(
+        [[[cos, -sin * aspect, 0], [sin / aspect, cos, 0]]], dtype=dtype, device=device
+    )
+    return F.affine_grid(turn, [1, 1, *size], align_corners=False)

@@ -1,5 +1,7 @@
 """Compile a loop for the CPU."""
 
+import functools
+import threading
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -25,7 +27,12 @@ def compiled(**options: Any) -> Callable[[Kernel], Kernel]:
 
 
 def use_torch_threads() -> None:
-    threads = torch.get_num_threads()
+    _use_threads(torch.get_num_threads(), threading.get_ident())
+
+
+@functools.lru_cache(maxsize=1)
+def _use_threads(threads: int, caller: int) -> None:
+    """Set the count that numba keeps for each `caller`. That takes longer than a small step."""
     numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
     # numba may share torch's OpenMP runtime, and resets its thread count when it starts.
     torch.set_num_threads(threads)

@@ -1,58 +1,23 @@
 """SGD on dense layers that skips the zeros of the inputs, such as a digit's black pixels.
 
 The first matrix is stored input by input, so a sample reads and changes only the rows of its
-nonzero inputs. The loops are compiled for the width of those rows, which lets them be unrolled.
-They index their arrays, because numba takes what an iterator yields to be strided, and slow.
+nonzero inputs. The loops index their arrays, because numba takes what an iterator yields to be
+strided, and slow. Its cache notices changes to this file, but not to those that it imports.
 """
 
 import functools
 from collections.abc import Callable
 
 import numpy as np
-import torch.nn.functional as F
 from torch import Tensor
 
 from oml_runner.nn.fast.compiling import FAST_MATH, Array, compiled
+from oml_runner.nn.fast.sparse_products import add_product, add_transposed_product
+from oml_runner.nn.fast.strips import in_whole_strips, strip_width
 from oml_runner.nn.passes import DensePass
 
 _fast = compiled(fastmath=FAST_MATH, error_model="numpy")
 _inlined = compiled(fastmath=FAST_MATH, error_model="numpy", inline="always")
-
-
-@_inlined
-def _list_nonzero(sample: Array, places: Array) -> int:
-    """Write the places of the values that aren't zero, and return their number."""
-    count, flags = np.uint64(0), sample != 0
-    for place in range(len(sample)):
-        # Without a branch, the processor has nothing to guess wrong.
-        places[count] = place
-        count += np.uint64(flags[place])
-    return int(count)
-
-
-@_inlined
-def _add_product(total: Array, matrix: Array, sample: Array, places: Array, width: int) -> None:
-    """Add `sample @ matrix` to `total`. Taking four rows at once saves writing to it."""
-    whole = len(places) - len(places) % 4
-    for n in range(0, whole, 4):
-        a, b, c, d = places[n], places[n + 1], places[n + 2], places[n + 3]
-        of_a, of_b, of_c, of_d = sample[a], sample[b], sample[c], sample[d]
-        for j in range(width):
-            first = of_a * matrix[a, j] + of_b * matrix[b, j]
-            total[j] += first + of_c * matrix[c, j] + of_d * matrix[d, j]
-    for row in places[whole:]:
-        value = sample[row]
-        for j in range(width):
-            total[j] += value * matrix[row, j]
-
-
-@_inlined
-def _add_outer(update: Array, matrix: Array, sample: Array, places: Array, width: int) -> None:
-    """Add the outer product of `sample` and `update` to `matrix`."""
-    for row in places:
-        value = sample[row]
-        for j in range(width):
-            matrix[row, j] += value * update[j]
 
 
 @_fast
@@ -91,7 +56,7 @@ def _add_to_each(rows: Array, values: Array) -> None:
 
 
 @functools.cache
-def _descent(width: int) -> Callable[..., None]:
+def _descent(strip: int) -> Callable[..., None]:
     @_fast
     def descend(
         matrix: Array,
@@ -102,22 +67,18 @@ def _descent(width: int) -> Callable[..., None]:
         labels: Array,
         rate: float,
     ) -> None:
-        batch = inputs.shape[1]
-        places, counts = np.empty(inputs.shape[1:], np.uint32), np.empty(batch, np.int64)
         for step in range(len(inputs)):
-            samples, units = inputs[step], np.zeros((batch, width), inputs.dtype)
+            units = np.zeros((inputs.shape[1], matrix.shape[1]), inputs.dtype)
             _add_to_each(units, bias)
-            for n in range(batch):
-                counts[n] = _list_nonzero(samples[n], places[n])
-                _add_product(units[n], matrix, samples[n], places[n, : counts[n]], width)
+            add_product(units, inputs[step], matrix, strip)
             updates = _step_above(
                 units[:, : len(bias)].copy(), matrices, biases, labels[step], rate
             )
-            for n in range(batch):
+            for n in range(len(units)):
                 for j in range(len(bias)):
                     units[n, j] = updates[n, j]
                     bias[j] += updates[n, j]
-                _add_outer(units[n], matrix, samples[n], places[n, : counts[n]], width)
+            add_transposed_product(matrix, inputs[step], units, strip)
 
     return descend
 
@@ -137,20 +98,17 @@ def descend(weights: list[Tensor], inputs: Tensor, labels: Tensor, lr: Tensor) -
     for copy, rate in enumerate((lr / labels.shape[2]).tolist()):
         own = (tuple(array[copy] for array in arrays) for arrays in above)
         steps = (part[copy].contiguous().numpy() for part in (inputs, labels))
-        _descent(first.shape[2])(first[copy], bias[copy], *own, *steps, rate)
+        _descent(strip_width(first.shape[2]))(first[copy], bias[copy], *own, *steps, rate)
 
 
 @functools.cache
-def _first_layer(width: int) -> Callable[[Array, Array, Array, bool], None]:
+def _first_layer(strip: int) -> Callable[[Array, Array, Array, bool], None]:
     @_fast
     def kernel(units: Array, matrix: Array, inputs: Array, is_update: bool) -> None:
-        places = np.empty(inputs.shape[1], np.uint32)
-        for n in range(len(inputs)):
-            nonzero = places[: _list_nonzero(inputs[n], places)]
-            if is_update:
-                _add_outer(units[n], matrix, inputs[n], nonzero, width)
-            else:
-                _add_product(units[n], matrix, inputs[n], nonzero, width)
+        if is_update:
+            add_transposed_product(matrix, inputs, units, strip)
+        else:
+            add_product(units, inputs, matrix, strip)
 
     return kernel
 
@@ -159,18 +117,29 @@ class SparsePass(DensePass):
     """One step with any loss."""
 
     def _first_layer(self, inputs: Tensor) -> Tensor:
-        bias = self.weights[1][:, None].expand(-1, inputs.shape[1], -1)
-        return self._through(bias, inputs, is_update=False).contiguous()
+        bias = self.weights[1][:, None]
+        units = in_whole_strips(bias).repeat(1, inputs.shape[1], 1)
+        _each_copy(units.numpy(), _padded(self.weights[0]), inputs, is_update=False)
+        return units[..., : bias.shape[2]]
+
+    def _outer(self, layer: int, at_layer: Tensor, seen: Tensor) -> Tensor:
+        if layer:
+            return super()._outer(layer, at_layer, seen)
+        units = in_whole_strips(at_layer)
+        total = units.new_zeros(len(seen), seen.shape[2], units.shape[2])
+        _each_copy(units.numpy(), total.numpy(), seen, is_update=True)
+        return total[..., : at_layer.shape[2]].mT
 
     def _add_outer(self, layer: int, update: Tensor, seen: Tensor) -> None:
         if layer:
             super()._add_outer(layer, update, seen)
         else:
-            self._through(update, seen, is_update=True)
+            _each_copy(
+                in_whole_strips(update).numpy(), _padded(self.weights[0]), seen, is_update=True
+            )
 
-    def _through(self, units: Tensor, inputs: Tensor, *, is_update: bool) -> Tensor:
-        matrices, width = _padded(self.weights[0]), units.shape[2]
-        units = F.pad(units, (0, matrices.shape[2] - width)).contiguous()
-        for of_copy in zip(units.numpy(), matrices, inputs.numpy(), strict=True):
-            _first_layer(matrices.shape[2])(*of_copy, is_update)
-        return units[..., :width]
+
+def _each_copy(units: Array, matrices: Array, inputs: Tensor, *, is_update: bool) -> None:
+    kernel = _first_layer(strip_width(matrices.shape[2]))
+    for own, matrix, samples in zip(units, matrices, inputs.numpy(), strict=True):
+        kernel(own, matrix, np.ascontiguousarray(samples), is_update)
