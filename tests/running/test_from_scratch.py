@@ -111,3 +111,10 @@ def test_the_recipe_of_the_manual(project, tmp_path, monkeypatch):
     summary = pd.read_csv(matrix.with_name("summary.csv"))
     assert summary["scenario"].nunique() == 3
     assert set(summary["learned"]) == {2, 4, 6, 8, 10}
+
+
+def test_arms_from_scratch_run_side_by_side(project):
+    second = "--set=online.adam={ kind = 'adam', lr_candidates = [0.01] }"
+    said = project.oml_run(second, "--jobs", "2", "--data", project.folder / "data").stderr
+    assert "3 runs to do, 2 at a time" in said
+    assert not project.plan(second.removeprefix("--set=")).unfinished()

@@ -70,13 +70,15 @@ def estimate(work: MissingWork, options: WorkerOptions, slots: Sequence[Slot]) -
 def add_up(work: MissingWork, trials: dict[str, Timings], workers: int) -> Forecast:
     total = Forecast(study=work.study, device="this device", workers=workers)
     busy_until, encoded_for_all = [0.0] * workers, set[str]()
+    counted = set(work.trained)
     for unit in work.units:
         trial = trials[workload(unit.pretraining.config)]
         arm = total.arms.setdefault(work.arms[unit.pretraining.id], ArmForecast())
         if trial.failure:
             arm.failure = trial.failure
             continue
-        trains = unit.pretraining.id not in work.trained
+        trains = unit.pretraining.id not in counted
+        counted.add(unit.pretraining.id)
         pretraining, evaluation = trains * (trial.start + trial.pretraining), 0.0
         encoded: set[str] = set()
         for timing in (trial.evaluations[workload(run.config)] for run in unit.evaluations):

@@ -26,7 +26,7 @@ from oml_runner.study.limits import Capacity
 from oml_runner.study.planning.cost import check_memory, is_slow_on_cpu
 from oml_runner.study.planning.plan import Plan, make_plan
 from oml_runner.study.planning.revision import departures
-from oml_runner.study.planning.work import WorkerOptions
+from oml_runner.study.planning.work import WorkerOptions, WorkUnit
 from oml_runner.study.spec.study import expand
 from oml_runner.study.storage import provenance
 from oml_runner.study.storage.store import Store
@@ -98,6 +98,10 @@ class Request(BaseModel):
             working_folder=Path.cwd(),
         )
 
+    def spread(self, units: list[WorkUnit]) -> list[WorkUnit]:
+        """Divide the work for this machine. A smoke test's runs are too short to pay for that."""
+        return units if self.smoke else [part for unit in units for part in unit.apart()]
+
     def jobs_command(self, *arguments: str) -> str:
         folder = [] if self.results == RESULTS else ["--results", str(self.results)]
         return shlex.join(["oml-jobs", *arguments, *folder])
@@ -118,10 +122,16 @@ def run_here(request: Request) -> int:
             _warn_if_slow(plan)
         typer.echo(plan_json(plan, queued) if request.as_json else plan_table(plan, queued))
         return 0
-    slots = hardware.share_out(request.device, request.jobs, len(plan.units))
+    slots = hardware.share_out(request.device, request.jobs, len(request.spread(plan.units)))
     if request.estimate:
-        return show_estimate(request, plan, partial(estimate, slots=slots))
+        return show_estimate(request, plan, partial(_estimate_here, request, slots))
     return _run(request, plan, slots)
+
+
+def _estimate_here(
+    request: Request, slots: Sequence[hardware.Slot], work: MissingWork, options: WorkerOptions
+) -> Forecast:
+    return estimate(work.model_copy(update={"units": request.spread(work.units)}), options, slots)
 
 
 def _warn_if_slow(plan: Plan) -> None:
@@ -183,7 +193,8 @@ def _run(request: Request, plan: Plan, slots: Sequence[hardware.Slot]) -> int:
     say(f"{name}: {len(pending)} runs to do, {len(slots)} at a time on {device}.")
     if device == "cpu":
         _warn_if_slow(plan)
-    order = JobOrder(units=plan.missing(), settings=request.worker_options(plan))
+    units = request.spread(plan.missing()) if len(slots) > 1 else plan.missing()
+    order = JobOrder(units=units, settings=request.worker_options(plan))
     progress = StudyProgress(plan.store, pending)
     with Ledger(plan.store).running_here(name, order) as marks, progress.showing:
         pool = Pool(order, slots, **marks)

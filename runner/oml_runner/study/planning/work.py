@@ -57,6 +57,13 @@ class WorkUnit(Settings):
     def with_evaluations(self, evaluations: list[PlannedRun]) -> "WorkUnit":
         return self.model_copy(update={"evaluations": evaluations})
 
+    def apart(self) -> list["WorkUnit"]:
+        """Return a unit for each evaluation if none has features to share, or else this one."""
+        resets = {run.config["evaluation"]["reset"] for run in self.evaluations}
+        if resets != {"network"}:
+            return [self]
+        return [self.with_evaluations([run]) for run in self.evaluations]
+
 
 class WorkerOptions(Settings):
     """Where and how work units run. None of it is part of an id."""
