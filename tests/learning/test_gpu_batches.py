@@ -133,9 +133,9 @@ def test_scoring_takes_more_samples_at_once_on_a_gpu(claim):
         batch = StreamBatch(tuning=False, length=2, counts=[2], streams=[0], candidates=[0])
         rollout = Rollout(network, config.online, config.evaluation, 0, batch, [{}])
         rollout.step()
-        return Scorer(rollout._copies, rollout._samples, rollout._predict, True)._samples_at_once(
-            "test"
-        )
+        return Scorer(
+            rollout._copies, rollout._samples, rollout._predict, True, True
+        )._samples_at_once("test", 1000)
 
     assert at_once(80) == pytest.approx(32 * at_once(None), rel=0.01)
 

@@ -211,6 +211,12 @@ class Representation:
 
 
 def _in_pieces(module: nn.Module, inputs: Tensor) -> Tensor:
+    if isinstance(module, nn.Sequential) and not module:
+        return inputs
     rows = max(1, devices.batch_scale(inputs.device) * _ENCODED_VALUES // inputs[0].numel())
-    pieces: list[Tensor] = [module(piece) for piece in torch.split(inputs, rows)]
+    return joined([module(piece) for piece in torch.split(inputs, rows)])
+
+
+def joined(pieces: list[Tensor]) -> Tensor:
+    """Concatenate the pieces, without copying a lone one."""
     return pieces[0] if len(pieces) == 1 else torch.cat(pieces)

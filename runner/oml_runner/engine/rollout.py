@@ -188,7 +188,14 @@ class Rollout:
         }
         # A user's learner may expect one task a call, and a user's map may draw random numbers.
         fixed = "predict" in self._told or bool(protocol.scenario.definition)
-        scorer = Scorer(self._copies, self._samples, self._predict, learner.may_rule_out, fixed)
+        scorer = Scorer(
+            self._copies,
+            self._samples,
+            self._predict,
+            learner.may_rule_out,
+            not learner.definition,
+            fixed,
+        )
         if learner.definition and count == batch.counts[0]:
             probed = sizes[sides[0]][: 1 if fixed else None]
             scorer.require_independent(learner.title, sides[0], int(probed.sum()))

@@ -20,6 +20,8 @@ _LESSON_VALUES = 2**19
 """The most input values of a stream in one call of a learner. It bounds the memory."""
 _LESSON_STEPS = 1024
 """The most steps in one call. It bounds the wait for a checkpoint."""
+_LESSONS_AHEAD = 32
+"""An epoch's lessons are drawn so many at a time, because each draw has a fixed cost."""
 
 
 class Epoch(NamedTuple):
@@ -67,12 +69,14 @@ class Schedule:
         self._shufflers = [rng for rng, _ in rngs]
         self._reservoirs = [learner.start_reservoir(rng, self._starts) for _, rng in rngs]
         self._order: tuple[object, Numbers] | None = None
+        self._ahead: list[Replayed] = []
 
         one_step = np.zeros((1, protocol.batch_size), np.int64)
         spare = learner.start_reservoir(numpy_generator(), self._starts)
         self.step_samples = learner.with_replay(one_step, spare).places.size
         """The samples in a full step, with those that are replayed."""
         self.samples_at_once = max(1, _LESSON_VALUES // sample_values)
+        self._short_lesson = max(CHUNK_ROWS, min(learner.lesson_samples, self.samples_at_once))
         self.events = [
             Event((piece, part), action)
             for piece, actions in enumerate(self._pieces(counts))
@@ -86,7 +90,7 @@ class Schedule:
         """Yield the actions piece by piece. Short epochs share one, because calls cost time."""
         protocol, passes, first = self._protocol, self._learner.shuffled_passes, 0
         steps = -(-len(self.places_of_task(0)) // protocol.batch_size)
-        at_once = max(1, CHUNK_ROWS // (steps * self.step_samples))
+        at_once = max(1, self._short_lesson // (steps * self.step_samples))
         for count in counts:
             tasks = range(first, first := protocol.tasks_at(count))
             if passes:
@@ -101,7 +105,7 @@ class Schedule:
         learner, batch = self._learner, self._protocol.batch_size
         sizes = [len(self.places_of_task(epoch.task)) for epoch in epochs]
         are_alike = len(sizes) > 1 and len(set(sizes)) == 1 and sizes[0] % batch == 0
-        is_short = sum(sizes) // batch * self.step_samples <= CHUNK_ROWS
+        is_short = sum(sizes) // batch * self.step_samples <= self._short_lesson
         if are_alike and is_short and not learner.ends_tasks:
             yield Lesson(epochs, range(sizes[0]), batch)
             return
@@ -120,6 +124,16 @@ class Schedule:
 
     def places(self, lesson: Lesson) -> Replayed:
         """Return [stream, epoch, step, sample]. Each lesson must be asked for once, in order."""
+        if not self._ahead:
+            start, size = lesson.samples.start, len(lesson.samples)
+            left = len(self.places_of_task(lesson.epochs[0].task)) - start
+            count = min(left // size, _LESSONS_AHEAD)
+            drawn = self._draw(lesson._replace(samples=range(start, start + count * size)))
+            parts = (np.split(part, count, 2) for part in drawn if part is not None)
+            self._ahead = list(map(Replayed, *parts))
+        return self._ahead.pop(0)
+
+    def _draw(self, lesson: Lesson) -> Replayed:
         own = slice(lesson.samples.start, lesson.samples.stop)
         places = np.stack([self._order_of(epoch)[:, own] for epoch in lesson.epochs], 1)
         shape = *places.shape[:2], len(lesson.samples) // lesson.batch_size, -1

@@ -21,6 +21,7 @@ _SCORED_VALUES = 2**22
 _SCORING_BYTES = 2**24
 """The most that one prediction's tensors may add up to on a CPU. Gaps in the heap multiply it."""
 _SCORED_IMAGES = _BLOCK = 256
+_FEW_SAMPLES = 128
 
 
 @dataclass
@@ -31,6 +32,8 @@ class Scorer:
     predict: Callable[[Tensor, Tensor], Tensor]
     """It maps inputs and their tasks to outputs [copy, sample, output]."""
     may_rule_out: bool
+    is_built_in: bool
+    """Whether the learner is one of ours, which need little memory for a few samples."""
     in_fixed_blocks: bool = False
     """Whether samples come task by task, and in the same blocks for every learner and device."""
 
@@ -40,7 +43,8 @@ class Scorer:
         `sizes` are those of the tasks to score, and `most` limits the samples of each.
         """
         counts = sizes if most is None else sizes.clip(max=most)
-        ends, starts, at_once = counts.cumsum(), sizes.cumsum() - sizes, self._samples_at_once(side)
+        ends, starts = counts.cumsum(), sizes.cumsum() - sizes
+        at_once = self._samples_at_once(side, int(ends[-1]))
         cuts = set(range(0, ends[-1], _BLOCK if self.in_fixed_blocks else at_once))
         cuts.update(ends if self.in_fixed_blocks else ends[-1:])
         sums = self.copies.zeros(len(sizes)).double()
@@ -58,17 +62,20 @@ class Scorer:
         scores = self.copies.criterion.score(outputs, targets).double()
         return scores.masked_fill_(~largest.isfinite(), torch.nan)
 
-    def _samples_at_once(self, side: Side) -> int:
+    def _samples_at_once(self, side: Side, samples: int) -> int:
         """Return how many samples of each stream one prediction gets, which bounds its memory."""
         one, _, task = self.samples(side, np.arange(1))
         widest = max(one[0].numel(), self.copies.outputs)
         is_flat = one.ndim == 3 or self.copies.layers.is_dense
         fitting = _SCORED_VALUES // widest if is_flat else _SCORED_IMAGES
-        # A learner may hold far more for a sample, such as its distance to every stored one.
-        with seeded_globals("memory"):
-            needed = bytes_per_sample(lambda x: self.predict(x, task.expand(x.shape[:2])), one)
         scale = devices.batch_scale(one.device)
-        return max(1, min(scale * fitting // len(one), scale * _SCORING_BYTES // needed))
+        at_once = scale * fitting // len(one)
+        if samples > _FEW_SAMPLES or not (self.is_built_in and self.copies.layers.is_dense):
+            # A learner may hold far more for a sample, such as its distance to every stored one.
+            with seeded_globals("memory"):
+                needed = bytes_per_sample(lambda x: self.predict(x, task.expand(x.shape[:2])), one)
+            at_once = min(at_once, scale * _SCORING_BYTES // needed)
+        return max(1, at_once)
 
     def require_independent(self, title: str, side: Side, samples: int) -> None:
         """Refuse a learner whose prediction for one of the first `samples` depends on others."""

@@ -11,7 +11,7 @@ from oml_runner.core.errors import OwnCodeError
 from oml_runner.core.own.frames import calling_own_code
 from oml_runner.core.seeds import SeedKey, derive, numpy_generator, seeded_globals
 from oml_runner.datasets.problem import Drawn, Encode, Numbers, Problem
-from oml_runner.engine.representation import Representation
+from oml_runner.engine.representation import Representation, joined
 from oml_runner.scenarios.base import StreamData, Task
 from oml_runner.scenarios.protocol import Evaluation
 
@@ -115,7 +115,7 @@ class Streams:
             inputs = self._shared(keys.flatten(0, 1))
         else:
             own = zip(self._streams, self._frozen, keys, tasks, strict=True)
-            inputs = torch.cat([self._encoded(*of_stream, draw, augment) for of_stream in own])
+            inputs = joined([self._encoded(*of_stream, draw, augment) for of_stream in own])
         if self._maps_labels:
             pairs = zip(self._streams, targets, tasks, strict=True)
             targets = torch.stack([self._mapped("map_labels", *pair, draw) for pair in pairs])
@@ -139,14 +139,19 @@ class Streams:
         self, name: str, stream: Stream, values: Tensor, tasks: Numbers, draw: SeedKey
     ) -> Tensor:
         """Put each sample through its own task's map of this name."""
-        present = np.unique(tasks).tolist()
-        for task in present:
-            if change := getattr(stream.tasks[task], name):
-                if len(present) == 1:
-                    return self._call(change, values, (*stream.name, name, *draw, task))
-                own = uploaded(np.flatnonzero(tasks == task), values.device)
-                values[own] = self._call(change, values[own], (*stream.name, name, *draw, task))
-        return values
+        if (tasks[1:] < tasks[:-1]).any():
+            order = tasks.argsort(kind="stable")
+            there, back = uploaded(np.stack([order, order.argsort()]), values.device)
+            by_task = self._mapped(name, stream, values.index_select(0, there), tasks[order], draw)
+            return by_task.index_select(0, back)
+        present, sizes = (found.tolist() for found in np.unique(tasks, return_counts=True))
+        parts = [
+            self._call(change, own, (*stream.name, name, *draw, task))
+            if (change := getattr(stream.tasks[task], name))
+            else own
+            for task, own in zip(present, values.split_with_sizes(sizes), strict=True)
+        ]
+        return joined(parts)
 
     def _call(self, change: Encode, values: Tensor, seed_key: SeedKey) -> Tensor:
         if (scenario := self._protocol.scenario).definition is None:

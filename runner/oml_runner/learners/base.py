@@ -42,6 +42,9 @@ class Learner(Kind):
     """Whether pretraining can take gradients through it."""
     learns_step_by_step: ClassVar[bool] = True
     """Whether `learn` launches many small operations, and so gains from a CUDA graph."""
+    lesson_samples: ClassVar[int] = 0
+    """Short tasks are joined into calls of `learn` with so many samples, if that's above the usual.
+    It numbers a checkpoint's events, so a change needs a new `revision`."""
 
     kind: str
 

@@ -66,19 +66,24 @@ class Gemcl(StatisticsLearner):
             width = 2 * b * (n + 1) / n
             constant = (a + 1 / 2).lgamma() - a.lgamma() - (math.pi * width).log() / 2
         total = constant.sum(2)[:, None].masked_fill(counts.mT == 0, -math.inf)
+        precision = width.reciprocal()
         # The narrowest distributions suffer most from rounding, so they weigh most.
-        centre = weighted_centre(mean, counts / width)
-        return [total, a + 1 / 2, centre, mean - centre, width]
+        centre = weighted_centre(mean, counts * precision)
+        mean = mean - centre
+        if self.predictive == "student":
+            return [centre, total, precision, mean, a + 1 / 2]
+        weighted = mean * precision
+        return [centre, total - (mean * weighted).sum(2)[:, None], precision, weighted]
 
     def read_out(self, copies: nn.Copies, solution: list[Tensor], rows: Tensor) -> Tensor:
-
-        constant, power, centre, mean, width = solution
+        centre, constant, precision, *terms = solution
         rows = rows - centre
         if self.predictive == "gaussian":
-            distances = rows.square() @ (1 / width).mT - 2 * rows @ (mean / width).mT
-            return constant - distances - (mean.square() / width).sum(2)[:, None]
+            linear = constant.baddbmm(rows, terms[0].mT, alpha=2)
+            return linear.baddbmm(rows.square(), precision.mT, alpha=-1)
+        mean, power = terms
         parts, values = [], nn.devices.batch_scale(rows.device) * _VALUES_AT_ONCE
         for part in torch.split(rows, max(1, values // mean.numel()), 1):
-            scaled = (part[:, :, None] - mean[:, None]).square() / width[:, None]
+            scaled = (part[:, :, None] - mean[:, None]).square() * precision[:, None]
             parts.append((power[:, None] * scaled.log1p()).sum(3))
         return constant - torch.cat(parts, 1)

@@ -40,7 +40,8 @@ class Pglr(Learner):
             row, length = rows.gather(1, own.expand_as(seen)), lengths.gather(1, own)
             # The gradient at the own logit, times that logit's gradient with respect to the row.
             error = copies.criterion.gradient(logits.mT, label[:, None]).gather(2, own)
-            row = row - lr * error * (seen - logits.gather(1, own) * row / length) / length
+            direction = seen.addcmul(logits.gather(1, own) / length, row, value=-1)
+            row = row.addcmul(lr * error / length, direction, value=-1)
             rows = scatter(rows, 1, own.expand_as(seen), row)
             lengths = scatter(lengths, 1, own, row.norm(dim=2, keepdim=True))
         return [rows, lengths]

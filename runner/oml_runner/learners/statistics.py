@@ -19,6 +19,7 @@ class StatisticsLearner(Learner):
     """
 
     learns_step_by_step: ClassVar = False
+    lesson_samples: ClassVar = 512
 
     @abstractmethod
     def shapes(self, features: int, outputs: int) -> list[tuple[int, ...]]:

@@ -43,7 +43,7 @@ class Permuted(MappedInputs):
 
     def draw_map(self, values: int, rng: np.random.Generator) -> Callable[[Tensor], Tensor]:
         order = torch.from_numpy(rng.permutation(values))
-        return lambda inputs: inputs.flatten(1)[:, order.to(inputs.device)].view(inputs.shape)
+        return functools.partial(nn.transforms.permute, order=order)
 
 
 class Rotated(MappedInputs):
