@@ -129,13 +129,15 @@ class Schedule:
             left = len(self.places_of_task(lesson.epochs[0].task)) - start
             count = min(left // size, _LESSONS_AHEAD)
             drawn = self._draw(lesson._replace(samples=range(start, start + count * size)))
+            if count == 1:
+                return drawn
             parts = (np.split(part, count, 2) for part in drawn if part is not None)
             self._ahead = list(map(Replayed, *parts))
         return self._ahead.pop(0)
 
     def _draw(self, lesson: Lesson) -> Replayed:
         own = slice(lesson.samples.start, lesson.samples.stop)
-        places = np.stack([self._order_of(epoch)[:, own] for epoch in lesson.epochs], 1)
+        places = np.stack([self._order_of(epoch, own) for epoch in lesson.epochs], 1)
         shape = *places.shape[:2], len(lesson.samples) // lesson.batch_size, -1
         if self.step_samples == self._protocol.batch_size:
             return Replayed(places.reshape(shape))
@@ -143,19 +145,17 @@ class Schedule:
         parts = zip(*map(self._learner.with_replay, steps, self._reservoirs), strict=True)
         return Replayed(*(np.reshape(part, shape) for part in parts if part[0] is not None))
 
-    def _order_of(self, epoch: Epoch) -> Numbers:
-        """Return [stream, sample]: the places that the epoch goes through."""
+    def _order_of(self, epoch: Epoch, part: slice) -> Numbers:
+        """Return [stream, sample]: the places that this part of the epoch goes through."""
         places = self.places_of_task(epoch.task)
+        own = places[part]
         if self._learner.shuffled_passes:
-            return self._shuffled(epoch.number, range(self._starts[-1]))[
-                :, places.start : places.stop
-            ]
+            return self._shuffled(epoch.number, range(self._starts[-1]))[:, own.start : own.stop]
         # The samples of a single class were drawn in a random order.
         is_due = epoch.number or self._protocol.classes_per_task > 1
         if is_due and self._tasks[epoch.task].shuffle:
-            return self._shuffled(epoch, places)
-        shape = len(self._shufflers), len(places)
-        return np.broadcast_to(np.arange(places.start, places.stop), shape)
+            return self._shuffled(epoch, places)[:, part]
+        return np.arange(own.start, own.stop)[None].repeat(len(self._shufflers), 0)
 
     def _shuffled(self, occasion: object, places: range) -> Numbers:
         if self._order is None or self._order[0] != occasion:
