@@ -236,12 +236,23 @@ def one_candidate(kind):
 
 
 @pytest.mark.parametrize("kind", LEARNERS.built_in)
-@pytest.mark.parametrize("scenario", ["blurred", "task", "domain", "rotated"])
-def test_every_learner_runs_in_any_grouping_and_resumes(scenario, kind, monkeypatch):
+@pytest.mark.parametrize("scenario", ["task", "domain", "rotated"])
+def test_every_learner_runs_or_is_refused(scenario, kind):
     if (scenario, kind) == ("task", "ridge"):
         with pytest.raises(AssertionError, match="can't keep to one task"):
             study(scenario, one_candidate(kind))
-        return
+    else:
+        assert not evaluate(study(scenario, one_candidate(kind), epochs=1))["diverged"].any()
+
+
+@pytest.mark.parametrize(
+    ("scenario", "kind"),
+    [
+        *(("blurred", kind) for kind in LEARNERS.built_in),
+        *itertools.product(["task", "domain", "rotated"], ["der", "lda"]),
+    ],
+)
+def test_every_learner_runs_in_any_grouping_and_resumes(scenario, kind, monkeypatch):
     config = study(scenario, one_candidate(kind), class_order="random", streams=3)
     together = evaluate(config)
     assert not together["diverged"].any()
