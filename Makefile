@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo install quick run-quick test lint gpu-check
+.PHONY: demo install quick run-quick test lint docs gpu-check
 
 # The package alone. A torch that is already in the environment stays.
 $(VENV)/package: pyproject.toml
@@ -42,6 +42,12 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The manual as a site. A broken link fails the build.
+docs: install
+	rm -rf site && mkdir -p site/pages
+	cp -R README.md CHANGELOG.md docs examples slurm site/pages
+	$(BIN)/mkdocs build
 
 # Without the pin on torch, so that the environment's own build is the one that is checked.
 $(VENV)/testable: pyproject.toml

@@ -19,16 +19,3 @@ def test_its_commands_make_its_figure(tmp_path):
     for command in ([*first, "--smoke"], analyse, own):
         run(*command, cwd=tmp_path)
     assert (tmp_path / "results" / "report" / "first-smoke" / "figure1a_error.png").exists()
-
-
-def test_every_link_of_the_manual_leads_somewhere():
-    def anchors(page):
-        headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.M)
-        return {re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings}
-
-    for page in [CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md")]:
-        for link in re.findall(r"\]\((?!http)([^)\s]+)\)", page.read_text(encoding="utf-8")):
-            name, _, anchor = link.partition("#")
-            target = page.parent / name if name else page
-            assert target.exists(), f"{page.name}: {link}"
-            assert not anchor or anchor in anchors(target), f"{page.name}: {link}"
