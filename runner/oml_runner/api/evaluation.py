@@ -40,7 +40,7 @@ class _Arrays(NamedTuple):
     inputs: Tensor
     """[class or function, sample, ...]"""
     targets: Tensor | None
-    """[function, sample], or None for classes."""
+    """[function, sample] or [function, sample, output]. None for classes."""
 
 
 class _Tables(Settings):
@@ -112,7 +112,7 @@ def _evaluate(
     with torch.no_grad():
         features = encoder(samples).shape[1]
     classes = problem.has_classes
-    outputs = protocol.stream_outputs(protocol.learned[-1], classes=classes)
+    outputs = protocol.stream_outputs(protocol.learned[-1], problem.target_size)
     facts = Facts(samples.shape[1:], features, outputs, classes, batch_size=protocol.batch_size)
     network = Network(encoder, [features, *tables.head_widths, 1], seed=tables.seed).to(like)
     learner, representation = tables.online, Representation(network, problem)
@@ -160,10 +160,13 @@ def _as_problem(
 def _as_arrays(given: ArrayLike | tuple[ArrayLike, ArrayLike], name: str, like: Tensor) -> _Arrays:
     parts = given if isinstance(given, tuple) else (given,)
     inputs, *targets = (as_tensor(part, name).detach() for part in parts)
-    if [t.shape for t in targets] == [(*inputs.shape[:2], 1)]:
-        targets = [targets[0].squeeze(2)]
-    if inputs.ndim < 3 or [t.shape for t in targets] not in ([], [inputs.shape[:2]]):
-        raise InputError("Give inputs as [class, sample, ...], any targets as [function, sample].")
+    leading = [t.shape[:2] if t.numel() else None for t in targets]
+    if inputs.ndim < 3 or leading not in ([], [inputs.shape[:2]]):
+        raise InputError(
+            "Give inputs as [class, sample, ...], any targets as [function, sample] or "
+            "[function, sample, output]."
+        )
+    targets = [t.reshape(*t.shape[:2], -1).squeeze(2) for t in targets]
     if targets and not targets[0].is_floating_point():
         raise InputError(
             "Targets are for regression, as floats. For classes, give only the inputs."
@@ -201,6 +204,8 @@ def _validated(given: dict[str, Any], encoder: Encoder, data: Mapping[str, _Arra
     problems = [f"{dotted(mistake.key)}: {mistake.message}" for mistake in mistakes]
     if len(shapes := {tuple(split.inputs.shape[2:]) for split in data.values()}) > 1:
         problems.append(f"test and validation have samples of other shapes: {sorted(shapes)}")
+    if len({s.targets.shape[2:] for s in data.values() if s.targets is not None}) > 1:
+        problems.append("test and validation have targets of other sizes")
     if protocol.reset != "head":
         problems.append('evaluation.reset: must be "head", because no trained head is given')
     if protocol.dataset:

@@ -26,9 +26,9 @@ def oml_loss(
 ) -> Tensor:
     """Return the query loss after SGD on `head` along `trajectory`, with OML's exact gradient.
 
-    Both pairs are inputs [sample, ...] and targets [sample]. Integer targets mean cross-entropy,
-    and floats the squared error of a single output. `head` is any module, and isn't changed. An
-    `nn.Linear`, or an `nn.Sequential` of them with `nn.ReLU` between, takes the fast path.
+    Both pairs are inputs [sample, ...] and targets. Integers [sample] mean cross-entropy, and
+    floats [sample] or [sample, output] the mean squared error. `head` is any module, and isn't
+    changed. An `nn.Linear`, or an `nn.Sequential` of them with `nn.ReLU` between, is fastest.
     """
     require_module(encoder, "encoder")
     require_module(head, "head")
@@ -43,6 +43,8 @@ def oml_loss(
             raise InputError(f"batch_size must divide the trajectory's {len(inputs)} samples.")
         if not targets.is_floating_point() and (query_targets != query_targets.long()).any():
             raise InputError("Give both targets as floats for regression, or both as integers.")
+        if targets.shape[1:] != query_targets.shape[1:]:
+            raise InputError("Give the trajectory and the query targets of the same size.")
         with blaming(f"the encoder fails on {inputs.dtype} inputs of shape {list(inputs.shape)}"):
             features = encoder(torch.cat([inputs, query_inputs])).flatten(1)
             learned, asked = features.split([len(inputs), len(query_inputs)])
@@ -50,7 +52,7 @@ def oml_loss(
         targets, wanted = (
             t.to(features.device, dtype, copy=True) for t in (targets, query_targets)
         )
-        steps = Batch(learned.unflatten(0, (-1, batch_size)), targets.view(-1, batch_size))
+        steps = Batch(learned, targets).map(lambda rows: torch.unflatten(rows, 0, (-1, batch_size)))
         with blaming(f"the head fails on {features.shape[1]} features"):
             return _adapted_loss(head, steps, Batch(asked, wanted), float(inner_lr))
 
@@ -61,9 +63,13 @@ def _as_pair(given: Pair, name: str) -> Pair:
     inputs, targets = (as_tensor(part, name) for part in given)
     if not inputs.ndim or not len(inputs):
         raise InputError(f"{name} has no samples.")
-    if targets.numel() != len(inputs):
-        raise InputError("Give one target for each input.")
-    return inputs, targets.flatten()
+    if targets.numel() == len(inputs):
+        return inputs, targets.flatten()
+    if targets.shape[:1] != inputs.shape[:1] or not (
+        targets.is_floating_point() and targets.numel()
+    ):
+        raise InputError("Give one target for each input: an integer, a float or a row of floats.")
+    return inputs, targets.flatten(1)
 
 
 def _adapted_loss(head: nn.Module, steps: Batch, query: Batch, lr: float) -> Tensor:
@@ -72,7 +78,7 @@ def _adapted_loss(head: nn.Module, steps: Batch, query: Batch, lr: float) -> Ten
     if is_dense(head):  # The fast path takes no loss of the trajectory, which would check it.
         *_, bias = head.parameters()
         if regression:
-            SquaredError.require_one_output(len(bias))
+            SquaredError.require_outputs(len(bias), query.targets[0].numel())
         else:
             _require_labels(steps.targets, len(bias))
     buffers = {name: buffer.clone() for name, buffer in head.named_buffers()}

@@ -38,6 +38,11 @@ class Dataset(Kind):
         """False for regression."""
 
     @property
+    def target_size(self) -> int | None:
+        """The number of values in a target of regression, each with an output. None for classes."""
+        return None if self.has_classes else 1
+
+    @property
     def augments(self) -> bool:
         """Whether its settings ask for random changes to training samples."""
         return False

@@ -62,6 +62,7 @@ class FiniteProblem(Problem):
         self.whole_splits = splits
         """The splits as they were before `keep_few_classes`."""
         self.criterion = nn.CrossEntropy() if targets is None else nn.SquaredError()
+        self.target_size = None if targets is None else targets.shape[1:].numel()
         self._host_starts = sizes.cumsum() - sizes
         self._starts = torch.tensor(self._host_starts, device=device)
         self._host_targets = None if targets is None else targets.cpu()
@@ -93,10 +94,11 @@ class FiniteProblem(Problem):
         return self._starts[variants // self.symmetries] + positions
 
     def pretraining_outputs(self, asked: int | str, *, per_function: bool) -> int:
-        if not (self.has_classes or per_function):
-            return 1
+        if self.target_size and not per_function:
+            return self.target_size
         # Without training classes, as under a frozen backbone, the network still needs a head.
-        return asked if isinstance(asked, int) else max(1, len(self._label_variants))
+        labels = asked if isinstance(asked, int) else max(1, len(self._label_variants))
+        return labels * (self.target_size or 1)
 
     def batch(self, size: int, generator: torch.Generator) -> Batch:
         count = len(self._label_variants)

@@ -74,7 +74,7 @@ class Drawn(NamedTuple):
     keys: Tensor
     """[sample, ...]. A key stands for an input until the problem or `Features` resolves it."""
     targets: Tensor
-    """[sample]. The label of a class is its position in the stream."""
+    """[sample] or [sample, output]. A class's label is its place in the stream."""
     sizes: Numbers
     """[class or function]"""
 
@@ -110,6 +110,8 @@ class Problem(ABC):
     device: torch.device
     criterion: nn.Criterion
     input_spec: TensorSpec
+    target_size: int | None
+    """The number of values in a target of regression. None for classes."""
     samples: Samples | None = None
     """None if they are generated."""
     values_per_key = 2

@@ -79,6 +79,8 @@ class Sine(Dataset):
 
 
 class SineProblem(Problem):
+    target_size = 1
+
     def __init__(self, dataset: Sine, seed: int, device: torch.device) -> None:
         self.dataset = dataset
         self.device = device

@@ -14,7 +14,7 @@ from oml_runner.core.seeds import seeded_globals
 from oml_runner.core.wrapping import WrappedKind
 from oml_runner.datasets.array_problem import ArrayProblem
 from oml_runner.datasets.base import Dataset
-from oml_runner.io.arrays import ArraySet, from_splits
+from oml_runner.io.arrays import ArraySet, from_splits, target_size_of
 from oml_runner.io.cache import cache_folder, read_or_write, reading
 from oml_runner.io.dataset_info import SPLITS, DataPaths, DatasetInfo, by_split
 from oml_runner.layers.base import TensorSpec
@@ -25,7 +25,7 @@ class _Overview(NamedTuple):
 
     info: DatasetInfo
     inputs: TensorSpec
-    has_classes: bool
+    target_size: int | None
 
 
 class FunctionDataset(WrappedKind, Dataset, extra="allow"):
@@ -39,7 +39,11 @@ class FunctionDataset(WrappedKind, Dataset, extra="allow"):
 
     @property
     def has_classes(self) -> bool:
-        return self._overview().has_classes
+        return self.target_size is None
+
+    @property
+    def target_size(self) -> int | None:
+        return self._overview().target_size
 
     def describe(self, paths: DataPaths, *, download: bool) -> DatasetInfo:
         return self._overview().info
@@ -86,7 +90,11 @@ class CachedArrays(Dataset):
 
     @property
     def has_classes(self) -> bool:
-        return _overview_of_file(self.file).has_classes
+        return self.target_size is None
+
+    @property
+    def target_size(self) -> int | None:
+        return _overview_of_file(self.file).target_size
 
     def describe(self, paths: DataPaths, *, download: bool) -> DatasetInfo:
         return _overview_of_file(self.file).info
@@ -121,7 +129,7 @@ def _overview_of(arrays: ArraySet) -> _Overview:
         arrays.samples(),
     )
     inputs = TensorSpec(arrays.inputs.shape[1:], integer=arrays.inputs.dtype.kind == "i")
-    return _Overview(info, inputs, has_classes=arrays.targets is None)
+    return _Overview(info, inputs, target_size_of(arrays.targets))
 
 
 @functools.cache  # A file is named after its content, and so never changes.

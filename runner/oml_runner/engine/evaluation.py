@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
+from oml_runner.datasets.problem import Problem
 from oml_runner.engine.batching import StreamBatch, in_batches
 from oml_runner.engine.representation import Representation
 from oml_runner.engine.rollout import Rollout
@@ -74,8 +75,8 @@ class OnlineEvaluation:
         return not self._queue
 
     @property
-    def has_classes(self) -> bool:
-        return self._representation.problem.has_classes
+    def problem(self) -> Problem:
+        return self._representation.problem
 
     def likely_batches(self) -> list[StreamBatch]:
         """Return all its work, with the middle candidate in place of those not yet known."""
@@ -154,11 +155,7 @@ class OnlineEvaluation:
 
     def _split(self, batch: StreamBatch) -> Iterator[StreamBatch]:
         """Yield parts whose streams have one layout, and that fit in memory."""
-        protocol, problem, candidates = (
-            self.protocol,
-            self._representation.problem,
-            len(batch.candidates),
-        )
+        protocol, problem, candidates = self.protocol, self.problem, len(batch.candidates)
         copies = copies_at_once(
             self._learner, self._representation, protocol, batch.length, candidates
         )
@@ -170,7 +167,8 @@ class OnlineEvaluation:
                 stream = draw_stream(problem, protocol, name, batch.length, tuning=batch.tuning)
                 layout, samples = stream.layout(), len(stream.train.keys) + len(stream.test.keys)
             alike[layout].append(number)
-        fitting = max(1, _STREAMED_VALUES // (samples * problem.values_per_key)) * candidates
+        values = samples * (problem.values_per_key + (problem.target_size or 1) - 1)
+        fitting = max(1, _STREAMED_VALUES // values) * candidates
         for streams in alike.values():
             part = batch._replace(streams=streams)
             yield from in_batches(part, min(copies, fitting, self._most_copies))
@@ -256,7 +254,7 @@ class OnlineEvaluation:
         }
         if self.protocol.tuning_streams:
             arrays["tuning_score"] = scores["tuning"]
-        if self.has_classes:
+        if self.problem.has_classes:
             arrays["train_accuracy"] = scores["train"]
         for name in self._candidates[0]:
             arrays[f"candidate_{name}"] = np.array([values[name] for values in self._candidates])

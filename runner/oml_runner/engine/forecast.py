@@ -68,7 +68,7 @@ def evaluation_cost(
     protocol = evaluation.protocol
     alike: dict[object, list[StreamBatch]] = defaultdict(list)
     for batch in evaluation.likely_batches():
-        outputs = protocol.stream_outputs(batch.length, classes=evaluation.has_classes)
+        outputs = protocol.stream_outputs(batch.length, evaluation.problem.target_size)
         alike[batch.tuning, outputs, len(batch.streams), len(batch.candidates)].append(batch)
     total = 0.0
     for batches in alike.values():

@@ -11,7 +11,7 @@ from oml_runner.nn.online_layers import is_dense
 
 def starting_network(model: Model, method: Method, problem: Problem, seed: int) -> Network:
     outputs = problem.pretraining_outputs(model.outputs, per_function=method.output_per_function)
-    if isinstance(method, TrainedMethod):
+    if isinstance(method, TrainedMethod) and problem.has_classes:
         outputs = method.head_outputs(outputs)
     widths = [model.features(problem.input_spec), *model.head_widths, outputs]
     network = Network(build_encoder(model, problem.input_spec, seed), widths, model.init, seed)

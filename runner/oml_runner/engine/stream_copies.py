@@ -27,7 +27,7 @@ def copies_for(
     """Describe the copies. `streams` maps each stream's name to its starting network."""
     first_name, first = next(iter(streams.items()))
     network, problem = first.network, first.problem
-    outputs = protocol.stream_outputs(length, classes=problem.has_classes)
+    outputs = protocol.stream_outputs(length, problem.target_size)
 
     def weights_of(name: SeedKey) -> list[Tensor]:
         head = streams[name].starting_head(protocol, outputs, torch_generator(*name, "head"))
@@ -71,7 +71,7 @@ def copies_at_once(
     candidates: int,
 ) -> int:
     problem, network = representation.problem, representation.network
-    outputs = protocol.stream_outputs(length, classes=problem.has_classes)
+    outputs = protocol.stream_outputs(length, problem.target_size)
     widths = [*network.widths[:-1], outputs]
     weights = sum(weight.numel() for weight in representation.learning_weights(protocol))
     weights += sum((inputs + 1) * units for inputs, units in pairwise(widths))

@@ -119,7 +119,7 @@ class Streams:
         if self._maps_labels:
             pairs = zip(self._streams, targets, tasks, strict=True)
             targets = torch.stack([self._mapped("map_labels", *pair, draw) for pair in pairs])
-        parts = inputs, targets.flatten(), own_tasks.flatten()
+        parts = inputs, targets.flatten(0, 1), own_tasks.flatten()
         return StreamSamples(*(part.reshape(*places.shape, *part.shape[1:]) for part in parts))
 
     def _encoded(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -31,7 +32,7 @@ class ArraySet(NamedTuple):
     training_sizes: NDArray[np.int64] | None = None
     """[class]: under an official split, how many of its first samples are for training."""
     targets: NDArray[Any] | None = None
-    """[sample], for regression."""
+    """For regression: [sample], or with several outputs [sample, output]."""
     labels: Sequence[int] = ()
     """[class], for messages. The cache doesn't keep them."""
 
@@ -126,27 +127,44 @@ def _checked(split: str, given: object) -> _Split:
         raise InputError(f"{split} should be {_FORMS}")
     inputs, *targets, labels = (_numbers(split, part) for part in given)
     is_floats = labels.dtype.kind == "f" and labels.shape[1:] not in ((), (1,))
-    if by_function := not targets and is_floats and labels.shape == inputs.shape[:2]:
+    if by_function := not targets and is_floats and labels.shape[:2] == inputs.shape[:2]:
         # The arrays are [function, sample], as `evaluate_online` takes them.
-        inputs, targets = inputs.reshape(-1, *inputs.shape[2:]), [labels.ravel()]
+        inputs, *targets = (part.reshape(-1, *part.shape[2:]) for part in (inputs, labels))
         labels = np.arange(len(labels)).repeat(labels.shape[1])
     if (labels := as_whole_numbers(labels)).dtype.kind == "f":
         raise InputError(f"{split} has labels that aren't whole numbers. It should be {_FORMS}")
     if not inputs.size:
         raise InputError(f"{split} has no samples")
     for array in (*targets, labels):
-        if array.shape not in ((len(inputs),), (len(inputs), 1)):
-            needs = f"needs one value for each, not an array of shape {list(array.shape)}"
+        if len(array) != len(inputs) or not array.size or (array is labels and array[0].size > 1):
+            wanted = "one value" if array is labels else "one target"
+            needs = f"needs {wanted} for each, not an array of shape {list(array.shape)}"
             raise InputError(f"{split} has {len(inputs)} inputs, and {needs}")
     # Bytes and booleans are pixels. Wider integers are taken for tokens.
     is_tokens = inputs.dtype.kind in "iu" and inputs.itemsize > 1
     inputs = inputs[:, None] if inputs.ndim == 1 else inputs
     return _Split(
         inputs.astype(np.int64) if is_tokens else _finite(split, "inputs", inputs),
-        _finite(split, "targets", targets[0].ravel()) if targets else None,
+        _finite(split, "targets", _flat_targets(targets[0])) if targets else None,
         labels.ravel(),
         has_own_labels=not by_function,
     )
+
+
+def _flat_targets(targets: NDArray[Any]) -> NDArray[Any]:
+    return targets.ravel() if targets[0].size == 1 else targets.reshape(len(targets), -1)
+
+
+def target_size_of(targets: NDArray[Any] | None) -> int | None:
+    """Return the number of values in each sample's target. Classes have none."""
+    return None if targets is None else math.prod(targets.shape[1:])
+
+
+def problem_named(target_size: int | None) -> str:
+    """Name the problem that has such targets, for a message."""
+    if target_size is None:
+        return "classes"
+    return "regression" if target_size == 1 else f"regression of {target_size} outputs"
 
 
 def as_whole_numbers(labels: NDArray[Any]) -> NDArray[Any]:
@@ -182,7 +200,7 @@ def _finite(split: str, name: str, array: NDArray[Any]) -> NDArray[np.float32]:
 
 def _check_alike(parts: Mapping[str, _Split]) -> None:
     def described(part: _Split) -> str:
-        problem = "classes" if part.targets is None else "regression"
+        problem = problem_named(target_size_of(part.targets))
         return f"{part.inputs.dtype} inputs of shape {list(part.inputs.shape[1:])} for {problem}"
 
     (first, expected), *others = ((name, described(part)) for name, part in parts.items())

@@ -57,6 +57,7 @@ class Learner(Kind):
         """Return the state after these steps. `state` may be changed in place.
 
         `inputs` are [copy, task, step, sample, feature], and `targets` [copy, task, step, sample].
+        In regression with several outputs, `targets` end in a dimension [output].
         """
 
     def end_task(self, copies: nn.Copies, state: State, samples: Iterable[Pair]) -> State:

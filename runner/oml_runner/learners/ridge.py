@@ -60,7 +60,7 @@ class Ridge(StatisticsLearner):
         """Return each sample's row of the design, followed by its wanted outputs."""
 
         design, expected = self._design(copies, rows)
-        wanted = targets[..., None]
+        wanted = targets.reshape(*rows.shape[:2], -1)
         if not targets.is_floating_point():
             wanted = rows.new_zeros(*targets.shape, copies.outputs).scatter_(2, wanted, 1.0)
         return torch.cat([design, wanted.double() - expected], 2)
@@ -74,7 +74,7 @@ class Ridge(StatisticsLearner):
 
     def add(self, copies: nn.Copies, sums: list[Tensor], rows: Tensor, targets: Tensor) -> None:
         count, total, scatter = sums
-        one_class = targets.new_zeros(targets.shape).long()
+        one_class = targets.new_zeros(rows.shape[:2]).long()
         centred = add_and_centre(count, total, self._table(copies, rows, targets), one_class)
         scatter.baddbmm_(centred[..., : -copies.outputs].mT, centred)
 
@@ -98,9 +98,10 @@ class Ridge(StatisticsLearner):
         self, copies: nn.Copies, inputs: Tensor, targets: Tensor, queries: Tensor
     ) -> Tensor:
         """Solve the samples' system instead of the features', if that one is smaller."""
-        if targets[0].numel() >= self._width(copies.features) or len(copies.candidates) > 1:
+        samples = inputs.shape[1:4].numel()
+        if samples >= self._width(copies.features) or len(copies.candidates) > 1:
             return super().predict_after(copies, inputs, targets, queries)
-        table = self._table(copies, inputs.flatten(1, 3).double(), targets.flatten(1))
+        table = self._table(copies, inputs.flatten(1, 3).double(), targets.flatten(1, 3))
         design, wanted = _with_mean_in_one_row(table).tensor_split([-copies.outputs], 2)
         penalty = self._penalty(copies, copies.candidates[0]["penalty"])
         weights = design.mT @ solve_positive(design @ design.mT, wanted, penalty)

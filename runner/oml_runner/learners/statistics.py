@@ -46,7 +46,7 @@ class StatisticsLearner(Learner):
     def learn(self, copies: nn.Copies, state: State, inputs: Tensor, targets: Tensor) -> State:
         streams = len(copies.streams)
         rows = inputs[:streams].flatten(1, 3).double()
-        self.add(copies, state["sums"], rows, targets[:streams].flatten(1))
+        self.add(copies, state["sums"], rows, targets[:streams].flatten(1, 3))
         return {"sums": state["sums"]}
 
     def predict(self, copies: nn.Copies, state: State, inputs: Tensor) -> Tensor:

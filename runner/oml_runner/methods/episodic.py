@@ -94,8 +94,8 @@ class EpisodicMethod(TrainedMethod):
     def distinct_tasks(self) -> int:
         return self.tasks
 
-    def head_outputs(self, outputs: int) -> int:
-        return min(outputs, self.tasks) if self.relabels else outputs
+    def head_outputs(self, classes: int) -> int:
+        return min(classes, self.tasks) if self.relabels else classes
 
     def prepare(self, network: nn.Network) -> None:
         if self._head_reset == "zero":
@@ -142,7 +142,9 @@ class EpisodicMethod(TrainedMethod):
         inner = self._inner_sgd
         if inner and not self.is_chosen("inner_lr"):
             # Above 1, SGD on a squared error diverges. A logit has much further to go.
-            method = method.with_defaults(inner_lr_limit=5.0 if dataset.has_classes else 0.25)
+            # The mean over several outputs shrinks each one's gradient, as far as they move apart.
+            apart = min([dataset.target_size or 1, *model.head_widths])
+            method = method.with_defaults(inner_lr_limit=5.0 if dataset.has_classes else apart / 4)
         if not (inner and inner.reset and dataset.has_classes):
             return method
         # Without a reset the head memorises the training classes, and the inner loop does nothing.
@@ -207,7 +209,7 @@ class EpisodicMethod(TrainedMethod):
             message = f"must divide shots, which is {self.shots}"
             yield Mistake.at("pretrain.inner_batch_size", message)
         if self._head_reset == "rows" and not run.has_classes:
-            message = 'regression has one output: use "output_layer" or "none"'
+            message = 'regression has no rows of classes: use "output_layer" or "none"'
             yield Mistake.at("pretrain.reset", message)
 
     def check_pool(self, pool: TrainingPool, samples_noun: str) -> Iterator[Mistake]:

@@ -88,16 +88,18 @@ class Srnn(Pretraining):
 
 
 def _own_outputs(step: Step) -> Tensor:
-    """Return the head's outputs. In regression, a sample has only that of its own function."""
+    """Return the head's outputs. In regression, a sample has only those of its own function."""
     network, functions = step.network, step.sample.functions
     if functions is None:
         outputs: Tensor = network.head(step.features)
         return outputs
     last = network.output_layer
+    size = step.sample.targets[0].numel()
+    own = size * functions[:, None] + torch.arange(size, device=functions.device)
     # Unlike indexing, an embedding sums its gradient in a fixed order.
-    rows, bias = (F.embedding(functions, w) for w in (last.weight, last.bias[:, None]))
+    rows, bias = (F.embedding(own, w) for w in (last.weight, last.bias[:, None]))
     hidden: Tensor = network.hidden_layers(step.features)
-    return (hidden * rows).sum(1, keepdim=True) + bias
+    return (hidden[:, None] * rows).sum(2) + bias.squeeze(2)
 
 
 def set_kl(features: Tensor, beta: float) -> Tensor:

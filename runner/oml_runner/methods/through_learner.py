@@ -72,5 +72,5 @@ class ThroughLearner(EpisodicMethod):
         return online.check_prior(run, self.learner, self._facts_of_episode(run).outputs)
 
     def _facts_of_episode(self, run: Facts) -> Facts:
-        outputs = self.tasks if run.has_classes else 1
+        outputs = self.tasks if run.has_classes else run.outputs
         return run._replace(outputs=outputs, batch_size=self.inner_batch_size)

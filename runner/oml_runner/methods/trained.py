@@ -148,9 +148,9 @@ class TrainedMethod(Kind):
         """Whether its head may be a start for any function, which regression then keeps."""
         return self.has_own_prepare
 
-    def head_outputs(self, outputs: int) -> int:
-        """Return the head's outputs in pretraining, where the data alone would need `outputs`."""
-        return outputs
+    def head_outputs(self, classes: int) -> int:
+        """Return the head's outputs in pretraining on so many classes."""
+        return classes
 
     def suited_to(self, dataset: Dataset, model: Model) -> Self:
         """Return the method with the defaults that depend on its other keys and on the data."""

@@ -1,6 +1,7 @@
 """The losses, each with its score.
 
-Outputs are [..., sample, output] and targets are [..., sample].
+Outputs are [..., sample, output] and targets are [..., sample]. In regression with several outputs,
+targets are [..., sample, output] too.
 """
 
 import math
@@ -89,20 +90,24 @@ class WithinTask:
 
 
 class SquaredError:
-    """The squared error of a single output."""
+    """The squared error, averaged over the outputs."""
 
     metric = "test_mse"
     worst = math.inf
     sign = -1
 
     @staticmethod
-    def require_one_output(outputs: int) -> None:
-        if outputs != 1:
-            raise InputError("Float targets need a head with one output. Give classes as integers.")
+    def require_outputs(outputs: int, target_size: int) -> None:
+        if outputs != target_size:
+            raise InputError(
+                f"Float targets need a head with one output for each of a target's {target_size} "
+                f"values, but it has {outputs}. Give classes as integers."
+            )
 
     def mean(self, outputs: Tensor, targets: Tensor) -> Tensor:
         if outputs.shape != targets.shape:
-            self.require_one_output(outputs.shape[-1])
+            has_several = targets.ndim == outputs.ndim > 1
+            self.require_outputs(outputs.shape[-1], targets.shape[-1] if has_several else 1)
         return F.mse_loss(outputs.view_as(targets), targets.to(outputs.dtype))
 
     def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
@@ -112,7 +117,11 @@ class SquaredError:
         return torch.ones_like(outputs, dtype=torch.bool)
 
     def gradient(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return 2 * (outputs - targets[..., None])
+        if outputs.shape[-1] == 1:
+            return 2 * (outputs - targets[..., None])
+        return 2 / outputs.shape[-1] * (outputs - targets)
 
     def score(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return (outputs.squeeze(-1) - targets).square()
+        if outputs.shape[-1] == 1:
+            return (outputs.squeeze(-1) - targets).square()
+        return (outputs - targets).square().mean(-1)

@@ -145,7 +145,7 @@ class DenseLayers(OnlineLayers):
         inputs = _flat(inputs, 3, weights)
         # Beyond the core's own cache, factors save more traffic than the loop saves overhead.
         fits = weights[0][0].nbytes <= _CORE_CACHE_BYTES
-        compiled = fits and self.can_compile(weights, targets.shape[-1])
+        compiled = fits and self.can_compile(weights, targets.shape[2])
         if not compiled or any(tensor.requires_grad for tensor in (*weights, inputs)):
             return head_sgd.descend(weights, inputs, targets, lr, self.criterion)
         from oml_runner.nn.fast import kernels  # Here, so that no other work waits for it.

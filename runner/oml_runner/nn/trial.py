@@ -60,7 +60,10 @@ class Trial(NamedTuple):
         inputs = self.example.expand(*size, *self.example.shape).clone()
         if inputs.is_floating_point():
             inputs.normal_()
-        targets = torch.randint(self.outputs, size) if self.has_classes else torch.randn(size)
+        if self.has_classes:
+            targets = torch.randint(self.outputs, size)
+        else:
+            targets = torch.randn(*size, self.outputs).squeeze(-1)
         tasks = [] if task is None else [torch.full(size, task)]
         return [part.to(inputs.device) for part in (inputs, targets, *tasks)]
 

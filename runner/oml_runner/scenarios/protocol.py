@@ -158,10 +158,10 @@ class Evaluation(Settings):
         """Return how many classes or functions a stream that ends at this count draws."""
         return self.classes_per_task if self.scenario.counts_tasks else count
 
-    def stream_outputs(self, count: int, *, classes: bool) -> int:
-        """Return the outputs of a stream that ends at this count."""
-        if not classes:
-            return 1
+    def stream_outputs(self, count: int, target_size: int | None) -> int:
+        """Return the outputs of a stream that ends at this count. Classes have no `target_size`."""
+        if target_size:
+            return target_size
         return self._labels_at(count) if self.outputs == "classes" else self.outputs
 
     def _labels_at(self, count: int) -> int:

@@ -13,6 +13,7 @@ from oml_runner.core.registry import Registry
 from oml_runner.core.settings import STORED, ClassesOnly, Settings
 from oml_runner.datasets import DATASETS, AnyDataset
 from oml_runner.datasets.base import Dataset
+from oml_runner.io.arrays import problem_named
 from oml_runner.layers.backbone import Backbone
 from oml_runner.layers.base import Layer, LayerSummary, summaries
 from oml_runner.layers.model import Model
@@ -86,7 +87,7 @@ class RunConfig(PretrainingConfig):
     def stream_outputs(self) -> int:
         """The number of outputs in the longest stream."""
         longest = self.evaluation.learned[-1]
-        return self.evaluation.stream_outputs(longest, classes=self.dataset.has_classes)
+        return self.evaluation.stream_outputs(longest, self.dataset.target_size)
 
     @property
     def facts(self) -> Facts:
@@ -184,7 +185,7 @@ class RunConfig(PretrainingConfig):
 
     def _check_stream_data(self, streams: Self) -> Iterator[Mistake]:
         def described(run: Self) -> str:
-            problem = "classes" if run.dataset.has_classes else "regression"
+            problem = problem_named(run.dataset.target_size)
             return f"{problem} with inputs of shape {list(run.dataset.input_spec.shape)}"
 
         try:

@@ -74,7 +74,7 @@ def _weights(run: RunConfig) -> Needs:
         weights[table, "outputs"] = widths[-1] * outputs if isinstance(outputs, int) else 0
     if run.pretrain.output_per_function:
         for key, functions in _counts(run, "dataset", "train_functions").items():
-            weights[key] = widths[-1] * functions
+            weights[key] = widths[-1] * functions * (run.dataset.target_size or 1)
     return weights
 
 

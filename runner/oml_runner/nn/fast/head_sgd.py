@@ -6,7 +6,7 @@ and `u_i` the rate times the loss gradient at the output. Its output on `a` is t
 
 Every tensor leads with a dimension of independent copies. `weights` alternates each layer's matrix
 [copy, output, input] and bias [copy, output]. `inputs` are [copy, step, batch, feature], `targets`
-are [copy, step, batch], and `lr` is a number or [copy].
+are [copy, step, batch] with any dimension of outputs after that, and `lr` is a number or [copy].
 """
 
 from collections.abc import Sequence
@@ -44,12 +44,12 @@ def descend(
 ) -> list[Tensor]:
     """Return the weights after one SGD step on the mean loss of each batch."""
     rate = _per_sample(lr, inputs)
-    if len(weights) == 2 and isinstance(criterion, SquaredError):
+    constants = not (rate.requires_grad or targets.requires_grad)
+    if len(weights) == 2 and weights[1].shape[1] == 1 and constants and targets.is_floating_point():
         # With one output the weights are a single row, and cheaper to update than any factors.
         start = torch.cat([weights[0], weights[1][..., None]], 2)
         end = least_mean_squares(start, inputs, targets, 2 * rate)
         return [end[..., :-1], end[..., -1]]
-    constants = not (rate.requires_grad or targets.requires_grad)
     if len(weights) > 2 and constants and _prefers_dense_steps(weights, inputs):
         return mlp_sgd.descend(weights, inputs, targets, rate, criterion)
     for chunk in _chunks(inputs, targets):
@@ -121,6 +121,8 @@ def _after_chunk(
     outputs, gram = _affine(weights[0], weights[1], rows), _gram(rows, rows)
     if len(weights) == 2 and isinstance(criterion, CrossEntropy):
         factors = [(rows, _softmax_updates(outputs, gram, targets, rate))]
+    elif len(weights) == 2 and isinstance(criterion, SquaredError):
+        factors = [(rows, _linear_updates(outputs, gram, targets, rate))]
     else:
         factors = _deep_factors(weights, rows, outputs, gram, targets, rate, criterion)
     folded = []
@@ -129,11 +131,29 @@ def _after_chunk(
     return folded
 
 
+def _influence(gram: Tensor, batch: int, rate: Tensor) -> Tensor:
+    """Return how far each row's gradient moves the outputs of the rows in later batches."""
+    step = torch.arange(gram.shape[1], device=gram.device) // batch
+    return gram * ((step[:, None] > step) * rate)
+
+
+def _linear_updates(outputs: Tensor, gram: Tensor, targets: Tensor, rate: Tensor) -> Tensor:
+    """Return each row's update of a linear regression, whose errors solve a triangular system."""
+    rate = 2 / outputs.shape[2] * rate
+    influence, errors = (
+        _influence(gram, targets.shape[2], rate),
+        outputs - targets.reshape_as(outputs),
+    )
+    solved: Tensor = torch.linalg.solve_triangular(
+        influence, errors, upper=False, unitriangular=True
+    )
+    return rate * solved
+
+
 def _softmax_updates(outputs: Tensor, gram: Tensor, targets: Tensor, rate: Tensor) -> Tensor:
     """Return each row's update of a linear classifier, from `outputs` at the chunk's start."""
     batch, targets = targets.shape[2], targets.flatten(1)
-    step = torch.arange(targets.shape[1], device=targets.device) // batch
-    influence = gram * ((step[:, None] > step) * rate)
+    influence = _influence(gram, batch, rate)
     # A gradient is the softmax less the one-hot. The one-hots' part is known beforehand.
     outputs = outputs.scatter_add(2, targets[:, None].expand_as(influence), influence)
     updates = rate * softmaxes(outputs, influence, batch)

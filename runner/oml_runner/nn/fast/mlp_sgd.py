@@ -44,8 +44,9 @@ class _Descent(torch.autograd.Function):
         ctx: Any, inputs: Tensor, targets: Tensor, rate: Tensor, regression: bool, *starts: Tensor
     ) -> tuple[Tensor, ...]:
         matrices = [start.clone() for start in starts]
-        inputs, targets = inputs.transpose(0, 1), targets.transpose(0, 1)[..., None]
+        inputs, targets = inputs.transpose(0, 1), targets.transpose(0, 1)
         rows = inputs.shape[:3]
+        targets = targets.reshape(*rows, -1)
         # Everything that is kept is [step, copy, sample, unit].
         seen = [inputs.new_ones(*rows, matrix.shape[2]) for matrix in matrices]
         seen[0][..., :-1] = inputs
@@ -53,7 +54,7 @@ class _Descent(torch.autograd.Function):
         predictions = torch.empty_like(updates[-1])
         # The last update is `rate * (wanted - prediction)`, whose first term is known beforehand.
         if regression:
-            rate = 2 * rate
+            rate = 2 / targets.shape[3] * rate
             torch.mul(targets, rate, out=updates[-1])
         else:
             updates[-1].zero_().scatter_(3, targets, rate.expand_as(targets))

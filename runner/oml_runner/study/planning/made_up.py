@@ -27,7 +27,7 @@ def network(run: RunConfig) -> nn.Network:
         encoder = nn.Encoder([torch.nn.Identity() for _ in model.encoder])
     else:
         encoder = build_encoder(model, run.dataset.input_spec, seed=0)
-    outputs = _OUTPUTS if run.dataset.has_classes else 1
+    outputs = run.dataset.target_size or _OUTPUTS
     return nn.Network(encoder, [run.features, *model.head_widths, outputs])
 
 
