@@ -11,7 +11,7 @@ import sys
 import torch
 
 from oml_runner.nn import devices
-from speed import field_learners, launches, meta_steps, split_streams, streams
+from speed import episodes, field_learners, launches, meta_steps, split_streams, streams
 
 PARTS = {
     part.__name__: part
@@ -19,6 +19,7 @@ PARTS = {
         meta_steps.over_floor,
         meta_steps.against_higher,
         meta_steps.longer_trajectories,
+        episodes.episodes,
         streams.sgd_streams,
         streams.other_streams,
         field_learners.field_learners,

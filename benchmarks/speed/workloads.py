@@ -65,6 +65,12 @@ SINE = {
     },
     "evaluation": {"reset": "none"},
 }
+# Lee et al.'s 20 tasks of 5 shots. Batch normalisation would tie a step's episodes together.
+WAVES = {
+    "dataset": {"kind": "wave_pairs"},
+    "model": {"encoder": linear(64, 64, 64), "head_widths": [64]},
+    "pretrain": {"tasks": 20},
+}
 PAPER_MLP = merge(PAPER, {"model": {"head_widths": [1024]}})
 SINE_MLP = merge(SINE, {"model": {"encoder": linear(*[300] * 5, 900), "head_widths": [300, 300]}})
 # 256 centred features of unit length, and a head that starts at zero.

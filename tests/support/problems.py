@@ -43,6 +43,11 @@ BASES = {
             "reset": "none",
         },
     },
+    "waves": {
+        "dataset": {"kind": "wave_pairs", "points": 4, "train_functions": 6},
+        "model": {"encoder": [{"kind": "linear", "width": 10}], "init": "torch"},
+        "evaluation": {"learned": [2, 4], "train_samples": 4, "test_samples": 3, "reset": "none"},
+    },
 }
 # The reference loops of the tests do just this, whatever the defaults are.
 PLAIN_PROTOCOL = {"output_init": "random", "draw_samples": False, "widen": {}}

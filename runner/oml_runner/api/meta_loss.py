@@ -82,8 +82,9 @@ def _adapted_loss(head: nn.Module, steps: Batch, query: Batch, lr: float) -> Ten
         else:
             _require_labels(steps.targets, len(bias))
     buffers = {name: buffer.clone() for name, buffer in head.named_buffers()}
-    outputs = InnerLoop(head, criterion, lr, buffers=buffers).predict_after(steps, query.inputs)
-    return criterion.mean(outputs, query.targets)
+    loop = InnerLoop(head, criterion, lr, buffers=buffers)
+    outputs = loop.predict_after(steps.map(lambda rows: rows[None]), query.inputs[None])
+    return criterion.mean(outputs.squeeze(0), query.targets)
 
 
 class _CheckedCrossEntropy(CrossEntropy):

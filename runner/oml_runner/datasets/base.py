@@ -14,6 +14,13 @@ from oml_runner.datasets.problem import Problem
 from oml_runner.io.dataset_info import DataPaths, DatasetInfo
 from oml_runner.layers.base import TensorSpec
 
+FIVE_SHOT_STREAMS: dict[str, object] = {
+    "learned": [5, 10, 20, 50, 100],
+    "train_samples": 5,
+    "streams_per_count": False,
+}
+"""The defaults of `[evaluation]` on the data sets of Lee et al."""
+
 
 class Dataset(Kind):
     protocol_defaults: ClassVar[dict[str, object]] = {}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 from oml_runner import nn
@@ -34,6 +35,7 @@ class Batch(NamedTuple):
 class EpisodeShape(Protocol):
     """The keys of an episodic method that say what an episode holds."""
 
+    episodes_per_step: int
     tasks: int
     shots: int
     remember: int
@@ -103,6 +105,22 @@ class Features(Protocol):
     def __call__(self, keys: Tensor) -> Tensor: ...
 
 
+@dataclass
+class FreshFeatures:
+    """The features of inputs that no two streams share, so that nothing is worth keeping."""
+
+    encode: Encode
+    """It maps keys [sample, value] to their features."""
+    table_bytes: int = 0
+    encoded_classes: float = 0
+
+    def prepare(self, keys: Tensor) -> None:
+        pass
+
+    def __call__(self, keys: Tensor) -> Tensor:
+        return torch.unflatten(self.encode(keys.flatten(0, -2)), 0, keys.shape[:-1])
+
+
 class Problem(ABC):
     """Pretraining's samples are drawn on the device. Streams are drawn on the CPU, and so are the
     same on every device."""
@@ -130,6 +148,14 @@ class Problem(ABC):
     @abstractmethod
     def episode(self, method: EpisodeShape, generator: torch.Generator) -> Batch:
         """Draw the support samples task by task, those to remember, and the unseen queries."""
+
+    def episodes(self, method: EpisodeShape, generator: torch.Generator) -> Batch:
+        """Draw the samples of all of a step's episodes, one episode after another."""
+        first, *others = (self.episode(method, generator) for _ in range(method.episodes_per_step))
+        if not others:
+            return first
+        inputs, targets, _ = zip(first, *others, strict=True)
+        return Batch(torch.cat(inputs), torch.cat(targets))
 
     @abstractmethod
     def draw(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 
@@ -15,7 +14,15 @@ from oml_runner.core.lazy import Tensor, np, torch
 from oml_runner.core.seeds import numpy_generator
 from oml_runner.core.settings import Positive, SetsTheTest, Tunable
 from oml_runner.datasets.base import Dataset, TrainingPool
-from oml_runner.datasets.problem import Batch, Drawn, Encode, EpisodeShape, Problem, Sampling
+from oml_runner.datasets.problem import (
+    Batch,
+    Drawn,
+    Encode,
+    EpisodeShape,
+    FreshFeatures,
+    Problem,
+    Sampling,
+)
 from oml_runner.io.dataset_info import DataPaths, DatasetInfo
 from oml_runner.layers.base import TensorSpec
 
@@ -139,8 +146,8 @@ class SineProblem(Problem):
     def raw_inputs(self, keys: Tensor, augmentation: torch.Generator | None = None) -> Tensor:
         return keys
 
-    def features(self, encode: Encode, samples: int | None) -> _FreshFeatures:
-        return _FreshFeatures(encode)
+    def features(self, encode: Encode, samples: int | None) -> FreshFeatures:
+        return FreshFeatures(encode)
 
     def training_inputs(self, count: int) -> Tensor:
         z = torch.tensor(numpy_generator("sine inputs").uniform(-Z_LIMIT, Z_LIMIT, (count, 1)))
@@ -169,18 +176,3 @@ def _draw_functions(seed: int, split: str, count: int) -> Tensor:
     low, high = zip(AMPLITUDES, PHASES, strict=True)
     drawn = numpy_generator(seed, "functions", split).uniform(low, high, (count, 2))
     return torch.tensor(drawn, dtype=torch.get_default_dtype())
-
-
-@dataclass
-class _FreshFeatures:
-    """A key is the input itself. No two streams share a point, so nothing is worth keeping."""
-
-    encode: Encode
-    table_bytes: int = 0
-    encoded_classes: float = 0
-
-    def prepare(self, keys: Tensor) -> None:
-        pass
-
-    def __call__(self, keys: Tensor) -> Tensor:
-        return self.encode(keys.flatten(0, -2)).reshape(*keys.shape[:-1], -1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self, get_args
@@ -128,6 +129,14 @@ class ModuleLearner(WrappedKind, Learner, extra="allow"):
         return state.predict(inputs[0], None if task is None else task[0])[None]
 
     def predict_after(
+        self, copies: nn.Copies, inputs: Tensor, targets: Tensor, queries: Tensor
+    ) -> Tensor:
+        """Let a fresh module learn each episode, since a module takes one at a time."""
+        alone = (dataclasses.replace(copies, streams=[name]) for name in copies.streams)
+        parts = (torch.split(part, 1) for part in (inputs, targets, queries))
+        return torch.cat(list(map(self._predict_after_one, alone, *parts)))
+
+    def _predict_after_one(
         self, copies: nn.Copies, inputs: Tensor, targets: Tensor, queries: Tensor
     ) -> Tensor:
         state, tasks = self.start(copies), 1 if self.ends_tasks else inputs.shape[1]

@@ -67,6 +67,9 @@ class Anml(EpisodicMethod):
     def shots_at_once(self) -> int:
         return self.inner_batch_size
 
+    def _why_one_episode(self) -> str:
+        return "ANML adapts the encoder, so its episodes can't share a pass through it"
+
     def check(self, run: Facts) -> Iterator[Mistake]:
         if not run.has_gate:
             yield Mistake.at("pretrain.kind", "ANML needs model.gate, the gating network's layers")

@@ -65,6 +65,9 @@ class Asb(EpisodicMethod):
         # Its inner steps are kept, so larger ones add up and kill the units.
         return method if self.is_chosen("inner_lr") else method.with_defaults(inner_lr_limit=0.03)
 
+    def _why_one_episode(self) -> str:
+        return "ASB keeps the weights that an episode ends with, so episodes can't run side by side"
+
     def check(self, run: Facts) -> Iterator[Mistake]:
         yield from super().check(run)
         if not run.has_classes:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
 from oml_runner import nn
-from oml_runner.core.errors import InputError
+from oml_runner.core.errors import InputError, OwnCodeError
 from oml_runner.core.kind import Facts
 from oml_runner.core.lazy import Tensor, torch
 from oml_runner.core.mistakes import Mistake
@@ -38,10 +38,14 @@ class InnerSgd(NamedTuple):
 class EpisodicMethod(TrainedMethod):
     """Each step draws a few tasks: their support samples task by task, and then the queries."""
 
-    smoke_limits: ClassVar = {"tasks": 10, "remember": 8}
+    smoke_limits: ClassVar = {"episodes_per_step": 2, "tasks": 10, "remember": 8}
     size_key: ClassVar = "shots"
     output_per_function: ClassVar = False
+    takes_many_episodes: ClassVar[bool] = False
+    """Whether its `loss` reads `all_episodes`, and so can take more than one a step."""
 
+    episodes_per_step: Annotated[Count, Added(1)] = 1
+    """Episodes that are learned side by side in each step. The loss is their mean."""
     tasks: Count = 3
     """Classes or functions in a trajectory."""
     shots: Count = 5
@@ -88,7 +92,8 @@ class EpisodicMethod(TrainedMethod):
 
     @property
     def samples_per_step(self) -> int:
-        return self.tasks * (self.shots + self.unseen_queries) + self.remember
+        each = self.tasks * (self.shots + self.unseen_queries) + self.remember
+        return self.episodes_per_step * each
 
     @property
     def distinct_tasks(self) -> int:
@@ -103,7 +108,7 @@ class EpisodicMethod(TrainedMethod):
                 weight.requires_grad_(False).zero_()
 
     def sample(self, problem: Problem, generator: torch.Generator) -> Batch:
-        return problem.episode(self, generator)
+        return problem.episodes(self, generator)
 
     def before_loss(self, step: Step) -> None:
         """Forget the trajectory's classes, in the meta-parameters themselves as the authors do."""
@@ -115,24 +120,37 @@ class EpisodicMethod(TrainedMethod):
             network.zap(step.sample.targets[: self.tasks * self.shots : self.shots], step.generator)
 
     def episode(self, step: Step) -> Episode:
-        """Return the step's features and targets, as a support set and a query set."""
+        """Return the features and targets of a step's only episode, as [sample, ...]."""
         features, targets = self.split(step.features), self.split(step.sample.targets)
         return Episode(*map(Batch, features, targets))
 
+    def all_episodes(self, step: Step) -> Episode:
+        """Return the features and targets of all the step's episodes, as [episode, sample, ...]."""
+        features, targets = self._split_each(step.features), self._split_each(step.sample.targets)
+        return Episode(*map(Batch, features, targets))
+
     def split(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the support part and the query part of a tensor with a row for each sample."""
+        """Return the support part and the query part of the rows of a step's only episode."""
+        if self.episodes_per_step > 1:
+            found = f"reads one episode, but episodes_per_step is {self.episodes_per_step}"
+            raise OwnCodeError(f"{self.title} {found}. Use all_episodes(step), or set that to 1")
+        support, query = self._split_each(rows)
+        return support.squeeze(0), query.squeeze(0)
+
+    def _split_each(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        rows = torch.unflatten(rows, 0, (self.episodes_per_step, -1))
         length = self.tasks * self.shots
-        support, query = rows.split_with_sizes([length, len(rows) - length])
+        support, query = rows.split_with_sizes([length, rows.shape[1] - length], 1)
         if self.query_from == "trajectory":
-            by_task = support.reshape(self.tasks, self.shots, *rows.shape[1:])
-            query = torch.cat([query, by_task[:, : self.queries].flatten(0, 1)])
+            by_task = torch.unflatten(support, 1, (self.tasks, self.shots))
+            query = torch.cat([query, by_task[:, :, : self.queries].flatten(1, 2)], 1)
         elif self.query_from == "both":
-            query = torch.cat([query, support])
+            query = torch.cat([query, support], 1)
         return support, query
 
-    def in_steps(self, rows: Tensor) -> Tensor:
-        """Return the support set's rows as [inner step, sample, ...]."""
-        return rows.reshape(-1, self.shots_at_once, *rows.shape[1:])
+    def in_steps(self, rows: Tensor, dim: int = 0) -> Tensor:
+        """Divide the support set's samples, which lie along `dim`, into [inner step, sample]."""
+        return torch.unflatten(rows, dim, (-1, self.shots_at_once))
 
     def suited_to(self, dataset: Dataset, model: Model) -> Self:
         method = super().suited_to(dataset, model)
@@ -211,6 +229,17 @@ class EpisodicMethod(TrainedMethod):
         if self._head_reset == "rows" and not run.has_classes:
             message = 'regression has no rows of classes: use "output_layer" or "none"'
             yield Mistake.at("pretrain.reset", message)
+        if self.episodes_per_step > 1 and (reason := self._why_one_episode()):
+            yield Mistake.at("pretrain.episodes_per_step", f"must be 1, because {reason}")
+
+    def _why_one_episode(self) -> str | None:
+        if not self.takes_many_episodes:
+            fix = "Let it read all_episodes(step), and set takes_many_episodes = True"
+            return f"the loss of {self.title} takes a single episode. {fix}"
+        if self._head_reset == "rows":
+            why = "redraws rows of the start that all episodes share"
+            return f'reset = "rows" {why}, so each would erase classes of the others'
+        return None
 
     def check_pool(self, pool: TrainingPool, samples_noun: str) -> Iterator[Mistake]:
         if (samples := self.shots + self.unseen_queries) > pool.smallest_class:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from oml_runner.core.lazy import Tensor
 from oml_runner.core.settings import Added, Count, NonNegative, Positive
@@ -13,6 +13,8 @@ from oml_runner.methods.step import Step
 
 class MamlRep(EpisodicMethod):
     """MAML-Rep: every inner step of the head sees the whole support set."""
+
+    takes_many_episodes: ClassVar = True
 
     kind: Literal["maml_rep"]
     tasks: Count = 5
@@ -31,8 +33,10 @@ class MamlRep(EpisodicMethod):
     With `zero` the output layer starts at zero, and has one output per task."""
 
     def loss(self, step: Step) -> Tensor:
-        support, query = self.episode(step)
-        repeated = support.map(lambda rows: rows.expand(self.inner_steps, *rows.shape))
+        support, query = self.all_episodes(step)
+        repeated = support.map(
+            lambda rows: rows[:, None].expand(-1, self.inner_steps, *rows.shape[1:])
+        )
         loop = InnerLoop(step.network.head, step.criterion, self.inner_lr, self.first_order)
         outputs = loop.predict_after(repeated, query.inputs)
         return step.criterion.mean(outputs * self.logit_scale, query.targets)

@@ -1,7 +1,7 @@
 """OML (Javed & White 2019): train an encoder on which a head learns online without forgetting.
 
-Each step draws an episode (`episodic.py`). The head takes SGD steps along its trajectory, and the
-loss on its queries is differentiated through those steps. Adam then descends it (`trained.py`).
+Each step draws episodes (`episodic.py`). The head takes SGD steps along each trajectory, and the
+loss on the queries is differentiated through those steps. Adam then descends it (`trained.py`).
 """
 
 from __future__ import annotations
@@ -9,7 +9,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Annotated, Literal, Self
+from functools import cached_property
+from typing import Annotated, ClassVar, Literal, Self
 
 from oml_runner import nn
 from oml_runner.core.kind import Facts
@@ -23,11 +24,13 @@ from oml_runner.methods.episodic import EpisodicMethod, InnerSgd, Reset
 from oml_runner.methods.step import Step
 
 Weights = list["Tensor"]
-"""A value for each of the head's parameters, in their order."""
+"""A value for each of the head's parameters, in their order, as [episode, ...]."""
 
 
 class Oml(EpisodicMethod):
     """OML (the report's MRCL): the head learns the trajectory's tasks one after another."""
+
+    takes_many_episodes: ClassVar = True
 
     kind: Literal["oml"]
     inner_lr: Positive = 0.03
@@ -48,13 +51,11 @@ class Oml(EpisodicMethod):
     """Take the query loss and cut the graph after every so many inner steps. 0 never cuts."""
 
     def loss(self, step: Step) -> Tensor:
-        # The encoder is frozen in the inner loop, so one pass serves the whole episode.
-        support, query = self.episode(step)
+        # The encoder is frozen in the inner loop, so one pass serves all the step's samples.
+        support, query = self.all_episodes(step)
         if self.order == "shuffled":
-            length, device = len(support.targets), support.targets.device
-            order = torch.randperm(length, generator=step.generator, device=device)
-            support = support.map(lambda rows: rows[order])
-        trajectory = support.map(self.in_steps)
+            support = _shuffled(support, step.generator)
+        trajectory = support.map(lambda rows: self.in_steps(rows, dim=1))
         loop = InnerLoop(step.network.head, step.criterion, self.inner_lr, self.first_order)
         if self.truncate:
             return self._truncated_loss(loop, trajectory, query)
@@ -63,15 +64,14 @@ class Oml(EpisodicMethod):
 
     def _truncated_loss(self, loop: InnerLoop, trajectory: Batch, query: Batch) -> Tensor:
         """Return the mean over windows of the loss on the queries that are due after each."""
-        weights: Weights = list(loop.head.parameters())
-        losses = []
-        windows = (torch.split(rows, self.truncate) for rows in trajectory[:2])
+        weights, losses = loop.start(trajectory), []
+        windows = (torch.split(rows, self.truncate, 1) for rows in trajectory[:2])
         for number, window in enumerate(map(Batch, *windows), start=1):
             weights = loop.adapt(weights, window)
             begun = math.ceil(number * self.truncate * self.inner_batch_size / self.shots)
             due = self.remember + begun * self.queries if self.order == "correlated" else None
-            outputs = loop.predict(weights, query.inputs[:due]) * self.logit_scale
-            losses.append(loop.criterion.mean(outputs, query.targets[:due]))
+            outputs = loop.predict(weights, query.inputs[:, :due]) * self.logit_scale
+            losses.append(loop.criterion.mean(outputs, query.targets[:, :due]))
             weights = [weight.detach() for weight in weights]
         return torch.stack(losses).mean()
 
@@ -99,9 +99,20 @@ class Oml(EpisodicMethod):
             yield Mistake.at("pretrain.truncate", 'must be 0 with query_from = "both"')
 
 
+def _shuffled(support: Batch, generator: torch.Generator) -> Batch:
+    """Put each episode's samples into an order of its own."""
+    (episodes, length), device = support.targets.shape[:2], support.targets.device
+    orders = [torch.randperm(length, generator=generator, device=device) for _ in range(episodes)]
+    places = torch.arange(episodes, device=device)[:, None], torch.stack(orders)
+    return support.map(lambda rows: rows[places])
+
+
 @dataclass
 class InnerLoop:
-    """SGD on any head, which itself stays as it is. A trajectory is [step, sample, ...]."""
+    """SGD on any head, which itself stays as it is. Each episode adapts its own copy of it.
+
+    Every tensor leads with the episodes. A trajectory is [episode, step, sample, ...].
+    """
 
     head: torch.nn.Module
     criterion: nn.Criterion
@@ -110,22 +121,26 @@ class InnerLoop:
     buffers: dict[str, Tensor] = field(default_factory=dict)
     """The tensors to use in place of the head's own buffers."""
 
+    def start(self, trajectory: Batch) -> Weights:
+        return nn.shared_by(len(trajectory.inputs), self.head.parameters())
+
     def predict_after(self, trajectory: Batch, queries: Tensor) -> Tensor:
         """Return the head's outputs on the queries, once it has learned the trajectory."""
-        weights: Weights = list(self.head.parameters())
-        if nn.is_dense(self.head) and not self.first_order:
+        weights = self.start(trajectory)
+        if self._is_dense and not self.first_order:
             return self._fast_predict_after(weights, trajectory, queries)
         return self.predict(self.adapt(weights, trajectory), queries)
 
     def adapt(self, weights: Weights, trajectory: Batch) -> Weights:
         """Return the weights after one step on each batch."""
-        if nn.is_dense(self.head):
+        if self._is_dense:
             return self._fast_adapt(weights, trajectory)
-        # A weight that the outer step leaves frozen still adapts here.
-        weights = [w if w.requires_grad else w.detach().requires_grad_() for w in weights]
         with torch.enable_grad(), nn.differentiable_kernels(self.head, twice=True):
-            for features, targets in zip(trajectory.inputs, trajectory.targets, strict=True):
-                loss = self.criterion.mean(self.predict(weights, features), targets)
+            # A weight that the outer step leaves frozen still adapts here.
+            weights = [w if w.grad_fn else w.detach().requires_grad_() for w in weights]
+            for features, targets in nn.in_turn(trajectory.inputs, trajectory.targets):
+                # This sums the episodes' mean losses, so each gets the gradient of its own.
+                loss = len(targets) * self.criterion.mean(self.predict(weights, features), targets)
                 # Keeping the gradients in the graph is what makes OML second order.
                 gradients = torch.autograd.grad(
                     loss, weights, create_graph=not self.first_order, materialize_grads=True
@@ -134,24 +149,28 @@ class InnerLoop:
         return weights
 
     def predict(self, weights: Weights, features: Tensor) -> Tensor:
-        named = dict(zip(dict(self.head.named_parameters()), weights, strict=True))
-        # The features are copied, in case the head works in place.
-        return nn.with_weights(self.head)(named | self.buffers, features.clone())
+        if self._is_dense:
+            return nn.head_sgd.predict(weights, features)
+        # Any other head may not bear vmap, or may work in place, so each episode has its own call.
+        call, names = nn.with_weights(self.head), list(dict(self.head.named_parameters()))
+        outputs = [
+            call(dict(zip(names, own, strict=True)) | self.buffers, rows.clone())
+            for *own, rows in zip(*weights, features, strict=True)
+        ]
+        return torch.stack(outputs)
 
     # Linear layers with ReLU between them take these two shortcuts, which tests hold to the loop.
-    # `head_sgd` runs many copies side by side, so each tensor gains a first dimension of size 1.
+
+    @cached_property
+    def _is_dense(self) -> bool:
+        return nn.is_dense(self.head)
 
     def _fast_predict_after(self, weights: Weights, trajectory: Batch, queries: Tensor) -> Tensor:
-        start = [w[None] for w in weights]
-        steps = trajectory.inputs[None], trajectory.targets[None]
-        outputs = nn.head_sgd.predict_after(start, *steps, queries[None], self.lr, self.criterion)
-        return outputs.squeeze(0)
+        return nn.head_sgd.predict_after(weights, *trajectory[:2], queries, self.lr, self.criterion)
 
     def _fast_adapt(self, weights: Weights, trajectory: Batch) -> Weights:
-        start = [w[None] for w in weights]
-        steps = trajectory.inputs[None], trajectory.targets[None]
         with torch.set_grad_enabled(torch.is_grad_enabled() and not self.first_order):
-            end = nn.head_sgd.descend(start, *steps, self.lr, self.criterion)
+            end = nn.head_sgd.descend(weights, *trajectory[:2], self.lr, self.criterion)
         if self.first_order:  # The gradient passes straight to the starting weights.
-            end = [e + (s - s.detach()) for s, e in zip(start, end, strict=True)]
-        return [w.squeeze(0) for w in end]
+            return [e + (s - s.detach()) for s, e in zip(weights, end, strict=True)]
+        return end

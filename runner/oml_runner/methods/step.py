@@ -39,12 +39,15 @@ class Step:
         """The encoder's outputs [sample, feature] on the inputs, which are computed only once."""
         return self.encode(self.sample.inputs)
 
-    def copies(self, candidates: Sequence[Mapping[str, float]], batch_size: int = 1) -> nn.Copies:
-        """Return one copy for a learner within the loss, with the network's head and prior."""
+    def copies(
+        self, candidates: Sequence[Mapping[str, float]], batch_size: int = 1, episodes: int = 1
+    ) -> nn.Copies:
+        """Return a learner's copies within the loss, one for each episode, with head and prior."""
         network = self.network
+        first = (network.seed, "training", self._number)
         return nn.Copies(
             candidates=candidates,
-            streams=[(network.seed, "training", self._number)],
+            streams=[first, *((*first, episode) for episode in range(1, episodes))],
             features=network.widths[0],
             outputs=network.widths[-1],
             batch_size=batch_size,
@@ -52,7 +55,7 @@ class Step:
             device=self.features.device,
             dtype=self.features.dtype,
             layers=nn.online_layers_of(network.head, self.criterion),
-            starting_weights=lambda: [weight[None] for weight in network.head.parameters()],
+            starting_weights=lambda: nn.shared_by(episodes, network.head.parameters()),
             prior=network.prior,
             trained_from=network.prior_seed_key,
             in_pretraining=True,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from oml_runner import nn
 from oml_runner.core.kind import Facts
@@ -19,6 +19,8 @@ from oml_runner.methods.step import Step
 
 class ThroughLearner(EpisodicMethod):
     """The query loss after `learner` has learned the support set. With `prototypes`, ProtoNet."""
+
+    takes_many_episodes: ClassVar = True
 
     kind: Literal["through_learner"]
     learner: AnyLearner
@@ -43,14 +45,14 @@ class ThroughLearner(EpisodicMethod):
             network.log_scale = torch.nn.Parameter(torch.zeros(()))
 
     def loss(self, step: Step) -> Tensor:
-        support, query = self.episode(step)
-        layout = (1, self.tasks, -1, self.inner_batch_size)
-        inputs, targets, _ = support.map(lambda rows: rows.reshape(*layout, *rows.shape[1:]))
-        copies = step.copies(self.learner.candidates(), self.inner_batch_size)
-        outputs = self.learner.predict_after(copies, inputs, targets, query.inputs[None])
+        support, query = self.all_episodes(step)
+        layout = (self.tasks, -1, self.inner_batch_size)
+        inputs, targets, _ = support.map(lambda rows: torch.unflatten(rows, 1, layout))
+        copies = step.copies(self.learner.candidates(), self.inner_batch_size, len(inputs))
+        outputs = self.learner.predict_after(copies, inputs, targets, query.inputs)
         if self.learn_scale:
             outputs = outputs * step.network.get_parameter("log_scale").exp()
-        return step.criterion.mean(outputs * self.logit_scale, query.targets[None])
+        return step.criterion.mean(outputs * self.logit_scale, query.targets)
 
     def check(self, run: Facts) -> Iterator[Mistake]:
         yield from super().check(run)

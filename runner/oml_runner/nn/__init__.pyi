@@ -13,6 +13,7 @@ from .calling import copy_of as copy_of
 from .calling import with_weights as with_weights
 from .copies import Copies as Copies
 from .copies import in_turn as in_turn
+from .copies import shared_by as shared_by
 from .criteria import Criterion as Criterion
 from .criteria import CrossEntropy as CrossEntropy
 from .criteria import SquaredError as SquaredError

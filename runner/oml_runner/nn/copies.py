@@ -1,6 +1,6 @@
 """What a learner is told about the copies of itself that run side by side."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import torch
@@ -13,7 +13,10 @@ from oml_runner.nn.online_layers import OnlineLayers
 
 @dataclass(frozen=True)
 class Copies:
-    """One copy for each candidate and stream, candidate after candidate. Pretraining has one."""
+    """One copy for each candidate and stream, candidate after candidate.
+
+    Pretraining has one candidate, and a stream for each of the step's episodes.
+    """
 
     candidates: Sequence[Mapping[str, float]]
     streams: Sequence[SeedKey]
@@ -68,6 +71,11 @@ class Copies:
         """Return a new generator on the CPU for each copy, seeded by its stream and `occasion`."""
         names = [*self.streams] * len(self.candidates)
         return [torch_generator(*name, "learner", *occasion) for name in names]
+
+
+def shared_by(copies: int, weights: Iterable[Tensor]) -> list[Tensor]:
+    """Return views of the weights that lead with a dimension of so many equal copies."""
+    return [w[None] if copies == 1 else w.expand(copies, *w.shape) for w in weights]
 
 
 def in_turn(inputs: Tensor, targets: Tensor, merged: int = 1) -> Iterator[tuple[Tensor, Tensor]]:

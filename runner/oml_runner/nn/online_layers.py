@@ -5,7 +5,7 @@ Weights, inputs and targets all lead with a dimension of independent copies, as 
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import torch
@@ -91,7 +91,7 @@ def online_layers_of(module: nn.Module, criterion: Criterion) -> OnlineLayers:
     """Return the module as layers in which all its parameters learn, in their order."""
     if is_dense(module):
         return DenseLayers(criterion)
-    return ModuleLayers(criterion, module, [name for name, _ in module.named_parameters()])
+    return ModuleLayers(criterion, module, list(dict(module.named_parameters())), one_by_one=True)
 
 
 def is_dense(module: nn.Module) -> bool:
@@ -180,6 +180,8 @@ class ModuleLayers(OnlineLayers):
     criterion: Criterion
     module: nn.Module
     names: list[str]
+    one_by_one: bool = field(default=False, kw_only=True)
+    """Whether it calls the module once for each copy, which any module bears."""
 
     @property
     def takes_copies(self) -> bool:
@@ -193,6 +195,9 @@ class ModuleLayers(OnlineLayers):
     def predict(self, weights: list[Tensor], inputs: Tensor) -> Tensor:
         if len(inputs) == 1:
             return self._one_copy([w.squeeze(0) for w in weights], inputs.squeeze(0))[None]
+        if self.one_by_one:
+            each = zip(*weights, inputs, strict=True)
+            return torch.stack([self._one_copy(own, samples.clone()) for *own, samples in each])
         outputs: Tensor = torch.vmap(self._one_copy)(weights, inputs)
         return outputs
 
@@ -229,11 +234,12 @@ class ModuleLayers(OnlineLayers):
             weights = [w if w.requires_grad else w.detach().requires_grad_() for w in weights]
             with differentiable_kernels(self.module, twice=True):
                 for features, wanted in zip(inputs.unbind(1), targets.unbind(1), strict=True):
-                    loss = self.criterion.mean(self.predict(weights, features.clone()), wanted)
+                    outputs = self.predict(weights, features.clone())
+                    loss = len(inputs) * self.criterion.mean(outputs, wanted)
                     found = torch.autograd.grad(
                         loss, weights, create_graph=True, materialize_grads=True
                     )
-                    weights = [w - lr[0] * g for w, g in zip(weights, found, strict=True)]
+                    weights = [w - per_copy(lr, g) * g for w, g in zip(weights, found, strict=True)]
             return weights
         weights = [weight.clone() for weight in weights]
         for batch in zip(inputs.unbind(1), targets.unbind(1), strict=True):

@@ -84,10 +84,11 @@ def _pretraining(run: RunConfig) -> Needs:
     needs = {key: _FLOAT * _WITH_GRADIENT_AND_MOMENTS * n for key, n in _weights(run).items()}
     outputs = [layer.output.size for layer in run.encoder_layers + run.gate_layers]
     each = _FLOAT * sum([run.dataset.input_spec.size, *outputs, *run.model.head_widths])
-    samples = _counts(run, "pretrain", "batch_size", "tasks", "shots", "queries", "remember")
+    sizes = "batch_size", "tasks", "shots", "queries", "remember", "episodes_per_step"
+    samples = _counts(run, "pretrain", *sizes)
     needs[_largest(samples or {("pretrain",): 1})] = method.samples_per_step * each
     if method.kind == "maml_rep":
-        repeated = _counts(run, "pretrain", "inner_steps", "tasks", "shots")
+        repeated = _counts(run, "pretrain", "inner_steps", "tasks", "shots", "episodes_per_step")
         needs["pretrain", "inner_steps"] = _FLOAT * run.features * math.prod(repeated.values())
     return needs
 

@@ -24,6 +24,7 @@ Factors = tuple[Tensor, Tensor]
 
 CHUNK_ROWS = 64
 _DENSE_SAMPLES = 8
+_CACHED_WEIGHTS = 2**20
 
 
 def activations(weights: Weights, inputs: Tensor) -> list[Tensor]:
@@ -50,7 +51,7 @@ def descend(
         start = torch.cat([weights[0], weights[1][..., None]], 2)
         end = least_mean_squares(start, inputs, targets, 2 * rate)
         return [end[..., :-1], end[..., -1]]
-    if len(weights) > 2 and constants and _prefers_dense_steps(weights, inputs):
+    if len(weights) > 2 and constants and _prefers_dense_steps(weights, inputs, targets):
         return mlp_sgd.descend(weights, inputs, targets, rate, criterion)
     for chunk in _chunks(inputs, targets):
         weights = _after_chunk(weights, *chunk, rate, criterion)
@@ -61,11 +62,14 @@ def is_training(weights: Weights, inputs: Tensor) -> bool:
     return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (*weights, inputs))
 
 
-def _prefers_dense_steps(weights: Weights, inputs: Tensor) -> bool:
+def _prefers_dense_steps(weights: Weights, inputs: Tensor, targets: Tensor) -> bool:
     # Dense steps take a third of the operations, but rewrite every weight. That is too dear for
-    # many copies, and on a CPU for a few samples.
+    # an evaluation's many copies, and on a CPU for a few samples, unless its cache holds them all.
     few_samples = inputs.is_cpu and inputs.shape[2] < _DENSE_SAMPLES
-    return is_training(weights, inputs) and not few_samples
+    is_small = sum(weight.numel() for weight in weights) <= _CACHED_WEIGHTS
+    # One episode with one target a sample keeps to the factors, and so to their rounding.
+    is_plain = len(inputs) == 1 and targets.ndim == 3
+    return is_training(weights, inputs) and (not few_samples or (is_small and not is_plain))
 
 
 def predict_after(
