@@ -14,10 +14,12 @@ def starting_network(model: Model, method: Method, problem: Problem, seed: int) 
     if isinstance(method, TrainedMethod) and problem.has_classes:
         outputs = method.head_outputs(outputs)
     widths = [model.features(problem.input_spec), *model.head_widths, outputs]
-    network = Network(build_encoder(model, problem.input_spec, seed), widths, model.init, seed)
+    encoder = build_encoder(model, problem.input_spec, seed)
+    network = Network(encoder, widths, model.init, seed, has_classes=problem.has_classes)
     if isinstance(method, TrainedMethod):
         with seeded_globals(seed, "weights", "method"):
             method.prepare(network)
+            method.after_prepare(network)
     if is_dense(network.head):  # The method may have put in one of other widths.
         network.widths[1:] = [len(bias) for bias in list(network.head.parameters())[1::2]]
     return network.to(problem.device)

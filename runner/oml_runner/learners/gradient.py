@@ -133,11 +133,16 @@ class GradientLearner(Learner):
 
 
 class Sgd(GradientLearner):
-    """One pass of SGD in the stream's order."""
+    """One pass of SGD in the stream's order, with any factors that OML has learned for its rate."""
 
     differentiable: ClassVar = True
 
     kind: Literal["sgd"]
+
+    def start(self, copies: nn.Copies) -> State:
+        if isinstance(copies.prior, nn.LearnedRates):
+            return copies.prior.start_sgd(copies)
+        return super().start(copies)
 
     def predict_after(
         self, copies: nn.Copies, inputs: Tensor, targets: Tensor, queries: Tensor

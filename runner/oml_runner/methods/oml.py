@@ -18,13 +18,15 @@ from oml_runner.core.lazy import Tensor, torch
 from oml_runner.core.mistakes import Mistake
 from oml_runner.core.settings import Added, Count, Natural, NonNegative, Positive
 from oml_runner.datasets.base import Dataset
-from oml_runner.datasets.problem import Batch
+from oml_runner.datasets.problem import Batch, Problem
 from oml_runner.layers.model import Model
 from oml_runner.methods.episodic import EpisodicMethod, InnerSgd, Reset
 from oml_runner.methods.step import Step
 
 Weights = list["Tensor"]
 """A value for each of the head's parameters, in their order, as [episode, ...]."""
+_SGD = "sgd"
+"""The learner whose prior the learned rates are, so that it is scored with them."""
 
 
 class Oml(EpisodicMethod):
@@ -38,6 +40,9 @@ class Oml(EpisodicMethod):
     inner_lr_limit: Annotated[NonNegative, Added(0.0)] = 0.0
     """Before training, lower `inner_lr` until a step on one sample moves its output by at most so
     many times the loss's gradient. 0 means no limit."""
+    learned_inner_lr: Annotated[Literal["none", "shared", "per_weight"], Added("none")] = "none"
+    """Train a factor on `inner_lr` too: one number, or one for each of the head's weights. An
+    online arm of the kind `sgd` multiplies its rates by it."""
     inner_batch_size: Count = 1
     """Samples in each inner step."""
     first_order: bool = False
@@ -56,7 +61,9 @@ class Oml(EpisodicMethod):
         if self.order == "shuffled":
             support = _shuffled(support, step.generator)
         trajectory = support.map(lambda rows: self.in_steps(rows, dim=1))
-        loop = InnerLoop(step.network.head, step.criterion, self.inner_lr, self.first_order)
+        factors = step.network.prior_for(_SGD)
+        lr = factors.times(self.inner_lr) if isinstance(factors, nn.LearnedRates) else self.inner_lr
+        loop = InnerLoop(step.network.head, step.criterion, lr, self.first_order)
         if self.truncate:
             return self._truncated_loss(loop, trajectory, query)
         outputs = loop.predict_after(trajectory, query.inputs)
@@ -82,6 +89,20 @@ class Oml(EpisodicMethod):
     @property
     def shots_at_once(self) -> int:
         return self.inner_batch_size
+
+    def after_prepare(self, network: nn.Network) -> None:
+        if self.learned_inner_lr == "shared":
+            network.add_prior(lambda *_: nn.LearnedRates.shared(), _SGD)
+        elif self.learned_inner_lr == "per_weight":
+            network.add_prior(lambda *_: nn.LearnedRates.per_weight(network), _SGD)
+
+    def ready_for(self, network: nn.Network, problem: Problem) -> Self:
+        limited = super().ready_for(network, problem)
+        if not isinstance(factors := network.prior_for(_SGD), nn.LearnedRates):
+            return limited
+        # The factors take the limit in, so that `sgd` at the spec's `inner_lr` is as trained.
+        factors.start_at(limited.inner_lr / self.inner_lr)
+        return limited._changed({"inner_lr": self.inner_lr})
 
     def suited_to(self, dataset: Dataset, model: Model) -> Self:
         method = super().suited_to(dataset, model)
@@ -116,7 +137,8 @@ class InnerLoop:
 
     head: torch.nn.Module
     criterion: nn.Criterion
-    lr: float
+    lr: float | Tensor | list[Tensor]
+    """One rate, which may be learned, or a tensor of rates for each of the head's parameters."""
     first_order: bool = False
     buffers: dict[str, Tensor] = field(default_factory=dict)
     """The tensors to use in place of the head's own buffers."""
@@ -127,14 +149,15 @@ class InnerLoop:
     def predict_after(self, trajectory: Batch, queries: Tensor) -> Tensor:
         """Return the head's outputs on the queries, once it has learned the trajectory."""
         weights = self.start(trajectory)
-        if self._is_dense and not self.first_order:
-            return self._fast_predict_after(weights, trajectory, queries)
+        if (lr := self._fast_rate) is not None and not self.first_order:
+            return nn.head_sgd.predict_after(weights, *trajectory[:2], queries, lr, self.criterion)
         return self.predict(self.adapt(weights, trajectory), queries)
 
     def adapt(self, weights: Weights, trajectory: Batch) -> Weights:
         """Return the weights after one step on each batch."""
-        if self._is_dense:
-            return self._fast_adapt(weights, trajectory)
+        if (lr := self._fast_rate) is not None:
+            return self._fast_adapt(weights, trajectory, lr)
+        rates = self.lr if isinstance(self.lr, list) else [self.lr] * len(weights)
         with torch.enable_grad(), nn.differentiable_kernels(self.head, twice=True):
             # A weight that the outer step leaves frozen still adapts here.
             weights = [w if w.grad_fn else w.detach().requires_grad_() for w in weights]
@@ -145,7 +168,7 @@ class InnerLoop:
                 gradients = torch.autograd.grad(
                     loss, weights, create_graph=not self.first_order, materialize_grads=True
                 )
-                weights = [w - self.lr * g for w, g in zip(weights, gradients, strict=True)]
+                weights = [w - r * g for w, r, g in zip(weights, rates, gradients, strict=True)]
         return weights
 
     def predict(self, weights: Weights, features: Tensor) -> Tensor:
@@ -159,18 +182,22 @@ class InnerLoop:
         ]
         return torch.stack(outputs)
 
-    # Linear layers with ReLU between them take these two shortcuts, which tests hold to the loop.
+    # Linear layers with ReLU between them take shortcuts, which tests hold to the loop.
 
     @cached_property
     def _is_dense(self) -> bool:
         return nn.is_dense(self.head)
 
-    def _fast_predict_after(self, weights: Weights, trajectory: Batch, queries: Tensor) -> Tensor:
-        return nn.head_sgd.predict_after(weights, *trajectory[:2], queries, self.lr, self.criterion)
+    @property
+    def _fast_rate(self) -> float | Tensor | None:
+        """The rate, if the shortcuts apply. To first order, they give it no gradient."""
+        if isinstance(self.lr, list) or (isinstance(self.lr, torch.Tensor) and self.first_order):
+            return None
+        return self.lr if self._is_dense else None
 
-    def _fast_adapt(self, weights: Weights, trajectory: Batch) -> Weights:
+    def _fast_adapt(self, weights: Weights, trajectory: Batch, lr: float | Tensor) -> Weights:
         with torch.set_grad_enabled(torch.is_grad_enabled() and not self.first_order):
-            end = nn.head_sgd.descend(weights, *trajectory[:2], self.lr, self.criterion)
+            end = nn.head_sgd.descend(weights, *trajectory[:2], lr, self.criterion)
         if self.first_order:  # The gradient passes straight to the starting weights.
             return [e + (s - s.detach()) for s, e in zip(weights, end, strict=True)]
         return end

@@ -119,6 +119,9 @@ class TrainedMethod(Kind):
     def prepare(self, network: nn.Network) -> None:
         """Change a new network: freeze weights, or add modules that train with it."""
 
+    def after_prepare(self, network: nn.Network) -> None:
+        """Add what must fit the final head, which a subclass's `prepare` may have replaced."""
+
     def sample(self, problem: Problem, generator: torch.Generator) -> Batch:
         """Draw one step's data."""
         return problem.batch(self.samples_per_step, generator)

@@ -24,6 +24,7 @@ from .fast import head_sgd as head_sgd
 from .held_state import HeldState as HeldState
 from .independence import require_independent as require_independent
 from .init import draw as draw
+from .learned_rates import LearnedRates as LearnedRates
 from .network import Encoder as Encoder
 from .network import Network as Network
 from .network import build_head as build_head

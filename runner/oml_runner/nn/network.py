@@ -39,11 +39,18 @@ class Encoder(nn.Module):
 
 class Network(nn.Module):
     def __init__(
-        self, encoder: Encoder, widths: Sequence[int], init: Init = "kaiming", seed: int = 0
+        self,
+        encoder: Encoder,
+        widths: Sequence[int],
+        init: Init = "kaiming",
+        seed: int = 0,
+        *,
+        has_classes: bool = True,
     ) -> None:
         """Draw a head. `widths` are those of the features, its hidden layers and its outputs."""
         super().__init__()
         self.encoder, self.widths, self.init, self.seed = encoder, list(widths), init, seed
+        self.has_classes = has_classes
         self.head: nn.Module = build_head(widths)
         self.prior: nn.Module | None = None
         """The parameters of the learner that pretraining goes through."""

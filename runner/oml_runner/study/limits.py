@@ -10,6 +10,7 @@ from oml_runner.core.console.messages import size
 from oml_runner.core.mistakes import Key, Mistake
 from oml_runner.learners.base import MAX_CANDIDATES
 from oml_runner.learners.statistics import StatisticsLearner
+from oml_runner.methods.oml import Oml
 from oml_runner.methods.trained import TrainedMethod
 from oml_runner.study.configs import RunConfig
 
@@ -90,6 +91,11 @@ def _pretraining(run: RunConfig) -> Needs:
     if method.kind == "maml_rep":
         repeated = _counts(run, "pretrain", "inner_steps", "tasks", "shots", "episodes_per_step")
         needs["pretrain", "inner_steps"] = _FLOAT * run.features * math.prod(repeated.values())
+    if isinstance(method, Oml) and method.learned_inner_lr == "per_weight":
+        # Its loop keeps a gradient of the head for every inner step.
+        head = sum(map(math.prod, pairwise([run.features, *run.model.head_widths, 1])))
+        steps = method.episodes_per_step * method.tasks * method.shots // method.inner_batch_size
+        needs["pretrain", "learned_inner_lr"] = _FLOAT * head * steps
     return needs
 
 

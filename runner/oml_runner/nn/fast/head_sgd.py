@@ -6,7 +6,7 @@ and `u_i` the rate times the loss gradient at the output. Its output on `a` is t
 
 Every tensor leads with a dimension of independent copies. `weights` alternates each layer's matrix
 [copy, output, input] and bias [copy, output]. `inputs` are [copy, step, batch, feature], `targets`
-are [copy, step, batch] with any dimension of outputs after that, and `lr` is a number or [copy].
+are [copy, step, batch] or [copy, step, batch, output], and `lr` is one number or [copy].
 """
 
 from collections.abc import Sequence
@@ -45,13 +45,17 @@ def descend(
 ) -> list[Tensor]:
     """Return the weights after one SGD step on the mean loss of each batch."""
     rate = _per_sample(lr, inputs)
-    constants = not (rate.requires_grad or targets.requires_grad)
-    if len(weights) == 2 and weights[1].shape[1] == 1 and constants and targets.is_floating_point():
+    is_one_row = len(weights) == 2 and weights[1].shape[1] == 1
+    if is_one_row and isinstance(criterion, SquaredError) and not rate.requires_grad:
         # With one output the weights are a single row, and cheaper to update than any factors.
         start = torch.cat([weights[0], weights[1][..., None]], 2)
         end = least_mean_squares(start, inputs, targets, 2 * rate)
         return [end[..., :-1], end[..., -1]]
-    if len(weights) > 2 and constants and _prefers_dense_steps(weights, inputs, targets):
+    if (
+        len(weights) > 2
+        and not targets.requires_grad
+        and _prefers_dense_steps(weights, inputs, targets)
+    ):
         return mlp_sgd.descend(weights, inputs, targets, rate, criterion)
     for chunk in _chunks(inputs, targets):
         weights = _after_chunk(weights, *chunk, rate, criterion)
@@ -96,7 +100,7 @@ def predict_after(
 
 
 def _per_sample(lr: float | Tensor, inputs: Tensor) -> Tensor:
-    rates = lr if isinstance(lr, Tensor) else inputs.new_full((1,), lr)
+    rates = lr.view(-1) if isinstance(lr, Tensor) else inputs.new_full((1,), lr)
     return rates[:, None, None] / inputs.shape[2]
 
 

@@ -20,7 +20,8 @@ def descend(
 ) -> list[Tensor]:
     """Return the weights after the steps. `rate` [copy, 1, 1] is that of a single sample."""
     matrices = map(with_bias, weights[::2], weights[1::2])
-    regression = isinstance(criterion, SquaredError)
+    if regression := isinstance(criterion, SquaredError):
+        rate = 2 / weights[-1].shape[1] * rate
     ends = _Descent.apply(inputs, targets, rate, regression, *matrices)  # type: ignore[no-untyped-call]
     return [part for end in ends for part in (end[..., :-1], end[..., -1])]
 
@@ -54,7 +55,6 @@ class _Descent(torch.autograd.Function):
         predictions = torch.empty_like(updates[-1])
         # The last update is `rate * (wanted - prediction)`, whose first term is known beforehand.
         if regression:
-            rate = 2 / targets.shape[3] * rate
             torch.mul(targets, rate, out=updates[-1])
         else:
             updates[-1].zero_().scatter_(3, targets, rate.expand_as(targets))
@@ -89,6 +89,7 @@ class _Descent(torch.autograd.Function):
         active = [layer[..., :-1] for layer in seen]
         # This is laid out as the inputs are, so that it needs no copy on its way to the encoder.
         at_inputs = active[0].new_empty(active[0].transpose(0, 1).shape)
+        at_log_rate = torch.zeros_like(updates[-1][0]) if ctx.needs_input_grad[2] else None
         steps = _steps(seen, active, updates, [predictions, at_inputs.transpose(0, 1)])
         for ins, relus, ups, (prediction, at_step_inputs) in reversed(steps):
             for matrix, update, layer_inputs in zip(matrices, ups, ins, strict=True):
@@ -99,6 +100,8 @@ class _Descent(torch.autograd.Function):
                 below = where_active(at_updates[-1], relus[layer], at_updates[-1])
                 own = torch.bmm(ins[layer], adjoints[layer].mT)
                 at_updates.append(own.baddbmm_(below, unbiased[layer].mT))
+            if at_log_rate is not None:  # The rate is a factor of the last layer's update.
+                at_log_rate.addcmul_(at_updates[-1], ups[-1])
             at_outputs = at_updates[-1].mul_(minus_rate)
             if not ctx.regression:
                 at_outputs.mul_(prediction).addcmul_(prediction, at_outputs.sum(2, True), value=-1)
@@ -111,7 +114,8 @@ class _Descent(torch.autograd.Function):
                 if layer:
                     unbiased_adjoints[layer].baddbmm_(ups[layer].mT, at_updates[layer - 1])
                     at_outputs = where_active(at_seen, relus[layer], at_seen)
-        return at_inputs, None, None, None, *adjoints
+        at_rate = None if at_log_rate is None else at_log_rate.sum_to_size(rate.shape) / rate
+        return at_inputs, None, at_rate, None, *adjoints
 
 
 def _steps(*groups: Sequence[Tensor]) -> list[tuple[tuple[Tensor, ...], ...]]:
