@@ -78,6 +78,14 @@ def rotate(images: Tensor, degrees: float) -> Tensor:
     return F.grid_sample(stacked, grid, padding_mode="border", align_corners=False).view_as(images)
 
 
+def rotate_each(images: Tensor, directions: Tensor) -> Tensor:
+    """Turn each square image anticlockwise by its own (cosine, sine). The corners become 0."""
+    (cos, sin), zero = directions.unbind(1), torch.zeros_like(directions[:, 0])
+    maps = torch.stack([cos, -sin, zero, sin, cos, zero], 1).view(-1, 2, 3)
+    grid = F.affine_grid(maps, list(images.shape), align_corners=False)
+    return F.grid_sample(images, grid, align_corners=False)
+
+
 @functools.lru_cache(maxsize=256)
 def _turned_grid(
     degrees: float, size: torch.Size, dtype: torch.dtype, device: torch.device
