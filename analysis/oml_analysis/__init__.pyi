@@ -2,6 +2,7 @@ from .api.dataset import load_studies as load_studies
 from .api.dataset import load_study as load_study
 from .api.plots import plot_axis as plot_axis
 from .api.plots import plot_curves as plot_curves
+from .api.plots import plot_differences as plot_differences
 from .api.plots import plot_final_scores as plot_final_scores
 from .api.plots import plot_forgetting as plot_forgetting
 from .api.plots import plot_learning_rates as plot_learning_rates
@@ -12,6 +13,7 @@ from .api.tables import accuracy_matrix_table as accuracy_matrix_table
 from .api.tables import comparisons_table as comparisons_table
 from .api.tables import compute_table as compute_table
 from .api.tables import continual_table as continual_table
+from .api.tables import differences_table as differences_table
 from .api.tables import scores_table as scores_table
 from .api.tables import summary_table as summary_table
 from .styling.style import Style as Style

@@ -1,11 +1,12 @@
 """`oml-analyze` as a user runs it."""
 
 import csv
-import html
+import io
 import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -17,7 +18,6 @@ from oml_analysis.report import analyze
 from oml_runner.study.storage.results import Result, write_result
 from oml_runner.study.storage.status import Status, write_status
 from support.commands import run, write_spec
-from support.needs import need
 from support.studies import FakePoint, write_study
 
 AWKWARD = "=_<script>document.title='$x_1$'</script>,&/../up"
@@ -88,23 +88,16 @@ def test_the_outputs_have_fixed_names_and_the_page_links_to_each(troubled):
     assert set(re.findall(r'(?:href|src)="(?!#|data:)([^"]*)"', page)) == expected
 
 
-def test_a_browser_shows_the_page_alone_with_its_labels_as_text(troubled, tmp_path):
-    browser = shutil.which("chromium")
-    need(browser, "chromium")
-    page = tmp_path / "alone.html"
-    shutil.copy(troubled.folder / "index.html", page)
-    flags = (
-        "--headless --no-sandbox --disable-gpu --disable-quic --no-first-run --disable-sync "
-        "--disable-background-networking --disable-component-update --window-size=1100,2400"
-    )
-    outputs = [f"--user-data-dir={tmp_path / 'profile'}", f"--screenshot={tmp_path / 'shot.png'}"]
-    command = [browser, *flags.split(), *outputs, "--dump-dom", page.as_uri()]
-    dom = subprocess.run(command, capture_output=True, check=True, timeout=120).stdout.decode()
-    assert "<title>study</title>" in dom
-    assert f"<td>{html.escape(AWKWARD, quote=False)}</td>" in dom
-    pixels = Image.open(tmp_path / "shot.png").convert("RGB").getcolors(2**24)
+def test_a_browser_shows_the_page_alone_with_its_labels_as_text(troubled, browser, tmp_path):
+    browser.open(Path(shutil.copy(troubled.folder / "index.html", tmp_path)), 1100, 2400)
+    pixels = Image.open(io.BytesIO(browser.screenshot())).convert("RGB").getcolors(2**24)
     srnn_green = sum(count for count, (r, g, b) in pixels if r < 40 and g > 140 and 95 < b < 140)
     assert srnn_green > 500
+    browser.click("#scores td")
+    assert browser.each("#scores td")[0] == AWKWARD
+    assert browser.each("dialog h3") == [f"{AWKWARD} / Online SGD"]
+    assert "stored no spec" in browser.each("dialog .note")[0]
+    assert browser.evaluate("document.title") == "study"
 
 
 def test_a_second_analysis_writes_the_same_bytes(troubled, tmp_path):
@@ -187,6 +180,7 @@ def test_a_studys_name_cannot_lead_out_of_the_output_folder(analyse, tmp_path):
         (["nowhere"], "There are no results in nowhere."),
         (["unstarted"], "No run in unstarted has a readable result.\n  study: oml/sgd seed=0"),
         (["results", "--study", "stduy"], "Did you mean 'study'?"),
+        (["results", "--baseline", "sdg"], "--baseline: no arm or pair is called 'sdg'. Did you"),
         (["results", "--combine", "../up"], "give a simple name"),
         (["results", "--style", "absent.toml"], "absent.toml: can't be read"),
         (["results", "--out", "file"], "Name another folder with --out."),

@@ -8,7 +8,7 @@ from scipy import stats
 
 from oml_analysis.scores.comparisons import compare_arms, leaders
 from oml_analysis.scores.intervals import t_test
-from oml_analysis.tables import measures
+from oml_analysis.tables import differences
 from support.studies import point_of, scoring
 
 
@@ -93,7 +93,7 @@ def test_the_correction_counts_unlisted_pairs_and_every_condition(viewed):
         for shots, arms in ((1, "abcd"), (15, "efgh"))
         for n, arm in enumerate(arms, 1)
     ]
-    records = measures.comparisons(viewed(points, (0, 1, 2))).records
+    records = differences.comparisons(viewed(points, (0, 1, 2))).records
     smallest = min(records, key=lambda record: record["p_uncorrected"])
     assert len(records) == 6
     assert smallest["p_value"] == pytest.approx(12 * smallest["p_uncorrected"])

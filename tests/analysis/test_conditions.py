@@ -4,7 +4,7 @@ import pytest
 
 from oml_analysis import load_study, summary_table
 from oml_analysis.figures import curves, grid_axes
-from oml_analysis.tables import measures, scores
+from oml_analysis.tables import differences, scores
 from running.project import Project
 from support.studies import FakePoint
 
@@ -36,7 +36,7 @@ def test_each_condition_gets_its_own_rows_panels_and_comparisons(viewed):
     assert [(row[0], row[-1]) for row in rows] == [
         (arm, f"{SHOTS}={n}") for n in (1, 15) for arm in ("oml", "srnn")
     ]
-    assert [r["condition"] for r in measures.comparisons(view).records] == [
+    assert [r["condition"] for r in differences.comparisons(view).records] == [
         f"{SHOTS}=1",
         f"{SHOTS}=15",
     ]

@@ -1,4 +1,5 @@
 import io
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -21,7 +22,7 @@ from oml_analysis.figures.render import paper_style, render
 from oml_analysis.figures.scales import ERROR_CEILING
 from oml_analysis.styling.style import Style
 from oml_runner.io.atomic import write_json
-from support.studies import FakePoint
+from support.studies import FakePoint, scoring
 
 SINE = {"dataset": "sine", "learned": (1, 2, 3)}
 
@@ -283,3 +284,54 @@ def test_many_learners_differ_in_colour_or_marker_and_each_has_a_panel_of_rates(
     assert len({(look["color"], look["marker"]) for look in looks}) == 14
     [drawing] = rates.learning_rates(view)
     assert [panel.get_title() for panel in drawing.figure.axes] == [f"OML / {n}" for n in labels]
+
+
+def test_axes_fit_the_scores_unless_the_style_asks_for_the_full_range(viewed):
+    matrix = {"forgetting": np.tile([[0.55], [0.56]], 20)}
+    points = [scoring(0.55 + n / 500, f"arm {n}", learned=(10, 20)) for n in range(7)]
+    points = [replace(point, arrays=point.arrays | matrix) for point in points]
+
+    def spans(view):
+        [curve], [final] = curves.score_curves(view, "test_accuracy"), finals.final_scores(view)
+        [heat] = tasks.forgetting_maps(view)
+        panel = curve.figure.axes[0]
+        ticks = [label.get_text() for label in panel.get_yticklabels()]
+        assert len(set(ticks)) == len(ticks) > 2
+        colours = heat.figure.axes[0].images[0].get_clim()
+        return panel.get_ylim(), final.figure.axes[0].get_xlim(), colours
+
+    assert all(0.54 < low < 0.55 and 0.56 < high < 0.57 for low, high in spans(viewed(points)))
+    assert all(low <= 0 and high >= 1 for low, high in spans(viewed(points, accuracy_axis="full")))
+
+
+def test_panels_far_apart_get_their_own_scales_and_the_caption_says_so(viewed):
+    scores = {("a", "sgd"): 0.2, ("b", "sgd"): 0.22, ("a", "lda"): 0.9, ("b", "lda"): 0.91}
+    view = viewed([scoring(score, *arms) for arms, score in scores.items()])
+    [drawing] = curves.score_curves(view, "test_accuracy")
+    low, high = (panel.get_ylim() for panel in drawing.figure.axes)
+    assert low[1] < 0.25 < 0.85 < high[0]
+    assert "its own scale" in drawing.caption
+
+
+def test_a_small_heat_map_has_its_scores_written_in(viewed):
+    point = FakePoint(learned=(1, 2), arrays={"forgetting": [[0.9, np.nan], [0.25, 0.8]]})
+    [drawing] = tasks.forgetting_maps(viewed([point]))
+    written = {text.get_position(): text.get_text() for text in drawing.figure.axes[0].texts}
+    assert written == {(1, 0): "90", (1, 1): "25", (2, 1): "80"}
+
+
+@pytest.mark.parametrize(
+    ("label", "name"),
+    [
+        ("replay_500", "ER-Reservoir (500)"),
+        ("der_tuned", "DER++ (tuned)"),
+        ("er_ace_lr_0.1", "ER-ACE (lr 0.1)"),
+        ("no_replay", "No replay"),
+        ("slow_sgd", "Slow SGD"),
+        ("der_500 (rivals)", "DER++ (500) (rivals)"),
+        ("My_Own", "My_Own"),
+    ],
+)
+def test_a_label_in_snake_case_gets_a_readable_name(viewed, label, name):
+    [drawing] = curves.score_curves(viewed([FakePoint("scratch", label, learner="sgd")]))
+    assert legend(drawing)[0] == name

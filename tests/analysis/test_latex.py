@@ -47,7 +47,7 @@ def test_every_table_compiles_and_fits_the_page(viewed, tmp_path):
         for shots, tune_on in ((15, "validation"), (5, "test_images"))
     ]
     tables = make_tables(viewed(points, (0, 1)))
-    assert len(tables) == 9
+    assert len(tables) == 10
     characters = sorted({*range(0x500), *range(0x2000, 0x2300), *get_builtin_uni2latex_dict()})
     rows = [["".join(map(chr, characters[n : n + 30]))] for n in range(0, len(characters), 30)]
     tables.append(ReportTable("characters", "Characters", "", ["All"], [("", rows)]))

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from oml_analysis.tables import measures, scores
+from oml_analysis.tables import differences, measures, scores
 from oml_analysis.tables.latex import to_latex
 from support.studies import FakePoint, scoring
 
@@ -19,8 +19,10 @@ ARMS = [
 
 
 def test_pairing_shows_a_steady_gain_that_the_spread_between_seeds_hides(viewed):
-    steady, unsteady, rest = measures.comparisons(viewed(ARMS, SEEDS)).records
+    steady, unsteady, rest = differences.comparisons(viewed(ARMS, SEEDS)).records
     # The differences are 0.11, 0.10 and 0.09, so t = 17.32, which gives p = 0.00332.
+    assert steady.pop("corrected_low") < steady["ci_low"]
+    assert steady.pop("corrected_high") > steady["ci_high"]
     assert steady == {
         "first": "oml/sgd",
         "second": "srnn/sgd",
@@ -54,11 +56,11 @@ def test_bold_marks_the_best_mean_and_claims_no_test(viewed, seeds):
 def test_one_seed_gets_no_test_and_its_tables_say_so(viewed):
     ours, theirs = np.random.default_rng(0).normal([[[0.7]], [[0.3]]], 0.01, (2, 1, 6))
     view = viewed([scoring(ours, "oml"), scoring(theirs, "srnn")])
-    table = measures.comparisons(view)
+    table = differences.comparisons(view)
     [record] = table.records
     assert record["difference"] == pytest.approx((ours - theirs).mean())
     assert np.isnan([record[key] for key in ("ci_low", "p_value", "p_uncorrected")]).all()
-    assert table.rows[0][-1] == "none: one seed"
+    assert table.rows[0][-2] == "none: one seed"
     assert "Nothing was tested" in table.caption
     for make in (scores.final_scores, measures.continual):
         assert "hold for that seed's weights alone" in make(view).caption
@@ -66,7 +68,7 @@ def test_one_seed_gets_no_test_and_its_tables_say_so(viewed):
 
 def test_arms_that_stop_at_other_counts_meet_at_the_last_shared_one(viewed):
     view = viewed([FakePoint(), FakePoint("scratch", learned=(10, 50))], SEEDS)
-    assert [record["learned"] for record in measures.comparisons(view).records] == [50]
+    assert [record["learned"] for record in differences.comparisons(view).records] == [50]
 
 
 def continual(viewed, by_count, **options):

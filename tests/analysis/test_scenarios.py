@@ -12,7 +12,7 @@ from oml_analysis import (
 )
 from oml_analysis.figures import curves, draw_figures, finals, grid_axes, tasks
 from oml_analysis.report.cautions import cautions
-from oml_analysis.tables import measures
+from oml_analysis.tables import differences, measures
 from oml_analysis.tables.catalogue import make_tables
 from oml_runner.core.own.source import SourceCode
 from oml_runner.study.storage.sources import Sources
@@ -63,7 +63,7 @@ def test_nothing_is_chosen_tested_or_drawn_across_a_grid_of_scenarios(viewed, ax
         "class_incremental",
         "class_incremental, blur 0.1",
     ]
-    assert len(measures.comparisons(view).records) == 2
+    assert len(differences.comparisons(view).records) == 2
     assert not list(grid_axes.every_axis(view))
     [drawing] = finals.final_scores(view, range(9))
     assert [len(panel.get_yticks()) for panel in drawing.figure.axes] == [2, 2]
@@ -99,7 +99,8 @@ def test_each_panel_has_its_scenarios_unit_and_chance(viewed):
     view = viewed([under(scenario, online) for online, scenario in scenarios.items()])
     [drawing] = curves.score_curves(view)
     chances = [[line.get_ydata()[0] for line in p.lines[1:]] for p in drawing.figure.axes]
-    assert chances == [[], [0.5], [0.1], []]
+    # The third panel's chance of 10% lies far below its scores, and so off its axis.
+    assert chances == [[], [0.5], [], []]
     [maps] = tasks.forgetting_maps(view)
     assert [panel.get_xlabel() for panel in drawing.figure.axes[::2]] == [
         panel.get_ylabel() for panel in maps.figure.axes[:4:2]
@@ -133,9 +134,20 @@ def test_a_long_streams_matrix_is_abridged_only_on_the_page(viewed):
 
 def test_a_study_without_pretraining_or_tuning_speaks_of_neither(viewed, tmp_path):
     view = viewed([under(TASKS), under(TASKS, "replay", skill=0.5)])
-    assert [d.name for d in draw_figures(view)] == ["figure2_accuracy", "forgetting_accuracy"]
+    assert [d.name for d in draw_figures(view)] == [
+        "differences_accuracy",
+        "figure2_accuracy",
+        "forgetting_accuracy",
+    ]
     tables = {table.name: table for table in make_tables(view)}
-    assert list(tables) == ["scores", "comparisons", "continual", "accuracy_matrix", "compute"]
+    assert list(tables) == [
+        "scores",
+        "differences",
+        "comparisons",
+        "continual",
+        "accuracy_matrix",
+        "compute",
+    ]
     for table in tables.values():
         text = " ".join([table.caption, *table.columns]).lower()
         assert "pretrain" not in text

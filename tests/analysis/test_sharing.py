@@ -69,7 +69,7 @@ def test_tuning_on_test_images_is_marked_in_every_output(outputs, tmp_path):
     files = outputs(tmp_path)
     figures = {name.removesuffix(".svg").removesuffix("_lr") for name in files if ".svg" in name}
     assert figures == set(FigureName.__args__)
-    assert sum(name.endswith(".tex") for name in files) == 9
+    assert sum(name.endswith(".tex") for name in files) == 10
     for name, text in files.items():
         lines = text.splitlines()
         if name.endswith(".svg"):
@@ -79,7 +79,7 @@ def test_tuning_on_test_images_is_marked_in_every_output(outputs, tmp_path):
             assert marks == [line for line in lines[1:] if "leaky" in line] != [], name
         else:
             mark = "†" if name.endswith(".html") else r"{\textdagger}"
-            rows = [line for line in lines if line.startswith(("<tr><td", "<det", "leaky"))]
+            rows = [line for line in lines if line.startswith(("<tr data-opens", "leaky"))]
             assert all(mark in row for row in rows if "leaky" in row), name
             assert f"{mark} Tuned on test images" in text, name
 

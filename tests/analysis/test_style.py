@@ -78,6 +78,7 @@ def test_a_style_sets_names_order_and_lines(study, style):
         ("pretrain.oml.color = 'bleu'", "pretrain.oml.color: 'bleu' is no colour"),
         ("pretrain.oml.colour = 'blue'", "pretrain.oml.colour: unknown key. Did you mean 'color'?"),
         ("pretrain.omm.name = 'x'", "pretrain.omm: no arm is labelled 'omm'. Did you mean 'oml'?"),
+        ("baseline = 'oml/sdg'", "baseline: no arm or pair is called 'oml/sdg'. Did you mean"),
         ("show.online = ['adam']", "show.online: no arm is labelled 'adam'"),
     ],
 )
@@ -102,7 +103,8 @@ def test_the_frames_of_a_saved_dataset_equal_the_commands_files(
     [page] = analyze.analyze([results], tmp_path, [], print, Style())
     study.to_netcdf(tmp_path / "saved.nc")
     saved = xr.load_dataset(tmp_path / "saved.nc")
-    for name in ("summary", "scores", "comparisons", "continual", "accuracy_matrix", "compute"):
+    names = ("summary", "scores", "comparisons", "differences", "continual", "accuracy_matrix")
+    for name in (*names, "compute"):
         frame = getattr(oml_analysis, f"{name}_table")(saved)
         ours = pd.read_csv(io.StringIO(frame.to_csv(index=False)))
         pd.testing.assert_frame_equal(ours, pd.read_csv(page.with_name(f"{name}.csv")))
@@ -137,6 +139,7 @@ def test_a_part_of_a_study_is_chosen_from_and_drawn_alone(study):
         (lambda study: plot_curves(study, metric="test_acuracy"), "Did you mean 'test_accuracy'"),
         (lambda study: plot_curves(study, iid=True), "no scores of a learner that shuffles"),
         (lambda study: plot_axis(study, "iner_lr"), "Did you mean 'inner_lr'"),
+        (lambda study: oml_analysis.plot_differences(study, Style(baseline="omm")), "mean 'oml'"),
         (oml_analysis.plot_task_errors, "no regression"),
     ],
 )

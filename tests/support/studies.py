@@ -189,7 +189,7 @@ def point_of(by_seed, pretrain="arm", online="sgd", **evaluation):
     return PointResults(runs)
 
 
-def write_study(root, points, seeds=(0,), name="study"):
+def write_study(root, points, seeds=(0,), name="study", spec=None):
     """Store a finished study of `points`, and return its `Store`."""
     store = Store(root)
     store.create()
@@ -206,9 +206,8 @@ def write_study(root, points, seeds=(0,), name="study"):
         }
         if point.pretrain != "scratch":
             write_json(store.history(entry["pretraining_id"]), history, durable=False)
-    store.write_manifest(
-        {"format_version": FORMAT_VERSION, "name": name, "description": "Made up.", "runs": entries}
-    )
+    manifest = {"format_version": FORMAT_VERSION, "name": name, "description": "Made up."}
+    store.write_manifest(manifest | {"runs": entries} | ({"spec": spec} if spec else {}))
     return store
 
 

@@ -6,8 +6,17 @@ from functools import partial
 import xarray as xr
 from matplotlib.figure import Figure
 
-from oml_analysis.api.restoring import StyleGiven, view_of
-from oml_analysis.figures import curves, finals, grid_axes, published, rates, representations, tasks
+from oml_analysis.api.restoring import StyleGiven, view_of, with_its_baseline
+from oml_analysis.figures import (
+    curves,
+    differences,
+    finals,
+    grid_axes,
+    published,
+    rates,
+    representations,
+    tasks,
+)
 from oml_analysis.figures.render import Drawing, paper_style
 from oml_analysis.scores.points import METRIC_NAMES
 from oml_analysis.styling.view import View
@@ -29,6 +38,12 @@ def plot_final_scores(study: xr.Dataset, style: StyleGiven = None) -> Figure:
     most = 300
     wanted = f"scores that fit {most} rows"
     return _plot(study, style, lambda view: finals.final_scores(view, range(most + 1)), wanted)
+
+
+def plot_differences(study: xr.Dataset, style: StyleGiven = None) -> Figure:
+    """Draw each pair of arms' difference from the style's baseline, or from the default one."""
+    wanted = "arm to compare with the baseline"
+    return _plot(study, style, lambda v: differences.from_baseline(with_its_baseline(v)), wanted)
 
 
 def plot_published(
@@ -56,7 +71,7 @@ def plot_learning_rates(study: xr.Dataset, style: StyleGiven = None) -> Figure:
 
 
 def plot_forgetting(study: xr.Dataset, style: StyleGiven = None) -> Figure:
-    """Draw each task's score as the stream goes on."""
+    """Draw the accuracy matrix as a heat map: each task's score as the stream goes on."""
     return _plot(study, style, tasks.forgetting_maps, "learner that follows its stream")
 
 

@@ -10,6 +10,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from oml_analysis.reading.study import FinishedRun, StudyResults, UnfinishedRun
+from oml_analysis.scores.baseline import baseline_mistake
 from oml_analysis.styling.style import Style, load_style
 from oml_analysis.styling.view import View
 from oml_runner.core.errors import InputError
@@ -50,6 +51,14 @@ def view_of(study: xr.Dataset, style: StyleGiven) -> View:
     if not isinstance(style, Style):
         style = Style() if style is None else load_style(style)
     return View(StudyResults(name, description, [], [*runs, *waiting]), style)
+
+
+def with_its_baseline(view: View) -> View:
+    """Refuse a baseline that the study lacks. Other figures and tables don't need it."""
+    name = view.style.baseline
+    if name is not None and (mistake := baseline_mistake(name, view.study.entries)):
+        raise InputError(f"baseline: {mistake}")
+    return view
 
 
 def _run(

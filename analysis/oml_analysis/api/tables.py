@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import pandas as pd
 import xarray as xr
 
-from oml_analysis.api.restoring import StyleGiven, view_of
-from oml_analysis.tables import measures, scores
+from oml_analysis.api.restoring import StyleGiven, view_of, with_its_baseline
+from oml_analysis.tables import differences, measures, scores
 from oml_analysis.tables.formats import Row, spread
 
 
@@ -23,7 +23,12 @@ def scores_table(study: xr.Dataset, style: StyleGiven = None) -> pd.DataFrame:
 
 def comparisons_table(study: xr.Dataset, style: StyleGiven = None) -> pd.DataFrame:
     """Return the differences between arms, with intervals and corrected p-values."""
-    return _frame(*measures.comparisons(view_of(study, style)).data())
+    return _frame(*differences.comparisons(view_of(study, style)).data())
+
+
+def differences_table(study: xr.Dataset, style: StyleGiven = None) -> pd.DataFrame:
+    """Return each pair of arms' difference from the style's baseline, or from the default one."""
+    return _frame(*differences.from_baseline(with_its_baseline(view_of(study, style))).data())
 
 
 def continual_table(study: xr.Dataset, style: StyleGiven = None) -> pd.DataFrame:

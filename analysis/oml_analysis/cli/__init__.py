@@ -29,6 +29,10 @@ def main(
     style: Annotated[
         Path | None, Option(metavar="FILE", help="Names, colours, widths, fonts and formats.")
     ] = None,
+    baseline: Annotated[
+        str | None,
+        Option(metavar="ARM", help="Show differences from this arm, or from PRETRAIN/ONLINE."),
+    ] = None,
 ) -> None:
     """Write each study's figures, tables, summary.csv and index.html, finished or not."""
     # No backend is needed, and matplotlib refuses to load under a notebook's that isn't installed.
@@ -39,5 +43,5 @@ def main(
         from oml_analysis.styling.style import Style, load_style
 
         look = load_style(style) if style else Style()
-        for page in analyze(results, out, studies or [], say, look, combine):
+        for page in analyze(results, out, studies or [], say, look, combine, baseline):
             echo(page)

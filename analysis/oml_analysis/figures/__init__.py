@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from oml_analysis.figures.curves import score_curves
+from oml_analysis.figures.differences import from_baseline
 from oml_analysis.figures.finals import final_scores
 from oml_analysis.figures.grid_axes import every_axis
 from oml_analysis.figures.published import beside_published
@@ -20,6 +21,7 @@ def make_figures(view: View) -> list[RenderedFigure]:
 
 
 def draw_figures(view: View) -> Iterator[Drawing]:
+    yield from from_baseline(view)
     yield from score_curves(view)
     yield from error_per_function(view)
     yield from score_curves(view, iid=True)

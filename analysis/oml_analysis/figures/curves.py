@@ -42,14 +42,16 @@ def _curves(
     for panel, (heading, of_panel, metric) in zip(axes, contents, strict=True):
         for point in of_panel:
             marks.draw_curve(panel, point, metric, arranged.look(point))
-        if chance := of_panel[0].chance:
-            panel.axhline(chance, **marks.CHANCE)
         layout.set_title(panel, heading)
         panel.set_ylabel(METRIC_NAMES[metric])
         scales.count_axis(panel, of_panel)
-    scales.score_axes(axes, [of_panel for _, of_panel, _ in contents])
+    scaling = scales.score_axes(view, axes, [of_panel for _, of_panel, _ in contents])
+    for panel, (_, of_panel, _) in zip(axes, contents, strict=True):
+        # Chance comes last, since it would stretch the axis where all scores are far above it.
+        if (chance := of_panel[0].chance) and panel.get_ylim()[0] < chance < panel.get_ylim()[1]:
+            panel.axhline(chance, **marks.CHANCE)
     marks.add_legend(figure, [*marks.arm_entries(arranged), marks.interval_entry(points)], points)
-    caption = f"Bands are {view.intervals(points)}.{layout.abridged(len(contents))}"
+    caption = f"Bands are {view.intervals(points)}.{scaling}{layout.abridged(len(contents))}"
     if lone:
         caption += f" Scored at one count, and so left to the final scores: {', '.join(lone)}."
     yield Drawing(name, title, caption, figure)

@@ -7,7 +7,6 @@ from collections.abc import Container, Iterator, Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from oml_analysis.figures import layout, marks, scales
 from oml_analysis.figures.render import Drawing, StyledFigure
@@ -81,7 +80,7 @@ def _rows(view: View, name: str, points: Sequence[PointResults]) -> Figure:
         # It is right-aligned, because long row labels leave the panel narrower than this one.
         score = METRIC_NAMES[some[0].metric]
         panel.set_xlabel(f"{score} after {count} {some[0].counted}", loc="right")
-        _score_axis(panel, some, layout.characters_in(width) - characters)
+        _score_axis(view, panel, some, layout.characters_in(width) - characters)
     entries = [marks.interval_entry(points, band=False)]
     if names := " or ".join(source.name for source in _sources(points)):
         entries.append(_PUBLISHED | {"label": f"{names} ± SD, mean in brackets"})
@@ -95,7 +94,7 @@ def _name(view: View, point: PointResults) -> str:
     return ", ".join(filter(None, [view.pair(point).shown, view.settings(settings).shown]))
 
 
-def _score_axis(panel: Axes, points: Sequence[PointResults], characters: int) -> None:
+def _score_axis(view: View, panel: Axes, points: Sequence[PointResults], characters: int) -> None:
     panel.grid(axis="x")
     if points[0].is_regression:
         means = scales.on_scale([point.curves[point.metric].mean[-1] for point in points])
@@ -103,8 +102,12 @@ def _score_axis(panel: Axes, points: Sequence[PointResults], characters: int) ->
         panel.set(xlim=(low, high), xscale="log")
         scales.log_ticks(panel.xaxis, high / low, characters)
     else:
-        panel.set_xlim(0, 1)
-        panel.xaxis.set_major_formatter(PercentFormatter(1.0, decimals=0))
+        scores = [point.curves[point.metric].mean[-1] for point in points]
+        scores += [theirs.mean / 100 for theirs in map(published.final_score, points) if theirs]
+        panel.set_xlim(
+            scales.accuracy_limits(view, *scales.fitted(scores, panel.dataLim.intervalx))
+        )
+        scales.percent_ticks(panel.xaxis, min(8, max(3, characters // 5)))
 
 
 def _draw_row(panel: Axes, point: PointResults, y: float, look: Look) -> None:

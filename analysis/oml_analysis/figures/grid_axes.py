@@ -52,7 +52,7 @@ def one_axis(view: View, axis: str) -> Iterator[Drawing]:
                 _draw_tuning(panel, x, of_arm, look | tuning, view)
         layout.set_title(panel, title)
         panel.set(xlabel=view.setting(axis), ylabel=METRIC_NAMES[of_panel[0].metric])
-    scales.score_axes(axes, [of_panel for _, of_panel in arranged.panels], zoom=True)
+    scaling = scales.score_axes(view, axes, [of_panel for _, of_panel in arranged.panels])
     entries = list(marks.arm_entries(arranged, **({"linestyle": ""} if is_drawn else {})))
     entries.append(marks.interval_entry(points, band=not is_drawn))
     if not is_condition:
@@ -63,7 +63,7 @@ def one_axis(view: View, axis: str) -> Iterator[Drawing]:
         shown = "Each marker is one point of the search. Whiskers"
     name = "figure4_" + re.sub(r"\W+", "_", axis, flags=re.ASCII).strip("_")[:100]
     what = f"{'score against' if is_condition else 'search over'} {view.setting(axis)}"
-    caption = f"The score at the last count. {shown} are {view.intervals(points)}."
+    caption = f"The score at the last count. {shown} are {view.intervals(points)}.{scaling}"
     yield Drawing(name, f"Figure 4. The {what}", caption + layout.abridged(len(axes)), figure)
 
 

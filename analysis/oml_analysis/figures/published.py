@@ -43,7 +43,7 @@ def _figure(view: View, metric: str, matches: list[tuple[PointResults, Series]])
         panel.set_ylabel(METRIC_NAMES[metric])
         scales.count_axis(panel, points)
         contents.append(points)
-    scales.score_axes(axes, contents)
+    scaling = scales.score_axes(view, axes, contents)
     points = [point for of_panel in contents for point in of_panel]
     sources = {series.source: series.read_off_plot for point, series in matches if point in points}
     arms = dict.fromkeys(view.arms(point)[1] for point in points)
@@ -54,7 +54,7 @@ def _figure(view: View, metric: str, matches: list[tuple[PointResults, Series]])
     caption = (
         "Hollow markers are published figures under the same protocol, though networks and "
         f"training budgets may differ: {citations(sources)}. "
-        f"Bands are {view.intervals(points)}."
+        f"Bands are {view.intervals(points)}.{scaling}"
     )
     return Drawing(name, "Beside published figures", caption, figure)
 

@@ -33,7 +33,7 @@ def learning_rates(view: View) -> Iterator[Drawing]:
         quantity = "error" if of_panel[0].is_regression else "accuracy"
         panel.set(xlabel="Online learning rate", ylabel=f"Tuning {quantity}")
         scales.rate_axis(panel, np.unique(np.concatenate(list(map(_rates, of_panel)))))
-    scales.score_axes(axes, [of_panel for _, of_panel in panels], zoom=True)
+    scaling = scales.score_axes(view, axes, [of_panel for _, of_panel in panels])
     marks.add_legend(figure, [*entries, marks.RING | {"label": "Chosen by a seed"}], points)
     caption = (
         "The tuning score at the last count, averaged over the seeds that tried the rate. Where a "
@@ -41,7 +41,7 @@ def learning_rates(view: View) -> Iterator[Drawing]:
     )
     if any(panel.get_xscale() != "log" for panel in axes):
         caption += " A wide gap between rates is drawn as one decade."
-    caption += layout.abridged(len(axes))
+    caption += scaling + layout.abridged(len(axes))
     yield Drawing("learning_rates", "Score against the online learning rate", caption, figure)
 
 

@@ -6,13 +6,18 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.image import AxesImage
+from matplotlib.ticker import MaxNLocator
 
 from oml_analysis.figures import layout, marks, scales
 from oml_analysis.figures.render import Drawing
 from oml_analysis.scores.intervals import mean
 from oml_analysis.scores.points import METRIC_NAMES, PointResults, grouped
+from oml_analysis.styling.lines import Look
 from oml_analysis.styling.view import View
+
+_MOST_WRITTEN_ROWS = 10
+_LUMINANCE = np.array([0.3, 0.59, 0.11])
 
 
 def error_per_function(view: View) -> Iterator[Drawing]:
@@ -50,10 +55,12 @@ def forgetting_maps(view: View) -> Iterator[Drawing]:
         name = "forgetting_error" if regression else "forgetting_accuracy"
         maps = [scales.on_scale(mean(point.stack("forgetting"), axis=0)) for point in points]
         colours = scales.colour_map("viridis_r" if regression else "viridis")
-        norm = Normalize(0, 1)
+        scores = np.concatenate([scores[~np.isnan(scores)] for scores in maps])
+        low, high = scales.accuracy_limits(view, scores.min(initial=1), scores.max(initial=0))
+        norm = Normalize(max(low, 0), min(high, 1))
         if regression:
             maps = [np.maximum(scores, scales.ERROR_FLOOR) for scores in maps]
-            errors = np.concatenate([scores[~np.isnan(scores)] for scores in maps])
+            errors = np.maximum(scores, scales.ERROR_FLOOR)
             norm = LogNorm(errors.min(initial=1.0) / 1.1, errors.max(initial=scales.ERROR_FLOOR))
         figure, axes = _panel_per_pair(view, name, points)
         for panel, point, scores in zip(axes, points, maps, strict=True):
@@ -61,6 +68,7 @@ def forgetting_maps(view: View) -> Iterator[Drawing]:
             extent = (0.5, tasks + 0.5, counts - 0.5, -0.5)
             image = panel.imshow(scores, colours, norm, interpolation="none", extent=extent)
             panel.set_aspect("auto")
+            _write_scores(panel, image, point)
             rows = range(counts - 1, -1, -(1 + (counts - 1) // 6))
             panel.set_yticks(rows, [str(point.learned[row]) for row in rows])
             panel.set(xlabel="Task, in order", ylabel=f"{point.counted.capitalize()} learned")
@@ -70,13 +78,30 @@ def forgetting_maps(view: View) -> Iterator[Drawing]:
         if regression:
             scales.log_ticks(bar.ax.yaxis, (norm.vmax or 1) / (norm.vmin or 1))
         else:
-            bar.ax.yaxis.set_major_formatter(PercentFormatter(1.0))
+            scales.percent_ticks(bar.ax.yaxis)
         marks.add_legend(figure, [], points)
         caption = "Each task's mean score as the stream goes on. Read a column downwards to see "
         caption += "a task being kept or forgotten. White tasks aren't learned yet."
         if regression:
             caption += f" Errors over {scales.ERROR_CEILING:g} are drawn as that."
-        yield Drawing(name, "Forgetting", caption + layout.abridged(len(axes)), figure)
+        title = f"The {'error' if regression else 'accuracy'} matrix, as a heat map"
+        yield Drawing(name, title, caption + layout.abridged(len(axes)), figure)
+
+
+def _write_scores(panel: Axes, image: AxesImage, point: PointResults) -> None:
+    """Write each score into its cell, if the cells are large enough."""
+    scores = point.scale * mean(point.stack("forgetting"), axis=0)
+    form, characters = (".1g", 6) if point.is_regression else (".0f", 3)
+    counts, tasks = scores.shape
+    if counts > _MOST_WRITTEN_ROWS or tasks * characters > layout.characters_across(panel):
+        return
+    panel.set_xticks(range(1, tasks + 1))
+    colours = image.to_rgba(np.asarray(image.get_array()))
+    for row, task in np.argwhere(~np.isnan(scores)):
+        ink = "black" if colours[row, task, :3] @ _LUMINANCE > 0.5 else "white"
+        text = f"{scores[row, task]:{form}}"
+        options: Look = {"ha": "center", "va": "center", "size": "x-small", "in_layout": False}
+        panel.text(task + 1, row, text, color=ink, **options)
 
 
 def _panel_per_pair(view: View, name: str, points: list[PointResults]) -> tuple[Figure, list[Axes]]:

@@ -3,6 +3,7 @@
 import getpass
 import itertools
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -19,23 +20,29 @@ _PATH_IN_TEXT = re.compile(rf"""(?<![\w/\\.]){_ROOT}(?:{_FOLDER})+[^\s/\\'",;()]
 _HOME_FOLDERS = ("home", "Users")
 
 
-def without_private_paths(study: StudyResults) -> StudyResults:
+class PathShortener:
     """Keep only the last part of each path. Paths that end alike get numbers, to stay apart."""
-    short_names: dict[str, str] = {}
 
-    def public(value: Any) -> Any:
+    def __init__(self, labels: Iterable[str] = ()) -> None:
+        """Take the labels that may look like paths, and stay as they are."""
+        self._short_names = {label: label for label in labels}
+
+    def __call__(self, value: Any) -> Any:
         if isinstance(value, dict):
-            return {key: public(child) for key, child in value.items()}
+            return {key: self(child) for key, child in value.items()}
         if isinstance(value, list):
-            return list(map(public, value))
+            return list(map(self, value))
         if not isinstance(value, str) or ("/" not in value and "\\" not in value):
             return value
-        if value not in short_names:
+        if value not in self._short_names:
             name = _last_part(value) if re.match(_ROOT, value) else _shorten_paths(value)
             names = itertools.chain([name], (f"{n}/{name}" for n in itertools.count(2)))
-            short_names[value] = next(n for n in names if n not in short_names.values())
-        return short_names[value]
+            self._short_names[value] = next(n for n in names if n not in self._short_names.values())
+        return self._short_names[value]
 
+
+def without_private_paths(study: StudyResults) -> StudyResults:
+    public = PathShortener()
     entries: list[ManifestRun] = [{**e, "axes": public(e["axes"])} for e in study.entries]
     outcomes = [
         replace(run, entry=entry, config=public(run.config))
@@ -43,7 +50,8 @@ def without_private_paths(study: StudyResults) -> StudyResults:
         else replace(run, entry=entry, detail=public_message(run.detail))
         for run, entry in zip(study.outcomes, entries, strict=True)
     ]
-    return replace(study, description=_shorten_paths(study.description), outcomes=outcomes)
+    description = _shorten_paths(study.description)
+    return replace(study, description=description, outcomes=outcomes, spec=None)
 
 
 def public_message(message: str) -> str:

@@ -56,6 +56,8 @@ class StudyResults:
     """The folders that its runs come from."""
     outcomes: Sequence[FinishedRun | UnfinishedRun]
     """Every expected run, in the spec's order."""
+    spec: Mapping[str, Any] | None = None
+    """The spec as the manifest has it, if it has one. Its paths are private."""
 
     def __post_init__(self) -> None:
         self.entries = [run.entry for run in self.outcomes]
@@ -122,7 +124,9 @@ def read_study(store: Store, name: str) -> StudyResults:
     """Read whatever is there. Only an unreadable manifest raises."""
     manifest = store.read_manifest(name)
     outcomes = [_read_run(store, entry) for entry in manifest["runs"]]
-    return StudyResults(name, manifest.get("description", ""), [store], outcomes)
+    return StudyResults(
+        name, manifest.get("description", ""), [store], outcomes, manifest.get("spec")
+    )
 
 
 def _read_run(store: Store, entry: ManifestRun) -> FinishedRun | UnfinishedRun:

@@ -1,15 +1,17 @@
 """From a results folder to each study's folder of figures and tables."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from oml_analysis.figures import make_figures
 from oml_analysis.reading.combining import combine
 from oml_analysis.reading.study import StudyResults, find_studies, read_study
-from oml_analysis.report.cautions import cautions, troubled_runs
+from oml_analysis.report.cautions import baseline_cautions, cautions, troubled_runs
 from oml_analysis.report.output import replace_outputs, require_writable
 from oml_analysis.report.page import render_page
+from oml_analysis.report.repeating import Repeat, repeats
+from oml_analysis.scores.baseline import baseline_mistake
 from oml_analysis.scores.points import grouped
 from oml_analysis.styling.style import Style
 from oml_analysis.styling.view import View
@@ -33,6 +35,7 @@ def analyze(
     say: Speaker,
     style: Style,
     combined_as: str | None = None,
+    baseline: str | None = None,
 ) -> Iterator[Path]:
     """Analyse the named studies, or all of them, and yield the path of each one's page."""
     if combined_as is not None and not _is_a_folders_name(combined_as):
@@ -46,11 +49,16 @@ def analyze(
         raise InputError("\n  ".join(lines))
     together = grouped(studies, lambda study: combined_as or study.name)
     reports = [combine(name, some) for name, some in together.items()]
-    # A style may also serve the folders' other studies.
     entries = [entry for report in reports for entry in report.entries]
+    if baseline is not None:
+        if mistake := baseline_mistake(baseline, entries):
+            raise InputError(f"--baseline: {mistake}")
+        style = style.model_copy(update={"baseline": baseline})
+    # A style may also serve the folders' other studies.
     refuse(style.misspellings([*entries, *_every_entry(folders)]))
     for study in sorted(reports, key=lambda study: not study.runs):
-        yield _write_study(View(study, style), study, out.expanduser() / study.name, say)
+        commands = {k: v for part in together[study.name] for k, v in repeats(part).items()}
+        yield _write_study(View(study, style), study, commands, out.expanduser() / study.name, say)
     for message in unreadable:
         say(f"Skipped a study: {message}")
 
@@ -77,9 +85,11 @@ def _every_entry(folders: Sequence[Path]) -> Iterator[ManifestRun]:
             yield from store.read_manifest(name)["runs"]
 
 
-def _write_study(view: View, study: StudyResults, folder: Path, say: Speaker) -> Path:
+def _write_study(
+    view: View, study: StudyResults, commands: Mapping[str, Repeat], folder: Path, say: Speaker
+) -> Path:
     require_writable(folder)
-    notes = list(cautions(view.study, view.selection))
+    notes = [*baseline_cautions(view), *cautions(view.study, view.selection)]
     heading = f"{study.name}: {len(study.runs):,} of {len(study.entries):,} runs finished."
     # The console isn't shared, so it gives the causes with their whole paths.
     say("\n  ".join([heading, *_abridged(notes), *_abridged(_causes(study))]))
@@ -91,8 +101,9 @@ def _write_study(view: View, study: StudyResults, folder: Path, say: Speaker) ->
     for table in tables:
         files[f"{table.name}.csv"] = to_csv(*table.data()).encode()
         files[f"{table.name}.tex"] = to_latex(table).encode()
+    page = render_page(view, notes, figures, tables, commands)
     # A file name that isn't valid Unicode reaches the page through the study's name.
-    files["index.html"] = render_page(view, notes, figures, tables).encode(errors="replace")
+    files["index.html"] = page.encode(errors="replace")
     replace_outputs(folder, files)
     return folder / "index.html"
 

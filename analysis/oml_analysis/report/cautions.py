@@ -9,12 +9,21 @@ from oml_analysis.reading.private_paths import public_message
 from oml_analysis.reading.study import StudyResults, run_name, settings_text
 from oml_analysis.scores.points import PointResults
 from oml_analysis.scores.selection import Selection
+from oml_analysis.styling.view import View
 from oml_analysis.tables.formats import ReportTable
 from oml_runner.core.errors import DamagedFileError
 
 # Tuning scores that are this close count as level: 0.1 points of accuracy, or 1% of an error.
 _LEVEL_ACCURACY = 0.001
 _LEVEL_ERROR_SHARE = 0.01
+
+
+def baseline_cautions(view: View) -> Iterator[str]:
+    if view.style.baseline is not None and not any(view.differences):
+        yield (
+            f"No differences from the baseline {view.style.baseline} are shown. "
+            "That needs a result of it and of another arm, under one condition."
+        )
 
 
 def cautions(study: StudyResults, selection: Selection) -> Iterator[str]:

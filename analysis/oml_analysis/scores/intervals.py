@@ -11,7 +11,8 @@ from scipy import stats
 Floats = NDArray[np.float64]
 Limits = tuple[float, float]
 
-LEVEL = 0.95
+RISK = 0.05
+"""The chance of a false finding that a test or an interval allows."""
 ACCURACIES: Limits = (0.0, 1.0)
 ERRORS: Limits = (0.0, math.inf)
 UNLIMITED: Limits = (-math.inf, math.inf)
@@ -27,6 +28,11 @@ class Estimate(NamedTuple):
 
     def times(self, factor: float) -> "Estimate":
         return Estimate(*(factor * part for part in self))
+
+    def at_risk(self, risk: float, freedom: int) -> "Estimate":
+        """Return this 95% Student's interval as one that misses with the chance `risk`."""
+        margin = (self.high - self.mean) * _quantile(freedom, risk) / _quantile(freedom)
+        return Estimate(self.mean, self.mean - margin, self.mean + margin)
 
 
 class Band(NamedTuple):
@@ -76,13 +82,21 @@ def t_test(first: Floats, second: Floats, *, paired: bool) -> tuple[Band, Floats
     return Band(difference, difference - margin, difference + margin), p_values
 
 
-def holm(p_values: ArrayLike, tests: int) -> Floats:
-    """Correct some of so many tests, so that the chance of any false finding stays within 5%."""
+def holm(p_values: ArrayLike, tests: int, among: ArrayLike | None = None) -> Floats:
+    """Correct some of so many tests, so that the chance of any false finding stays within 5%.
+
+    Each is ranked `among` these p-values, or by default among the given ones.
+    """
     raw = np.asarray(p_values, dtype=np.float64)
-    rising = np.argsort(raw)[: np.count_nonzero(~np.isnan(raw))]
-    corrected = raw.copy()
-    corrected[rising] = np.maximum.accumulate(raw[rising] * (tests - np.arange(len(rising))))
-    return np.minimum(corrected, 1.0)
+    rising = np.sort(raw if among is None else among)  # NaN comes last, and so outranks nothing.
+    reached = np.maximum.accumulate([0, *rising * (tests - np.arange(len(rising)))])
+    ranks = np.searchsorted(rising, raw)
+    return np.asarray(np.minimum(np.maximum(raw * (tests - ranks), reached[ranks]), 1.0))
+
+
+def holm_risk(p_values: ArrayLike, tests: int) -> float:
+    """Return the uncorrected p-value below which Holm's procedure finds a difference."""
+    return RISK / max(1, tests - int(np.count_nonzero(holm(p_values, tests) < RISK)))
 
 
 def _standard_error(values: Floats) -> Floats:
@@ -99,5 +113,5 @@ def _beyond_rounding(error: Floats, *samples: Floats) -> Floats:
 
 
 @functools.cache
-def _quantile(freedom: int) -> float:
-    return float(stats.t.ppf((1 + LEVEL) / 2, freedom))
+def _quantile(freedom: int, risk: float = RISK) -> float:
+    return float(stats.t.isf(risk / 2, freedom))

@@ -1,6 +1,7 @@
 """The field's names for methods and learners, and text that is shown under another name."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 from oml_analysis.reading.study import Group
@@ -22,23 +23,50 @@ PROPER_NAMES["online"].update(
 )
 PROPER_NAMES["online"].update(der="DER++", agem="A-GEM", er_ace="ER-ACE", la_maml="La-MAML")
 
+_SNAKE_CASE = re.compile(r"[a-z][a-z0-9]*(_[a-z0-9.]+)+")
+_WITH_ITS_STUDY = re.compile(r"(\w+)( \(.+\))")
+
+
+def readable(group: Group, label: str) -> str:
+    """Return `DER++ (tuned)` for `der_tuned`, and `Shuffled OML` for `shuffled_oml`.
+
+    A label that isn't in snake case is already as its author wants it.
+    """
+    names = PROPER_NAMES[group]
+    if combined := _WITH_ITS_STUDY.fullmatch(label):
+        return readable(group, combined[1]) + combined[2]
+    if label in names or not _SNAKE_CASE.fullmatch(label):
+        return names.get(label, label)
+    parts = label.split("_")
+    # Only an acronym changes inside a name, since `no_replay` isn't a kind of ER-Reservoir.
+    acronyms = {*_METHODS.split(), *_LEARNERS.split(), "SGD", "IID"}
+    words = [part.upper() if part.upper() in acronyms else part for part in parts]
+    for length in range(len(parts) - 1, 0, -1):
+        if method := names.get("_".join(parts[:length])):
+            return f"{method} ({' '.join(words[length:])})"
+    text = " ".join(words)
+    return text[0].upper() + text[1:]
+
 
 class Labelled(str):
     """A label. Programs read it as it is in CSV files, and people see `shown` instead."""
 
     shown: str
+    points: Sequence[PointResults]
+    """The points that it stands for. On the page, its row opens their settings."""
 
-    def __new__(cls, label: str, shown: str) -> Self:
+    def __new__(cls, label: str, shown: str, points: Sequence[PointResults] = ()) -> Self:
         text = super().__new__(cls, label)
-        text.shown = shown
+        text.shown, text.points = shown, points
         return text
 
 
 def marked(label: str, points: Iterable[PointResults]) -> Labelled:
     """Show the label with a mark if any of its points was tuned on test images."""
     shown = label.shown if isinstance(label, Labelled) else label
+    points = list(points)
     is_marked = any(point.used_test_images for point in points)
-    return Labelled(label, shown + f" {TEST_IMAGES_MARK}" * is_marked)
+    return Labelled(label, shown + f" {TEST_IMAGES_MARK}" * is_marked, points)
 
 
 def interval_units(points: Iterable[PointResults]) -> str:

@@ -9,6 +9,7 @@ from matplotlib import colors, font_manager
 from pydantic import AfterValidator, Field, PrivateAttr, ValidationError
 
 from oml_analysis.reading.study import GROUPS, Group
+from oml_analysis.scores.baseline import baseline_mistake
 from oml_runner.core.errors import suggest
 from oml_runner.core.mistakes import Mistake, refuse
 from oml_runner.core.settings import Choices, Settings
@@ -20,6 +21,8 @@ LineStyle = Literal["solid", "dashed", "dotted", "dashdot"]
 Marker = Literal["o", "s", "^", "v", "<", ">", "D", "d", "P", "X", "p", "h", "*", "none"]
 Format = Literal["png", "pdf", "svg"]
 FigureName = Literal[
+    "differences_error",
+    "differences_accuracy",
     "figure1a_error",
     "figure1bc_error_per_function",
     "figure2_accuracy",
@@ -79,6 +82,8 @@ class ShownArms(Settings):
 class Style(Settings):
     """How figures and tables look. docs/analysis.md explains each key."""
 
+    baseline: str | None = None
+    accuracy_axis: Literal["fitted", "full"] = "fitted"
     show: ShownArms = ShownArms()
     pretrain: dict[str, ArmStyle] = Field(default={})
     online: dict[str, ArmStyle] = Field(default={})
@@ -100,6 +105,8 @@ class Style(Settings):
 
     def misspellings(self, runs: Sequence[ManifestRun]) -> Iterator[str]:
         """Yield a message for each label that none of the runs has."""
+        if self.baseline is not None and (message := baseline_mistake(self.baseline, runs)):
+            yield _described(self._origin, Mistake(("baseline",), message))
         for group in GROUPS:
             labels = {run[group] for run in runs}
             keys = {label: (group, label) for label in self.arms(group)}

@@ -2,14 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
+
+from more_itertools import flatten
 
 from oml_analysis.reading.private_paths import without_private_paths
 from oml_analysis.reading.study import GROUPS, Group, StudyResults, as_text, settings_text
+from oml_analysis.scores.baseline import Baseline, baselines_named, default_baseline
+from oml_analysis.scores.comparisons import Comparison, compare_arms, run_tests, testable_pairs
 from oml_analysis.scores.points import PointResults, Unit, grouped
 from oml_analysis.scores.selection import Selection
 from oml_analysis.styling.lines import Look, line_looks
-from oml_analysis.styling.names import PROPER_NAMES, Labelled
+from oml_analysis.styling.names import Labelled, marked, readable
 from oml_analysis.styling.style import Style
 from oml_runner.core.errors import InputError
 from oml_runner.study.roles import SCENARIO
@@ -32,6 +37,9 @@ class View:
         self.study = _shown_part(study, self.style)
         self.selection = self.whole if self.study is study else Selection(self.study)
         self.selected = self.selection.selected
+        self._compared = [condition.points for condition in self.selection.conditions]
+        self.tests = testable_pairs(self._compared)
+        """How many tests each p-value is corrected for."""
         self.has_pretraining = any(point.is_pretrained for point in self.whole.points)
         self.names_pretraining = self.has_pretraining or len(study.labels("pretrain")) > 1
         """False if the only pretraining arm is no pretraining, and so goes without saying."""
@@ -46,12 +54,32 @@ class View:
                 kinds[point.label(group)] = point.method if group == "pretrain" else point.learner
             self._looks[group] = line_looks(group, kinds, self.style)
 
+    @cached_property
+    def comparisons(self) -> list[list[Comparison]]:
+        """The listed pairs under each condition."""
+        return compare_arms(self._compared)
+
+    @cached_property
+    def baseline(self) -> Baseline | None:
+        """The style's baseline, or else the default. It is None if no shown arm is that."""
+        if self.style.baseline is None:
+            return default_baseline(self._compared)
+        return next(iter(baselines_named(self.style.baseline, self.study.entries)), None)
+
+    @cached_property
+    def differences(self) -> list[list[Comparison]]:
+        """Each pair of arms against its baseline, under each condition."""
+        base = self.baseline
+        found = [list(base.comparisons(points)) if base else [] for points in self._compared]
+        run_tests(list(flatten(found)), list(flatten(self.comparisons)), self.tests)
+        return found
+
     def look(self, group: Group, label: str) -> Look:
         return self._looks[group][label]
 
     def name(self, group: Group, label: str) -> Labelled:
         own = self.style.arms(group).get(label)
-        return Labelled(label, (own and own.name) or PROPER_NAMES[group].get(label, label))
+        return Labelled(label, (own and own.name) or readable(group, label))
 
     def arms(self, point: PointResults) -> tuple[Labelled, Labelled]:
         return self.name("pretrain", point.pretrain), self.name("online", point.online)
@@ -81,15 +109,15 @@ class View:
         usual, *others = [unit for unit in _INTERVALS if unit in units] or list(_INTERVALS)[:1]
         text = f"95% Student's t intervals {_INTERVALS[usual]}"
         for unit in others:
-            text += f". Those of {self._listed(units[unit])} are {_INTERVALS[unit]}"
+            text += f". Those of {self.listed(units[unit])} are {_INTERVALS[unit]}"
         if usual != "streams" and (fixed := [p for p in points if p.starts_from_fixed_weights]):
-            some = f"The seeds of {self._listed(fixed)}"
+            some = f"The seeds of {self.listed(fixed)}"
             text += f". {'All seeds' if len(fixed) == len(points) else some} start from the same "
             text += "pretrained weights, which leaves out the variation between pretrainings"
         return text
 
-    def _listed(self, points: Sequence[PointResults]) -> str:
-        names = list(dict.fromkeys(self.pair(point).shown for point in points))
+    def listed(self, points: Sequence[PointResults]) -> str:
+        names = list(dict.fromkeys(marked(self.pair(p), [p]).shown for p in points))
         more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
         return ", ".join(names[:_MOST_NAMED]) + more
 

@@ -4,16 +4,17 @@ from dataclasses import replace
 
 from oml_analysis.styling.names import TEST_IMAGES_MARK, TEST_IMAGES_NOTE, Labelled
 from oml_analysis.styling.view import View
-from oml_analysis.tables import measures, scores, sources
+from oml_analysis.tables import differences, measures, scores, sources
 from oml_analysis.tables.formats import ReportTable
 
 
 def make_tables(view: View) -> list[ReportTable]:
     makers = (
         scores.final_scores,
+        differences.from_baseline,
         sources.beside_published_finals,
         sources.learners,
-        measures.comparisons,
+        differences.comparisons,
         measures.continual,
         measures.accuracy_matrix,
         measures.compute,
@@ -21,14 +22,14 @@ def make_tables(view: View) -> list[ReportTable]:
         sources.sparsity,
         scores.chosen_settings,
     )
-    tables = [_explained(view, table) for make in makers if (table := make(view)).rows]
+    tables = [explained(view, table) for make in makers if (table := make(view)).rows]
     if view.has_pretraining:
         return tables
     idle = {"Samples", "Pretraining time", *(() if view.names_pretraining else ["Pretraining"])}
     return [table.hiding(idle) for table in tables]
 
 
-def _explained(view: View, table: ReportTable) -> ReportTable:
+def explained(view: View, table: ReportTable) -> ReportTable:
     caption = table.caption
     if "Learned" in table.columns and any(point.counted == "tasks" for point in view.selected):
         caption += " Under permuted, rotated and own scenarios, Learned counts tasks."

@@ -6,6 +6,7 @@ import math
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
+from typing import Self
 
 from oml_analysis.scores.intervals import Estimate
 from oml_analysis.styling.names import Labelled
@@ -18,7 +19,14 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 class Numeral(str):
-    """A number that is already written out. It is aligned as numbers are."""
+    """A number that is already written out. It is aligned and sorted as numbers are."""
+
+    value: float
+
+    def __new__(cls, text: str, value: float) -> Self:
+        numeral = super().__new__(cls, text)
+        numeral.value = value
+        return numeral
 
 
 class Hundredths(float):
@@ -40,6 +48,8 @@ class ReportTable:
     """The rows under each condition. The heading is empty if there is only one."""
     records: Sequence[Mapping[str, Cell]] | None = None
     """What the CSV file holds, where that is more than a page can show."""
+    shaded: Container[str] = ()
+    """The columns that the page colours by their values, as a heat map."""
 
     @property
     def rows(self) -> list[Row]:
@@ -87,7 +97,7 @@ def display(cell: Cell) -> str:
             # A narrow interval gets the digits that keep its ends apart.
             digits = next((n for n in range(3, 12) if _number(low, n) != _number(high, n)), 3)
             return "{} [{}, {}]".format(*(_number(part, digits) for part in cell))
-        case Hundredths():
+        case Hundredths() if not math.isnan(cell):
             return f"{cell:z.2f}".replace("-", "−")
         case float():
             return "" if math.isnan(cell) else _number(cell, 3)

@@ -1,83 +1,24 @@
-"""What papers report beside a score: differences between arms, forgetting, and compute."""
+"""What papers report beside a score: forgetting, the accuracy matrix, and compute."""
 
 import math
+from dataclasses import replace
 from statistics import fmean
 
-from oml_analysis.scores.comparisons import BEST, Comparison, compare_arms, testable_pairs
 from oml_analysis.scores.continual import measures
 from oml_analysis.scores.intervals import Estimate, mean
 from oml_analysis.scores.points import PointResults
-from oml_analysis.styling.names import marked
 from oml_analysis.styling.view import View
 from oml_analysis.tables import cells
-from oml_analysis.tables.formats import Cell, Numeral, ReportTable, Row
+from oml_analysis.tables.formats import Cell, Hundredths, Numeral, ReportTable, Row
 from oml_runner.core.console.messages import duration
 
 Record = dict[str, Cell]
 
-_ROWS_OF_A_PAGE = 30
 _TASKS_OF_A_PAGE = 20
 _NO_ESTIMATE = Estimate(math.nan, math.nan, math.nan)
 _SUFFIXES = ("", "_ci_low", "_ci_high")
 _MEASURES = ["average_accuracy", "incremental_accuracy", "forgetting", "backward_transfer"]
 _MEASURES += ["average_error", "incremental_error"]
-
-
-def comparisons(view: View) -> ReportTable:
-    conditions = [condition.points for condition in view.selection.conditions]
-    names = [view.settings(condition.settings) for condition in view.selection.conditions]
-    found = list(zip(names, compare_arms(conditions), strict=True))
-    every = [comparison for _, of_condition in found for comparison in of_condition]
-    is_abridged = len(every) > _ROWS_OF_A_PAGE and any(c.family == BEST for c in every)
-    caption = "The first's test score less the second's, "
-    caption += "in points of accuracy or in mean squared error."
-    if tested := sorted({c.over for c in every if not math.isnan(c.p_value)}):
-        caption += (
-            f" p is from Student's t test across {' or '.join(tested)}, with Holm's correction for "
-            f"every pair that could be tested, {testable_pairs(conditions):,} in all. Brackets are "
-            "uncorrected 95% intervals, so only p says whether arms differ."
-        )
-        if any("streams" in over for over in tested):
-            caption += " A test across streams holds for the settings that the runs used."
-        if any(point.starts_from_fixed_weights for point in view.selected):
-            caption += " Where seeds share pretrained weights, a test holds for those alone."
-    else:
-        caption += " Nothing was tested: that needs two seeds or independent streams that differ."
-    if is_abridged:
-        caption += " Only the best's rivals are shown. comparisons.csv has the others."
-
-    def row(c: Comparison) -> Row:
-        pair = (marked(view.pair(point), [point]) for point in (c.first, c.second))
-        difference = c.difference.times(c.first.scale)
-        p_value = Numeral("< 0.001") if c.p_value < 0.001 else c.p_value
-        test = f"none: {c.over}" if math.isnan(c.p_value) else f"{c.observations} {c.over}"
-        return [*pair, c.learned, difference, p_value, test]
-
-    blocks = [
-        (condition, [row(c) for c in some if c.family == BEST or not is_abridged])
-        for condition, some in found
-    ]
-    records = [_comparison_record(c, condition) for condition, some in found for c in some]
-    columns = ["First", "Second", "Learned", "Difference", "p", "Test"]
-    return ReportTable("comparisons", "Differences between arms", caption, columns, blocks, records)
-
-
-def _comparison_record(comparison: Comparison, condition: str) -> Record:
-    return {
-        "first": comparison.first.name,
-        "second": comparison.second.name,
-        **dict(zip(("difference", "ci_low", "ci_high"), comparison.difference, strict=True)),
-        "p_value": comparison.p_value,
-        "p_uncorrected": comparison.p_uncorrected,
-        "family": comparison.family,
-        "metric": comparison.first.metric,
-        "learned": comparison.learned,
-        "ci_over": comparison.over,
-        "observations": comparison.observations,
-        "first_tuned_on": comparison.first.tuned_on,
-        "second_tuned_on": comparison.second.tuned_on,
-        "condition": condition,
-    }
 
 
 def continual(view: View) -> ReportTable:
@@ -130,11 +71,15 @@ def accuracy_matrix(view: View) -> ReportTable:
             of_tasks = {f"task_{task}": scores[task - 1] for task in tasks}
             records.append(_record(view, point, metric=point.metric, after_task=end, **of_tasks))
             if end in shown:
-                rows[point].append([end, *(point.scale * scores[task - 1] for task in shown)])
+                cell = float if point.is_regression else Hundredths
+                rows[point].append([end, *(cell(point.scale * scores[task - 1]) for task in shown)])
     columns = [*cells.ARMS, "After task", *(f"Task {task}" for task in shown)]
     title = "Error matrix" if all(point.is_regression for point in points) else "Accuracy matrix"
     blocks = cells.by_point(view, rows)
-    return ReportTable("accuracy_matrix", title, caption, columns, blocks, records)
+    table = ReportTable("accuracy_matrix", title, caption, columns, blocks, records)
+    # Errors span decades, so only the figure's logarithmic scale can colour them.
+    is_shaded = not any(point.is_regression for point in points)
+    return replace(table, shaded=columns[len(cells.ARMS) + 1 :] if is_shaded else ())
 
 
 def compute(view: View) -> ReportTable:
@@ -154,8 +99,8 @@ def compute(view: View) -> ReportTable:
         }
         device = ", ".join(sorted({str(run.attributes.get("device", "")) for run in point.runs}))
         records += [_record(view, point, **counts, **seconds, device=device, grid_points=searched)]
-        numbers = (None if n is None else Numeral(f"{n:,}") for n in counts.values())
-        times = map(Numeral, map(duration, seconds.values()))
+        numbers = (None if n is None else Numeral(f"{n:,}", float(n)) for n in counts.values())
+        times = (Numeral(duration(time), time) for time in seconds.values())
         rows[point] = [[*numbers, *times, searched, device]]
     caption = "For one seed of the selected grid point. The parameters are the encoder's, and "
     caption += "evaluation includes any tuning."

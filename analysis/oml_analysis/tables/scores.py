@@ -8,7 +8,7 @@ from oml_analysis.scores.points import METRIC_NAMES, UNTUNED, PointResults
 from oml_analysis.scores.selection import Selection
 from oml_analysis.styling.view import View
 from oml_analysis.tables import cells
-from oml_analysis.tables.formats import Cell, ReportTable, Row
+from oml_analysis.tables.formats import Cell, Numeral, ReportTable, Row
 
 _SUMMARY = ["selected", "metric", "learned", "mean", "ci_low", "ci_high", "seeds", "streams"]
 _SUMMARY += ["diverged", "ci_over", "tuned_on", "provisional", "scenario"]
@@ -49,6 +49,26 @@ def final_scores(view: View) -> ReportTable:
     return ReportTable("scores", "Final scores", caption, columns, cells.by_condition(view, rows))
 
 
+def every_run(view: View) -> ReportTable:
+    """List each finished run of the shown arms, selected or not. Only the page has this table."""
+    rows: list[Row] = []
+    for point in view.selection.points:
+        scores, learned = point.test_scores(point.learned[-1]), int(point.learned[-1])
+        before = [
+            *cells.arms(view, point),
+            settings_text(point.axes),
+            point in view.selection.rivals,
+        ]
+        for entry in (run.entry for run in point.runs):
+            score = point.scale * scores[entry["seed"]]
+            rows.append([*before, entry["seed"], learned, score, entry["id"]])
+    columns = [*cells.ARMS, "Grid point", "Selected", "Seed", "Learned", "Test score", "Id"]
+    caption = f"{cells.SCORES} at the last count, as means over each run's streams."
+    table = ReportTable("runs", "Runs", caption, columns, [("", rows)])
+    idle = ["Pretraining"] * (not view.names_pretraining)
+    return table.hiding(idle + ["Grid point", "Selected"] * (not view.study.axes))
+
+
 def chosen_settings(view: View) -> ReportTable:
     tuned = [point for point in view.selected if point.tuned_on != UNTUNED]
     searched = list(dict.fromkeys(name for point in tuned for name in point.candidates))
@@ -56,7 +76,8 @@ def chosen_settings(view: View) -> ReportTable:
     def chosen(point: PointResults, name: str) -> str | None:
         if name not in point.candidates:
             return None
-        return ", ".join(f"{value:g}" for value in sorted(set(point.chosen(name)[:, -1])))
+        values = sorted(set(point.chosen(name)[:, -1]))
+        return Numeral(", ".join(f"{value:g}" for value in values), values[0])
 
     def row(point: PointResults) -> Row:
         values, score = (chosen(point, name) for name in searched), point.scale * point.tuning_score
