@@ -11,7 +11,10 @@ from oml_analysis.reading.study import FinishedRun, StudyResults, UnfinishedRun
 from oml_analysis.report.repeating import repeats
 from oml_runner.cli.run import app
 from oml_runner.run import launch
+from oml_runner.study.configs import RunConfig
 from support.commands import TINY_SINE, write_spec
+from support.images import write_mnist
+from support.studies import FakePoint
 
 AWKWARD = r"""it's $HOME `x` \n & /a/b"""
 SEARCH = f"""
@@ -130,3 +133,25 @@ def test_the_command_states_what_a_later_default_would_change(plan, tmp_path):
     [repeat] = set(repeats(study).values())
     again = plan(*through_a_shell(repeat, [0, 1]))
     assert list(evaluations(again)) == [entry["id"] for entry in study.entries]
+
+
+def test_a_smoke_runs_budgets_are_not_cut_twice(plan, tmp_path):
+    write_mnist(tmp_path / "mnist", train=60)
+    path, data = write_spec(tmp_path, FROM_SCRATCH.replace("sine", "mnist")), ("--data", tmp_path)
+    study = as_study(plan(path, "--smoke", *data))
+    run_id = study.entries[0]["id"]
+    assert list(evaluations(plan(*through_a_shell(repeats(study)[run_id], [0]), *data))) == [run_id]
+
+
+def test_a_backbone_is_never_validated_since_that_loads_torch(monkeypatch):
+    monkeypatch.setattr(RunConfig, "model_validate", pytest.fail)
+    model = {"encoder": [{"kind": "backbone", "name": "a/b"}]}
+    point = FakePoint(tables={"model": model})
+    spec = {
+        "model": model,
+        "pretrain": {"oml": {"kind": "oml"}},
+        "online": {"sgd": {"kind": "sgd"}},
+    }
+    run = FinishedRun(point.entry(0), {}, {}, point.config(0))
+    [repeat] = repeats(StudyResults("study", "", [], [run], spec)).values()
+    assert 'name = "a/b"' in repeat.writing()

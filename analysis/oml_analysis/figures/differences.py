@@ -77,8 +77,9 @@ def _draw_panel(view: View, panel: Axes, rows: Sequence[Comparison], width: floa
         -scales.ERROR_CEILING,
         scales.ERROR_CEILING,
     )
-    # Corrected intervals over few seeds are far wider than the differences, and may run off.
-    low, high = scales.fitted(np.append(alone, 0), () if regression else corrected, least_reach=0)
+    # Intervals over few seeds are far wider than the differences, and may run off the axis.
+    usual_margin = float(np.median(np.nan_to_num(alone[:, 2] - alone[:, 0])))
+    low, high = scales.fitted(np.append(alone[:, 0], 0), corrected, 1.5 * usual_margin)
     margin = 0.05 * (high - low) or 0.01
     left, right = scale * (low - margin), scale * (high + margin)
     panel.axvline(0, color="0.2", lw=0.7)

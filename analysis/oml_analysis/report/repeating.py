@@ -1,5 +1,6 @@
 """The command that repeats a run. It writes a spec of that one grid point, and runs it."""
 
+import json
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
@@ -67,8 +68,7 @@ class _Points:
         chain = list(self._with_its_starts(entry))
         spec, finished = self._spec(chain)
         # Where today's defaults would give other values, the spec states those that the run had.
-        # A smoke run's values are cut ones, and stating them would cut them a second time.
-        stored = [(run.entry, dict(run.config)) for run in finished if not self._is_smoke]
+        stored = [(run.entry, dict(run.config)) for run in finished if _can_be_restated(run)]
         spec, unstated = restated(spec, stored)
         for run in finished:
             # The manifest names the stored copy of a file of weights, and the run names the file.
@@ -139,6 +139,11 @@ class _Points:
         )
         agrees = all(start["axes"].get(axis, value) == value for axis, value in shared.items())
         return agrees, ours == theirs, _point_key(start) in self._finished
+
+
+def _can_be_restated(run: FinishedRun) -> bool:
+    """Leave out what would be cut twice by `--smoke`, and backbones, whose check loads torch."""
+    return not run.config.get("smoke") and '"backbone"' not in json.dumps(run.config["model"])
 
 
 def _plain(value: Any) -> Any:
