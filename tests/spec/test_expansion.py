@@ -1,6 +1,7 @@
 """Arms, grids, `extends`, `--set` and `--smoke` give the runs that docs/specs.md promises."""
 
 import itertools
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -162,6 +163,41 @@ def test_smoke_keeps_neighbours_a_divisor_of_the_tasks_that_it_cuts(study):
     hard = ["dataset.kind=omniglot", "pretrain.oml.tasks=12", "pretrain.oml.neighbours=4"]
     method = study(*hard, smoke=True).points[0].config.pretrain
     assert (method.tasks, method.neighbours) == (10, 2)
+
+
+WIDE = "{ kind = 'linear', width = 10000 }"
+LARGE_ARM = f"pretrain.large={{ kind = 'oml', model.encoder = [{WIDE}, {WIDE}] }}"
+
+
+def test_smoke_cuts_all_arms_further_if_one_has_a_large_network(study):
+    def sizes(*overrides):
+        run = study("dataset.kind=omniglot", *overrides, smoke=True).points[0].config
+        return (
+            run.pretrain.samples_per_step,
+            run.evaluation.samples_per_class,
+            run.evaluation.learned,
+        )
+
+    tasks = "evaluation.classes_per_task=5", "evaluation.learned=[50]"
+    assert sizes(*tasks) == (20, 8, [5, 10])
+    assert sizes(*tasks, LARGE_ARM) == (6, 4, [4])
+    assert sizes(*tasks, LARGE_ARM, "evaluation.scenario={kind='class_incremental',blur=0.1}") == (
+        6,
+        8,
+        [5, 10],
+    )
+
+
+def test_smoke_leaves_a_large_network_what_a_kind_says_that_it_needs(study):
+    Path("mine.py").write_text(
+        "from oml_runner import Mistake, Oml\n"
+        "class Fussy(Oml):\n"
+        "    def check(self, run):\n"
+        "        if self.tasks < 5:\n"
+        "            yield Mistake.at('pretrain.tasks', 'needs five')\n"
+    )
+    fussy, large = study("pretrain.oml.kind=mine.py:Fussy", LARGE_ARM, smoke=True).points
+    assert (fussy.config.pretrain.tasks, large.config.pretrain.tasks) == (10, 3)
 
 
 def test_candidates_are_searched_within_one_run(study):

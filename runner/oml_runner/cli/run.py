@@ -36,6 +36,9 @@ def run(
     ] = False,
     as_json: Annotated[bool, Option("--json", help="Print the plan as JSON.")] = False,
     smoke: Annotated[bool, Option("--smoke", help="Try every arm on tiny budgets.")] = False,
+    pdb: Annotated[
+        bool, Option("--pdb", help="Run in this process under the debugger, and store nothing.")
+    ] = False,
     jobs: Annotated[
         int | None, Option(min=1, metavar="N", help="Local workers [default: one per GPU or core].")
     ] = None,
@@ -55,9 +58,26 @@ def run(
     """Run whatever is missing of a study. The same command resumes it."""
     if estimate and dry_run:
         raise InputError("--estimate runs a few steps, so it doesn't go with --dry-run.")
+    others = {
+        "--cluster": cluster != "local",
+        "--dry-run": dry_run,
+        "--estimate": estimate,
+        "--json": as_json,
+        "--jobs": jobs not in (None, 1),
+        "--tensorboard": tensorboard,
+        "--with-weights": with_weights,
+        "--wait": wait,
+    }
+    if pdb and (given := [flag for flag, is_given in others.items() if is_given]):
+        why = "--pdb makes the runs one by one in this process and stores nothing"
+        raise InputError(f"{why}, so it doesn't go with {' or '.join(given)}.")
     from oml_runner.run.launch import Request, run_here
 
     request = Request(**{name: flag for name, flag in context.params.items() if flag is not None})
+    if pdb:
+        from oml_runner.run.debugging import debug
+
+        raise typer.Exit(debug(request))
     if cluster == "local":
         raise typer.Exit(run_here(request))
     from oml_runner.run.slurm.launch import run_on_cluster

@@ -5,6 +5,7 @@ import json
 import shlex
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from pydantic import BaseModel
 from oml_runner.core.console.commands import INTERRUPTED_STATUS, RESULTS
 from oml_runner.core.console.messages import abridged, say
 from oml_runner.core.console.tables import as_table
+from oml_runner.core.own.debugger import refusing_breakpoints
 from oml_runner.io.dataset_info import DataPaths
 from oml_runner.run import hardware
 from oml_runner.run.estimate import Forecast, MissingWork, estimate
@@ -54,6 +56,7 @@ class Request(BaseModel):
     tensorboard: bool = False
     with_weights: bool = False
     wait: bool = False
+    pdb: bool = False
 
     @property
     def store(self) -> Store:
@@ -62,11 +65,12 @@ class Request(BaseModel):
     def plan(self, capacity: Capacity | None = None) -> Plan:
         """Plan the study, and refuse it if it outgrows `capacity`, or else this machine."""
         hardware.check_device_name(self.device)
-        study = expand(self.spec, self.overrides, smoke=self.smoke)
-        paths = DataPaths(self.data and self.data.expanduser(), study.document.path.parent)
-        how = {"prepare": not self.dry_run, "with_weights": self.with_weights}
-        plan = make_plan(study, self.store, paths, self.only, **how)
-        check_memory(plan, capacity or hardware.capacity(self.device))
+        with nullcontext() if self.pdb else refusing_breakpoints():
+            study = expand(self.spec, self.overrides, smoke=self.smoke)
+            paths = DataPaths(self.data and self.data.expanduser(), study.document.path.parent)
+            how = {"prepare": not self.dry_run, "with_weights": self.with_weights}
+            plan = make_plan(study, self.store, paths, self.only, **how)
+            check_memory(plan, capacity or hardware.capacity(self.device))
         for note in plan.notes:
             say(note)
         if not self.estimate:
@@ -98,10 +102,6 @@ class Request(BaseModel):
             working_folder=Path.cwd(),
         )
 
-    def spread(self, units: list[WorkUnit]) -> list[WorkUnit]:
-        """Divide the work for this machine. A smoke test's runs are too short to pay for that."""
-        return units if self.smoke else [part for unit in units for part in unit.apart()]
-
     def jobs_command(self, *arguments: str) -> str:
         folder = [] if self.results == RESULTS else ["--results", str(self.results)]
         return shlex.join(["oml-jobs", *arguments, *folder])
@@ -122,16 +122,20 @@ def run_here(request: Request) -> int:
             _warn_if_slow(plan)
         typer.echo(plan_json(plan, queued) if request.as_json else plan_table(plan, queued))
         return 0
-    slots = hardware.share_out(request.device, request.jobs, len(request.spread(plan.units)))
+    slots = hardware.share_out(request.device, request.jobs, len(_spread(plan.units)))
     if request.estimate:
-        return show_estimate(request, plan, partial(_estimate_here, request, slots))
+        return show_estimate(request, plan, partial(_estimate_here, slots))
     return _run(request, plan, slots)
 
 
+def _spread(units: list[WorkUnit]) -> list[WorkUnit]:
+    return [part for unit in units for part in unit.apart()]
+
+
 def _estimate_here(
-    request: Request, slots: Sequence[hardware.Slot], work: MissingWork, options: WorkerOptions
+    slots: Sequence[hardware.Slot], work: MissingWork, options: WorkerOptions
 ) -> Forecast:
-    return estimate(work.model_copy(update={"units": request.spread(work.units)}), options, slots)
+    return estimate(work.model_copy(update={"units": _spread(work.units)}), options, slots)
 
 
 def _warn_if_slow(plan: Plan) -> None:
@@ -193,7 +197,7 @@ def _run(request: Request, plan: Plan, slots: Sequence[hardware.Slot]) -> int:
     say(f"{name}: {len(pending)} runs to do, {len(slots)} at a time on {device}.")
     if device == "cpu":
         _warn_if_slow(plan)
-    units = request.spread(plan.missing()) if len(slots) > 1 else plan.missing()
+    units = _spread(plan.missing()) if len(slots) > 1 else plan.missing()
     order = JobOrder(units=units, settings=request.worker_options(plan))
     progress = StudyProgress(plan.store, pending)
     with Ledger(plan.store).running_here(name, order) as marks, progress.showing:

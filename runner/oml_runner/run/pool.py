@@ -20,7 +20,11 @@ _POLL_SECONDS = 0.1
 
 
 class Pool:
-    """Runs each work unit in its own process, so that no failure or crash stops the others."""
+    """Runs each work unit in its own process, so that no failure or crash stops the others.
+
+    A smoke test's units take less time than torch's import, so there a worker that has done one
+    without a failure gets the next.
+    """
 
     def __init__(self, order: JobOrder, slots: Sequence[Slot], **variables: str) -> None:
         """Queue the order's work units. `variables` are added to the workers' environment."""
@@ -59,6 +63,7 @@ class Pool:
                     watch([unit for unit, _ in self._active.values()])
             except (OSError, OmlError):
                 for _, process in self._active.values():
+                    _dismiss(process)
                     process.terminate()
                     afterwards.callback(process.wait)
                 raise
@@ -79,18 +84,24 @@ class Pool:
                     process.terminate()
 
     def _start(self, unit: WorkUnit, slot: Slot) -> Popen[bytes]:
+        env = worker_environment(slot.threads) | self._variables
+        with self._store.log(unit.pretraining.id).open("ab") as log:
+            process = Popen([*PYTHON, WORKER_MODULE], stdin=PIPE, stdout=log, stderr=log, env=env)
+        self._assign(process, unit, slot)
+        return process
+
+    def _assign(self, process: Popen[bytes], unit: WorkUnit, slot: Slot) -> None:
         for run in unit.runs:
             if self._failure(run.id):
                 status.clear_status(self._store, run.id)
         options = slot.applied_to(self._options)
         assignment = Assignment(unit=unit, settings=options, parent=os.getpid())
-        env = worker_environment(slot.threads) | self._variables
-        with self._store.log(unit.pretraining.id).open("ab") as log:
-            process = Popen([*PYTHON, WORKER_MODULE], stdin=PIPE, stdout=log, stderr=log, env=env)
         assert process.stdin
-        with suppress(BrokenPipeError), process.stdin:
-            process.stdin.write(assignment.model_dump_json().encode())
-        return process
+        with suppress(BrokenPipeError):
+            process.stdin.write(assignment.model_dump_json().encode() + b"\n")
+            process.stdin.flush()
+        if not (unit.pretraining.config.get("smoke") and self._waiting):
+            _dismiss(process)
 
     def _failure(self, run_id: str) -> str | None:
         last = status.read_status(self._store, run_id)
@@ -100,7 +111,16 @@ class Pool:
         for index, (unit, process) in list(self._active.items()):
             if (exit_status := process.poll()) is not None:
                 del self._active[index]
+                _dismiss(process)
                 self._settle(unit, exit_status)
+            elif self._signal or not self._waiting:
+                _dismiss(process)
+            elif process.stdin and not process.stdin.closed and self._is_done(unit):
+                self._active[index] = (further := self._waiting.popleft(), process)
+                self._assign(process, further, self._slots[index])
+
+    def _is_done(self, unit: WorkUnit) -> bool:
+        return all(status.is_done(self._store, run.id) for run in reversed(unit.runs))
 
     def _settle(self, unit: WorkUnit, exit_status: int) -> None:
         """Record the failures of a worker that has ended, and queue again what it didn't reach."""
@@ -121,6 +141,13 @@ class Pool:
         if unreached and unit.pretraining.id not in self.failed:
             rest = [run for run in unit.evaluations if run.id in unreached]
             self._waiting.appendleft(unit.with_evaluations(rest))
+
+
+def _dismiss(process: Popen[bytes]) -> None:
+    """Tell a worker that no further work unit will come."""
+    assert process.stdin
+    with suppress(BrokenPipeError):
+        process.stdin.close()
 
 
 def crash_cause(exit_status: int) -> str:

@@ -3,6 +3,7 @@
 import re
 import sys
 import traceback
+from bdb import BdbQuit
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
@@ -13,6 +14,9 @@ PACKAGE_PREFIX = "_oml_own_"
 """Own code is imported within packages whose names start so."""
 
 _FRAMES_SHOWN = 6
+_NEEDS_PDB = "a breakpoint was reached. Remove it, or add --pdb to oml-run"
+
+_keepers: list[list[BaseException]] = []
 
 
 def shown_path(path: Path) -> Path:
@@ -32,8 +36,24 @@ def describe(error: BaseException) -> str:
     frames = _own_frames(error)
     # A first line that ends in a colon only announces the cause.
     first_line = re.sub(r":\s*\n\s*", ": ", str(error).strip(), count=1).partition("\n")[0]
-    parts = [" > ".join(frames[-_FRAMES_SHOWN:]), type(error).__name__, first_line]
-    return ": ".join(filter(None, parts))
+    what = [_NEEDS_PDB] if isinstance(error, BdbQuit) else [type(error).__name__, first_line]
+    return ": ".join(filter(None, [" > ".join(frames[-_FRAMES_SHOWN:]), *what]))
+
+
+@contextmanager
+def keeping_exceptions() -> Iterator[list[BaseException]]:
+    """Collect the exceptions that become an `OwnCodeError`, whose frames a debugger needs."""
+    _keepers.append(kept := [])
+    try:
+        yield kept
+    finally:
+        _keepers.pop()
+
+
+def _as_message(error: BaseException) -> str:
+    for kept in _keepers:
+        kept.append(error)
+    return describe(error)
 
 
 @contextmanager
@@ -46,7 +66,7 @@ def calling_own_code(context: str) -> Iterator[None]:
     except OwnCodeError:
         raise
     except (Exception, SystemExit) as error:
-        raise OwnCodeError(f"{context}: {describe(error)}") from error
+        raise OwnCodeError(f"{context}: {_as_message(error)}") from error
 
 
 @contextmanager
@@ -57,4 +77,4 @@ def blaming_own_code() -> Iterator[None]:
     except Exception as error:
         if not _own_frames(error):
             raise
-        raise OwnCodeError(describe(error)) from error
+        raise OwnCodeError(_as_message(error)) from error

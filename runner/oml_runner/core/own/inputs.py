@@ -11,6 +11,7 @@ import os
 import re
 import sys
 import sysconfig
+import traceback
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -31,6 +32,7 @@ _NOT_READING_FOR_OWN_CODE = (
     "linecache",
     "importlib.metadata",
 )
+_DEBUGGER = "oml_runner.core.own.debugger"
 _WRITING = os.O_WRONLY | os.O_APPEND | os.O_TRUNC | os.O_EXCL
 
 _loaded_modules: set[str] = set()
@@ -153,7 +155,7 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     file, writes = os.path.abspath(os.fsdecode(arguments[0])), arguments[2] & _WRITING  # noqa: PTH100
     with suppress(ValueError):  # An import reads the compiled copy in place of the source.
         file = importlib.util.source_from_cache(file) if file.endswith(".pyc") else file
-    if is_library(file):
+    if is_library(file) or _is_at_a_prompt():
         return
     if writes:
         for watcher in _watchers:
@@ -163,6 +165,12 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
         _loaded_modules.add(file)
     for watcher in _watchers:
         watcher.add(Path(file))
+
+
+def _is_at_a_prompt() -> bool:
+    """Return whether the debugger waits. What is typed there runs as own code, but is no input."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    return any(frame.f_globals.get("__name__") == _DEBUGGER for frame in frames)
 
 
 def _opened_by_own_code(hook: FrameType) -> bool:

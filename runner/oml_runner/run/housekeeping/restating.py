@@ -22,6 +22,7 @@ from oml_runner.study.configs import RunConfig
 from oml_runner.study.spec import axes
 from oml_runner.study.spec.document import Document
 from oml_runner.study.spec.pairs import Pair
+from oml_runner.study.spec.smoke import cut_down
 from oml_runner.study.storage.store import ManifestRun
 from oml_runner.study.storage.stored_configs import built_in_values, completed
 from oml_runner.study.storage.trust import code_named_in
@@ -46,17 +47,21 @@ class _Point:
     def differing(self, spec: Table) -> list[Key]:
         """List the keys that the spec leaves to a default which may not be the stored value."""
         written, smoke = self.written(spec), self.stored.get(("smoke",))
-        today: Table = {}
+        today: list[Table] = []
         if not any(code_named_in(written)):
             with suppress(ValidationError, InputError):
                 config = RunConfig.model_validate(written)
-                today = (config.for_smoke_test() if smoke else config).model_dump(mode="json")
+                # How far `--smoke` cuts depends on the study's other arms too.
+                cut = (cut_down(config, large=large) for large in (False, True))
+                today = [own.model_dump(mode="json") for own in (cut if smoke else [config])]
         if smoke and not today:
             return []  # Its cut budgets would become those of the full study.
         return [
             key
             for key, value in self.stored.items()
-            if len(key) > 1 and _at(written, key) is None and value not in (None, _at(today, key))
+            if len(key) > 1
+            and _at(written, key) is None
+            and value not in (None, *(_at(table, key) for table in today))
         ]
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import torch
 
+from oml_runner.core.own.debugger import refusing_breakpoints
 from oml_runner.engine import forecast
 from oml_runner.engine.evaluation import OnlineEvaluation
 from oml_runner.engine.representation import Representation
@@ -86,9 +87,10 @@ def _peak_bytes(device: torch.device, table_bytes: int) -> int:
 
 
 if __name__ == "__main__":
-    assignment = Assignment.received()
+    assignment = next(Assignment.received())
     try:
-        found = time_unit(assignment.unit, assignment.settings)
+        with refusing_breakpoints():
+            found = time_unit(assignment.unit, assignment.settings)
     except (Exception, SystemExit) as error:
         found = Timings(failure=cause(error))
     Path(sys.argv[1]).write_text(found.model_dump_json(), encoding="utf-8")

@@ -30,8 +30,15 @@ from oml_runner.study.storage.store import Store
 
 
 class Worker:
-    def __init__(self, unit: WorkUnit, options: WorkerOptions, stop: StopRequest) -> None:
-        self._unit, self._options, self._stop = unit, options, stop
+    def __init__(
+        self,
+        unit: WorkUnit,
+        options: WorkerOptions,
+        stop: StopRequest,
+        on_failure: Callable[[BaseException], None] = lambda error: None,
+    ) -> None:
+        """`on_failure` sees a run's exception before it is recorded."""
+        self._unit, self._options, self._stop, self._on_failure = unit, options, stop, on_failure
         self._store = Store(options.results)
         self._shared: dict[object, Representation] = {}
 
@@ -54,6 +61,7 @@ class Worker:
                     ensure(run)
                     status.clear_status(self._store, run.id)
             except (Exception, SystemExit) as error:
+                self._on_failure(error)
                 failed = status.Status("failed", cause=cause(error))
                 status.write_status(self._store, run.id, failed)
                 with suppress(OSError):  # On a full disk the log may not even open.
@@ -101,7 +109,8 @@ class Worker:
         """Return the weights that this pretraining starts from, and train them if need be."""
         if not (earlier := self._unit.pretraining.start_run):
             return None
-        maker = Worker(WorkUnit(pretraining=earlier, evaluations=[]), self._options, self._stop)
+        unit = WorkUnit(pretraining=earlier, evaluations=[])
+        maker = Worker(unit, self._options, self._stop, self._on_failure)
         if not maker._attempt(earlier, maker._ensure_weights):
             why = (last := status.read_status(self._store, earlier.id)) and last.cause
             raise OmlError(f"it starts from {earlier.label}, which failed: {why}")

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
@@ -92,9 +93,12 @@ class Assignment(Settings):
     """A process whose end stops the worker, so that a killed pool leaves no orphans."""
 
     @classmethod
-    def received(cls) -> Self:
-        """Read the assignment from standard input, and go to its working folder."""
-        assignment = cls.model_validate_json(sys.stdin.read())
-        with suppress(OSError):  # A node may not see it, and most runs don't need it.
-            os.chdir(assignment.settings.working_folder or ".")
-        return assignment
+    def received(cls) -> Iterator[Self]:
+        """Read an assignment from each line of standard input, and go to its working folder."""
+        lines = os.fdopen(os.dup(sys.stdin.fileno()), "rb")
+        with lines, Path(os.devnull).open("rb") as nothing:
+            os.dup2(nothing.fileno(), sys.stdin.fileno())  # Own code must not wait for input.
+            for assignment in map(cls.model_validate_json, lines):
+                with suppress(OSError):  # A node may not see it, and most runs don't need it.
+                    os.chdir(assignment.settings.working_folder or ".")
+                yield assignment

@@ -1,10 +1,8 @@
 """Expand a spec into a study: one validated config for each pair of arms, grid point and seed."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-
-from more_itertools import map_reduce
 
 from oml_runner.core.errors import InputError
 from oml_runner.core.mistakes import Mistake
@@ -15,6 +13,7 @@ from oml_runner.methods.oml import Oml
 from oml_runner.study.spec.document import Document, read_document
 from oml_runner.study.spec.outline import read_outline
 from oml_runner.study.spec.pairs import GridPoint, Pair, idle_search_keys
+from oml_runner.study.spec.smoke import smoke_points
 
 MAX_RUNS = 100_000
 MAX_NAME_BYTES = 200
@@ -49,8 +48,7 @@ def expand(spec: str | Path, overrides: Sequence[str] = (), *, smoke: bool = Fal
     points = [list(pair.points()) for pair in pairs]
     document.refuse(m for pair in zip(pairs, points, strict=True) for m in _confounded(*pair))
     if smoke:
-        sources = {point.config.pretrain.start_from for of_pair in points for point in of_pair}
-        points = [_for_smoke_test(of_pair, sources) for of_pair in points]
+        points = smoke_points(points)
     return Study(
         name=f"{name}-smoke" if smoke else name,
         description=outline.description,
@@ -83,14 +81,6 @@ def _confounded(pair: Pair, points: list[GridPoint]) -> Iterator[Mistake]:
             message = f"would be {found} by default at different points of the grid. Set it"
             yield pair.placed(Mistake(("pretrain", key), message))
             return
-
-
-def _for_smoke_test(points: list[GridPoint], sources: set[str]) -> list[GridPoint]:
-    """Cut the budgets of the first and last point of each scenario, or of all that others need."""
-    whole = points[0].pretrain in sources
-    by_scenario = map_reduce(points, lambda point: point.config.evaluation.scenario.kind).values()
-    ends = points if whole else [p for own in by_scenario for p in own[:: max(1, len(own) - 1)]]
-    return [replace(point, config=point.config.for_smoke_test()) for point in ends]
 
 
 def _check_size(document: Document, pairs: list[Pair], seeds: int) -> None:
