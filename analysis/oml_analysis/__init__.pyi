@@ -1,11 +1,14 @@
 from .api.dataset import load_studies as load_studies
 from .api.dataset import load_study as load_study
+from .api.plots import plot_anytime as plot_anytime
 from .api.plots import plot_axis as plot_axis
+from .api.plots import plot_costs as plot_costs
 from .api.plots import plot_curves as plot_curves
 from .api.plots import plot_differences as plot_differences
 from .api.plots import plot_final_scores as plot_final_scores
 from .api.plots import plot_forgetting as plot_forgetting
 from .api.plots import plot_learning_rates as plot_learning_rates
+from .api.plots import plot_metrics as plot_metrics
 from .api.plots import plot_published as plot_published
 from .api.plots import plot_representations as plot_representations
 from .api.plots import plot_task_errors as plot_task_errors

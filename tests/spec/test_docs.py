@@ -42,6 +42,7 @@ TABLES = {
     "The search of an arm": [ArmSearch],
     "`[evaluation]`": [Evaluation],
     "`evaluation.scenario`": list(models_of("evaluation.scenario").values()),
+    "Entries of `evaluation.metrics`": list(models_of("evaluation.metrics").values()),
 }
 OUTSIDE_THE_MODELS = {"The top level": {"extends": EXTENDS}, "`[online.LABEL]`": {"on": ON}}
 BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}

@@ -16,6 +16,7 @@ from oml_analysis.reading.study import FinishedRun, as_text, find_studies, flatt
 from oml_analysis.scores.points import PointResults
 from oml_analysis.scores.selection import Selection
 from oml_runner.core.errors import InputError
+from oml_runner.metrics.base import METRIC_PREFIX
 from oml_runner.study.storage.results import CANDIDATE_PREFIX, VARIABLES, Variable, describe
 
 log = logging.getLogger(__name__)
@@ -82,7 +83,8 @@ def load_studies(results: Folder | Sequence[Folder], names: str | Sequence[str] 
 
 def _arrays(run: FinishedRun, point: PointResults) -> dict[str, NDArray[Any]]:
     """Return the run's stored variables, and those that are derived from them."""
-    arrays = {name: array for name, array in run.arrays.items() if name in VARIABLES}
+    known = (name for name in run.arrays if name in VARIABLES or name.startswith(METRIC_PREFIX))
+    arrays = {name: run.arrays[name] for name in known}
     for setting in point.candidates:
         arrays[CANDIDATE_PREFIX + setting] = tried = run.arrays[CANDIDATE_PREFIX + setting]
         # Once `chosen` is padded, it can't serve as an index.

@@ -8,10 +8,12 @@ from matplotlib.figure import Figure
 
 from oml_analysis.api.restoring import StyleGiven, view_of, with_its_baseline
 from oml_analysis.figures import (
+    costs,
     curves,
     differences,
     finals,
     grid_axes,
+    measurements,
     published,
     rates,
     representations,
@@ -44,6 +46,21 @@ def plot_differences(study: xr.Dataset, style: StyleGiven = None) -> Figure:
     """Draw each pair of arms' difference from the style's baseline, or from the default one."""
     wanted = "arm to compare with the baseline"
     return _plot(study, style, lambda v: differences.from_baseline(with_its_baseline(v)), wanted)
+
+
+def plot_costs(study: xr.Dataset, style: StyleGiven = None) -> Figure:
+    """Draw the final score against the learner's memory, and against its samples."""
+    return _plot(study, style, costs.against_costs, "two learners with stored costs")
+
+
+def plot_metrics(study: xr.Dataset, style: StyleGiven = None) -> Figure:
+    """Draw each of `evaluation.metrics` against the count learned."""
+    return _plot(study, style, measurements.metric_curves, "evaluation.metrics")
+
+
+def plot_anytime(study: xr.Dataset, style: StyleGiven = None) -> Figure:
+    """Draw the scores along the stream that `evaluation.score_every` asks for."""
+    return _plot(study, style, measurements.anytime_curves, "evaluation.score_every")
 
 
 def plot_published(

@@ -42,7 +42,7 @@ def accuracy_matrix_table(study: xr.Dataset, style: StyleGiven = None) -> pd.Dat
 
 
 def compute_table(study: xr.Dataset, style: StyleGiven = None) -> pd.DataFrame:
-    """Return each arm's parameters, samples and time."""
+    """Return each arm's parameters, memory, samples and time."""
     return _frame(*measures.compute(view_of(study, style)).data())
 
 

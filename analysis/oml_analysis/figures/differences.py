@@ -71,7 +71,7 @@ def _figure(view: View, name: str, rows: Sequence[Row]) -> Figure:
 
 
 def _draw_panel(view: View, panel: Axes, rows: Sequence[Comparison], width: float) -> None:
-    scale, regression = rows[0].first.scale, rows[0].first.is_regression
+    scale = rows[0].first.scale
     alone, corrected = np.clip(
         [[c.difference for c in rows], [c.corrected for c in rows]],
         -scales.ERROR_CEILING,

@@ -19,6 +19,7 @@ from oml_analysis.styling.lines import Look
 from oml_analysis.styling.names import TEST_IMAGES_NOTE, interval_units, marked
 
 OFF_SCALE = f"Error over {ERROR_CEILING:g}, or diverged"
+BAND: Look = {"alpha": 0.16, "linewidth": 0}
 RING: Look = {"linestyle": "", "marker": "o", "ms": 8, "mfc": "none", "mec": "black", "mew": 0.7}
 # The legend explains each of these by its label, in any figure that uses it.
 CHANCE: Look = {"color": "0.4", "lw": 0.7, "linestyle": (0, (1, 2)), "label": "Chance"}
@@ -40,7 +41,7 @@ def draw_band(panel: Axes, x: ArrayLike, band: Band, look: Look, *, errors: bool
     is_cut = errors & (band.low <= 0)
     low, high = on_scale(np.where(is_cut, band.mean, band.low)), on_scale(band.high)
     if len(low) > 1:
-        panel.fill_between(x, low, high, color=look["color"], alpha=0.16, linewidth=0)
+        panel.fill_between(x, low, high, color=look["color"], **BAND)
         panel.collections[-1].set_label(_UPPER_HALF["label"] if is_cut.any() else "")
     else:
         panel.vlines(x, on_scale(band.low), high, color=look["color"])

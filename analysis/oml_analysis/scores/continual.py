@@ -4,22 +4,35 @@ import math
 
 import numpy as np
 
-from oml_analysis.scores.intervals import Estimate, Floats, mean, t_estimate
+from oml_analysis.scores.intervals import Band, Estimate, Floats, mean, t_estimate
 from oml_analysis.scores.points import PointResults
 
 
 def measures(point: PointResults) -> dict[str, Estimate]:
-    """Return the four measures under their names in continual.csv."""
+    """Return the measures under their names in continual.csv."""
     at_the_end = mean(point.stack("final_task_score"), axis=2)
     of_seeds = [along_the_stream(scores, point.sign) for scores in point.stack("forgetting")]
     incremental, forgetting, transfer = zip(*of_seeds, strict=True)
     score = "error" if point.is_regression else "accuracy"
-    return {
+    found = {
         f"average_{score}": point.band(at_the_end[..., None]).at(0),
         f"incremental_{score}": t_estimate(incremental, point.limits),
         "forgetting": t_estimate(forgetting),
         "backward_transfer": t_estimate(transfer),
     }
+    if point.has("anytime_score"):
+        # NaN pads the streams that end early. A stream that diverged has a score, the worst.
+        of_streams = [np.nanmean(run.arrays["anytime_score"], axis=1) for run in point.runs]
+        found[f"anytime_{score}"] = point.band(np.stack(of_streams)[..., None]).at(0)
+    return found
+
+
+def anytime_curve(point: PointResults) -> tuple[Floats, Band]:
+    """Return the samples shown and the score, at each moment that all streams reach."""
+    places = [run.arrays["anytime_samples"] for run in point.runs]
+    moments = min(np.isfinite(samples).all(axis=0).sum() for samples in places)
+    scores = np.stack([run.arrays["anytime_score"][:, :moments] for run in point.runs])
+    return mean([samples[:, :moments] for samples in places], (0, 1)), point.band(scores)
 
 
 def along_the_stream(scores: Floats, sign: int) -> tuple[float, float, float]:

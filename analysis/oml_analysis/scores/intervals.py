@@ -45,6 +45,9 @@ class Band(NamedTuple):
     def at(self, index: int) -> Estimate:
         return Estimate(*(float(part[index]) for part in self))
 
+    def last(self) -> "Band":
+        return Band(*(part[-1:] for part in self))
+
 
 def mean(values: ArrayLike, axis: int | tuple[int, ...]) -> Floats:
     """Return a mean in float64 that skips nothing: one infinite error makes it infinite."""

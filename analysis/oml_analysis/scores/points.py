@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from oml_analysis.reading.study import FinishedRun, Group, StudyResults, arms_of
 from oml_analysis.scores.intervals import ACCURACIES, ERRORS, Band, Floats, mean, t_band
 from oml_runner.core.own.reference import SOURCE_KEY
+from oml_runner.metrics.base import METRIC_PREFIX
 from oml_runner.scenarios import SCENARIOS
 from oml_runner.scenarios.base import Scenario
 from oml_runner.scenarios.incremental import ClassIncremental
@@ -167,6 +168,20 @@ class PointResults:
     def curves(self) -> dict[str, Band]:
         """Each metric against the counts in `learned`."""
         return {m: self.band(self.stack(m).swapaxes(1, 2)) for m in METRIC_NAMES if self.has(m)}
+
+    @cached_property
+    def measured(self) -> dict[str, Band]:
+        """Each of `evaluation.metrics` against the counts in `learned`."""
+        stored = (n for n in self.runs[0].arrays if n.startswith(METRIC_PREFIX) and self.has(n))
+        return {
+            n.removeprefix(METRIC_PREFIX): t_band(self.observations(self.stack(n).swapaxes(1, 2)))
+            for n in stored
+        }
+
+    def cost(self, variable: str) -> int | None:
+        """Return one stream's cost, such as `state_bytes`, as a mean over those that stored it."""
+        values = np.concatenate([run.arrays.get(variable, []) for run in self.runs])
+        return round(np.nanmean(values)) if np.isfinite(values).any() else None
 
     @cached_property
     def tuning_score(self) -> float:

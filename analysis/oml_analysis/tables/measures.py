@@ -19,26 +19,31 @@ _NO_ESTIMATE = Estimate(math.nan, math.nan, math.nan)
 _SUFFIXES = ("", "_ci_low", "_ci_high")
 _MEASURES = ["average_accuracy", "incremental_accuracy", "forgetting", "backward_transfer"]
 _MEASURES += ["average_error", "incremental_error"]
+_ANYTIME = ("anytime_accuracy", "anytime_error")
+_COSTS = ("learner_parameters", "state_bytes", "online_samples")
 
 
 def continual(view: View) -> ReportTable:
     found = {point: measures(point) for point in view.selected if point.has("forgetting")}
+    anytime = [name for name in _ANYTIME if any(name in own for own in found.values())]
 
     def row(point: PointResults) -> Row:
-        scaled = (measure.times(point.scale) for measure in found[point].values())
-        return [int(point.learned[-1]), len(point.learned), *scaled]
+        scaled: list[Cell] = [measure.times(point.scale) for measure in found[point].values()]
+        missing = [None] * bool(anytime and not point.has("anytime_score"))
+        return [int(point.learned[-1]), len(point.learned), *scaled, *missing]
 
     def record(point: PointResults) -> Record:
         parts = {
             name + suffix: part
-            for name in _MEASURES
+            for name in _MEASURES + anytime
             for suffix, part in zip(_SUFFIXES, found[point].get(name, _NO_ESTIMATE), strict=True)
         }
         counts = {"learned": int(point.learned[-1]), "tasks": point.task_counts[-1]}
         counts["times_scored"] = len(point.learned)
         return _record(view, point, **parts, **counts, ci_over=point.interval_unit)
 
-    caption = f"{cells.SCORES} along the longest stream. The average's brackets are "
+    whose = "those of the average and the anytime score" if anytime else "the average's"
+    caption = f"{cells.SCORES} along the longest stream. Of the brackets, {whose} are "
     caption += f"{view.intervals(list(found))}. Any others are across seeds."
     if any(len(point.learned) < point.task_counts[-1] for point in found):
         caption += (
@@ -46,7 +51,7 @@ def continual(view: View) -> ReportTable:
             "evaluation.learned, since only those were scored as soon as they were learned."
         )
     columns = [*cells.ARMS, "Learned", "Times scored", "Average", "Incremental"]
-    columns += ["Forgetting", "Backward transfer"]
+    columns += ["Forgetting", "Backward transfer", *["Anytime"] * bool(anytime)]
     blocks = cells.by_point(view, {point: [row(point)] for point in found})
     records = list(map(record, found))
     return ReportTable("continual", "Forgetting and transfer", caption, columns, blocks, records)
@@ -98,17 +103,21 @@ def compute(view: View) -> ReportTable:
             "evaluation_seconds": total(point, "wall_seconds"),
         }
         device = ", ".join(sorted({str(run.attributes.get("device", "")) for run in point.runs}))
-        records += [_record(view, point, **counts, **seconds, device=device, grid_points=searched)]
-        numbers = (None if n is None else Numeral(f"{n:,}", float(n)) for n in counts.values())
+        costs = {name: point.cost(name) for name in _COSTS}
+        record = _record(view, point, **counts, **seconds, device=device, grid_points=searched)
+        records.append(record | costs)
+        amounts = (*counts.values(), *costs.values())
+        numbers = (None if n is None else Numeral(f"{n:,}", float(n)) for n in amounts)
         times = (Numeral(duration(time), time) for time in seconds.values())
         rows[point] = [[*numbers, *times, searched, device]]
-    caption = "For one seed of the selected grid point. The parameters are the encoder's, and "
-    caption += "evaluation includes any tuning."
+    caption = "For one seed of the selected grid point. The learner's parameters, its state and "
+    caption += "its online samples are those of one stream, with any buffer and any replay. "
+    caption += "Evaluation time includes any tuning."
     if view.has_pretraining:
         caption += " The samples and time of pretraining include any arm that it starts from. "
         caption += "An encoder's first evaluation also computes the features that all share."
-    columns = ["Parameters", "Samples", "Pretraining time", "Evaluation time", "Grid points"]
-    columns = [*cells.ARMS, *columns, "Device"]
+    columns = [*cells.ARMS, "Encoder parameters", "Samples", "Learner parameters", "State (bytes)"]
+    columns += ["Online samples", "Pretraining time", "Evaluation time", "Grid points", "Device"]
     return ReportTable("compute", "Compute", caption, columns, cells.by_point(view, rows), records)
 
 

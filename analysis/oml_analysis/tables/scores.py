@@ -24,7 +24,7 @@ def summary(selection: Selection, axes: Sequence[str]) -> tuple[list[str], list[
         after = point.interval_unit, point.tuned_on, point in selection.provisional, point.scenario
         rows += [
             [*before, metric, learned, *band.at(index), *sizes, diverged[index], *after]
-            for metric, band in point.curves.items()
+            for metric, band in (point.curves | point.measured).items()
             for index, learned in enumerate(point.learned.tolist())
         ]
     return ["pretrain", "online", *axes, *_SUMMARY], rows
@@ -32,16 +32,19 @@ def summary(selection: Selection, axes: Sequence[str]) -> tuple[list[str], list[
 
 def final_scores(view: View) -> ReportTable:
     metrics = [metric for metric in METRIC_NAMES if any(metric in p.curves for p in view.selected)]
+    measured = list(dict.fromkeys(name for point in view.selected for name in point.measured))
 
     def rows(points: Sequence[PointResults]) -> Iterator[Row]:
         bold = leaders(points)
         for point in points:
-            scores = (cells.score(point, metric, bold=bold) for metric in metrics)
+            scores = [cells.score(point, metric, bold=bold) for metric in metrics]
+            scores += [band and band.at(-1) for band in map(point.measured.get, measured)]
             sizes = len(point.runs), point.streams, int(point.diverged[-1])
             learned, tuned_on = int(point.learned[-1]), cells.tuned_on([point])
             yield [*cells.arms(view, point), learned, *scores, *sizes, tuned_on]
 
     headings = [METRIC_NAMES[metric] + " (%)" * (metric != "test_mse") for metric in metrics]
+    headings += measured
     columns = [*cells.ARMS, "Learned", *headings, "Seeds", "Streams", "Diverged", "Tuned on"]
     caption = "Each pair's selected grid point at its last count, with "
     caption += f"{view.intervals(view.selected)}. {cells.BOLD}. Rivals share their count, "

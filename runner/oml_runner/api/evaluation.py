@@ -198,8 +198,8 @@ def _validated(given: dict[str, Any], encoder: Encoder, data: Mapping[str, _Arra
         *protocol.check(len(encoder.layers)),
         *protocol.check_against(supply),
         *(protocol.scenario.check(facts) or ()),
-        *tables.online.check_scenario(protocol.scenario),
-        *tables.online.check_widening(protocol.widen),
+        *(mistake for metric in protocol.metrics for mistake in metric.check(facts)),
+        *tables.online.check_protocol(protocol),
     ]
     problems = [f"{dotted(mistake.key)}: {mistake.message}" for mistake in mistakes]
     if len(shapes := {tuple(split.inputs.shape[2:]) for split in data.values()}) > 1:

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from oml_runner.datasets.problem import Problem
 from oml_runner.engine.batching import StreamBatch, in_batches
+from oml_runner.engine.measuring import Measurements
 from oml_runner.engine.representation import Representation
 from oml_runner.engine.rollout import Rollout
 from oml_runner.engine.stream_copies import copies_at_once
@@ -61,6 +62,7 @@ class OnlineEvaluation:
         self._scores = {
             name: torch.full(shape, math.nan, dtype=torch.float64) for name, shape in shapes.items()
         }
+        self._measurements = Measurements(self._counts, streams)
         self._chosen: list[int] = []
         self._most_copies, self._graphs = sys.maxsize, True
         self._queue = self._tuning_batches(range(len(self._candidates)))
@@ -168,6 +170,8 @@ class OnlineEvaluation:
                 layout, samples = stream.layout(), len(stream.train.keys) + len(stream.test.keys)
             alike[layout].append(number)
         values = samples * (problem.values_per_key + (problem.target_size or 1) - 1)
+        if protocol.metrics and not batch.tuning:  # They need all of a stream's outputs at once.
+            values += samples * protocol.stream_outputs(batch.length, problem.target_size)
         fitting = max(1, _STREAMED_VALUES // values) * candidates
         for streams in alike.values():
             part = batch._replace(streams=streams)
@@ -217,7 +221,7 @@ class OnlineEvaluation:
         return batches
 
     def _record(self, rollout: Rollout) -> None:
-        batch, scores = rollout.batch, self._scores
+        batch, scores, reported = rollout.batch, self._scores, []
         for count in batch.counts:
             row = self._counts.index(count)
             found = {name: by[count].cpu() for name, by in rollout.scores.items() if count in by}
@@ -229,11 +233,13 @@ class OnlineEvaluation:
                 continue
             own_streams = batch.length == count or not self.protocol.streams_per_count
             if own_streams and batch.candidates == [self._chosen[row]]:
+                reported.append(count)
                 scores["diverged"][row, batch.streams] = diverged[0].double()
                 for name, by_task in found.items():
                     scores[name][row, batch.streams] = by_task[0].mean(1)
             if batch.counts[-1] == self._counts[-1]:
                 self._record_tasks(row, batch.streams, found["test"][0])
+        self._measurements.record(rollout.measured, batch.streams, reported)
 
     def _record_tasks(self, row: int, streams: list[int], by_task: Tensor) -> None:
         sums = self._scores["task_sums"][row, : by_task.shape[1]]
@@ -258,7 +264,7 @@ class OnlineEvaluation:
             arrays["train_accuracy"] = scores["train"]
         for name in self._candidates[0]:
             arrays[f"candidate_{name}"] = np.array([values[name] for values in self._candidates])
-        return arrays
+        return arrays | self._measurements.arrays()
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -266,6 +272,7 @@ class OnlineEvaluation:
             "candidates": self._candidates,
             "chosen": self._chosen,
             "scores": self._scores,
+            "measurements": self._measurements.values,
             # Saved, not planned again: another device would size the batches differently.
             "queue": [list(batch) for batch in self._queue],
             "rollout": self._rollout.state_dict() if self._rollout else None,
@@ -273,7 +280,7 @@ class OnlineEvaluation:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._completed, self._chosen = state["completed"], state["chosen"]
-        self._scores = state["scores"]
+        self._scores, self._measurements.values = state["scores"], state["measurements"]
         self._candidates = state["candidates"] or self._candidates
         self._queue = [StreamBatch(*batch) for batch in state["queue"]]
         self._rollout = None

@@ -85,6 +85,9 @@ def evaluation_cost(
         few = min(few, longest.counts[-1])
         first, second = (measure(functools.partial(rollout.score, few)) for _ in range(2))
         counts = [count for batch in batches for count in batch.counts]
+        per_task = 1 if protocol.scenario.counts_tasks else protocol.classes_per_task
+        pauses = [pause.tasks * per_task for own in rollout.pauses.values() for pause in own]
+        counts += pauses * sum(batch.counts[-1] == longest.counts[-1] for batch in batches)
         total += len(counts) * max(first - second, 0) + min(first, second) * sum(counts) / few
     return total
 

@@ -3,6 +3,7 @@
 Shuffling and replay never look at the data, so they are drawn as places, an epoch at a time.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -11,9 +12,9 @@ import numpy as np
 from oml_runner.core.seeds import numpy_generator
 from oml_runner.datasets.problem import Numbers
 from oml_runner.engine.streams import Stream
-from oml_runner.learners.base import Learner
+from oml_runner.learners.base import Learner, Shown
 from oml_runner.nn.fast.head_sgd import CHUNK_ROWS
-from oml_runner.nn.reservoir import Replayed
+from oml_runner.nn.reservoir import NO_SLOT, Replayed
 from oml_runner.scenarios.protocol import Evaluation
 
 _LESSON_VALUES = 2**19
@@ -36,6 +37,19 @@ class Lesson(NamedTuple):
     samples: range
     """Counted within each epoch."""
     batch_size: int
+
+    @property
+    def steps(self) -> int:
+        return len(self.epochs) * len(self.samples) // self.batch_size
+
+
+class Pause(NamedTuple):
+    """A moment before one of a lesson's steps, at which the stream is scored."""
+
+    step: int
+    samples: int
+    tasks: int
+    """How many have begun."""
 
 
 class TaskEnd(NamedTuple):
@@ -70,6 +84,7 @@ class Schedule:
         self._reservoirs = [learner.start_reservoir(rng, self._starts) for _, rng in rngs]
         self._order: tuple[object, Numbers] | None = None
         self._ahead: list[Replayed] = []
+        self._replayed = 0
 
         one_step = np.zeros((1, protocol.batch_size), np.int64)
         spare = learner.start_reservoir(numpy_generator(), self._starts)
@@ -82,6 +97,41 @@ class Schedule:
             for piece, actions in enumerate(self._pieces(counts))
             for part, action in enumerate(actions)
         ]
+
+    @property
+    def lessons(self) -> list[Lesson]:
+        return [action for _, action in self.events if isinstance(action, Lesson)]
+
+    def pauses(self, every: int) -> dict[int, list[Pause]]:
+        """Return the pauses that follow each multiple of so many samples, by their event's index.
+
+        They lie inside the lessons, so scoring changes neither the events nor their seeds.
+        """
+        found, samples, scored, tasks = defaultdict(list), 0, 0, 0
+        for index, (_, lesson) in enumerate(self.events):
+            if isinstance(lesson, Lesson):
+                for step in range(lesson.steps):
+                    if samples // every > scored // every:
+                        found[index].append(Pause(step, scored := samples, tasks))
+                    samples += lesson.batch_size
+                    tasks = lesson.epochs[step * len(lesson.epochs) // lesson.steps].task + 1
+        return found
+
+    def shown(self) -> Shown:
+        """Count what each stream has shown. All its lessons must have been asked for."""
+        lessons = self.lessons
+        return Shown(
+            distinct=self._starts[-1],
+            samples=sum(lesson.steps * lesson.batch_size for lesson in lessons),
+            replayed=self._replayed,
+            steps=sum(lesson.steps for lesson in lessons),
+            first_task_steps=self._protocol.epochs
+            * -(-self._starts[1] // self._protocol.batch_size),
+        )
+
+    def stored_samples(self) -> int:
+        """Return how many of a finished stream's samples have to be kept for the learner."""
+        return self._starts[-1] if self._learner.shuffled_passes else self._reservoirs[0].holds()
 
     def places_of_task(self, task: int) -> range:
         return range(self._starts[task], self._starts[task + 1])
@@ -143,7 +193,10 @@ class Schedule:
             return Replayed(places.reshape(shape))
         steps = places.reshape(len(places), -1, lesson.batch_size)
         parts = zip(*map(self._learner.with_replay, steps, self._reservoirs), strict=True)
-        return Replayed(*(np.reshape(part, shape) for part in parts if part[0] is not None))
+        drawn = Replayed(*(np.reshape(part, shape) for part in parts if part[0] is not None))
+        added = (drawn.places if drawn.slots is None else drawn.slots)[0, ..., lesson.batch_size :]
+        self._replayed += np.count_nonzero(added != NO_SLOT)
+        return drawn
 
     def _order_of(self, epoch: Epoch, part: slice) -> Numbers:
         """Return [stream, sample]: the places that this part of the epoch goes through."""

@@ -11,6 +11,7 @@ from torch import Tensor
 from oml_runner.core.seeds import seeded_globals
 from oml_runner.datasets.problem import Numbers
 from oml_runner.engine.allocations import bytes_per_sample
+from oml_runner.engine.measuring import Predictions
 from oml_runner.engine.streams import Side, StreamSamples, uploaded
 from oml_runner.nn import devices
 from oml_runner.nn.copies import Copies
@@ -37,10 +38,13 @@ class Scorer:
     in_fixed_blocks: bool = False
     """Whether samples come task by task, and in the same blocks for every learner and device."""
 
-    def by_task(self, side: Side, sizes: Numbers, most: int | None = None) -> Tensor:
+    def by_task(
+        self, side: Side, sizes: Numbers, most: int | None = None, kept: Predictions | None = None
+    ) -> Tensor:
         """Return the mean score of each [copy, task], which isn't finite if an output wasn't.
 
-        `sizes` are those of the tasks to score, and `most` limits the samples of each.
+        `sizes` are those of the tasks to score, and `most` limits the samples of each. Any `kept`
+        receives the predictions.
         """
         counts = sizes if most is None else sizes.clip(max=most)
         ends, starts = counts.cumsum(), sizes.cumsum() - sizes
@@ -52,12 +56,16 @@ class Scorer:
             tasks = ends.searchsorted(numbers, side="right")
             spread = (numbers - (ends - counts)[tasks]) * sizes[tasks] // counts[tasks]
             parts = (torch.split(p, at_once, 1) for p in self.samples(side, starts[tasks] + spread))
-            scores = torch.cat(list(map(self._scores, *parts)), 1)
+            scores = torch.cat([self._scores(*part, kept) for part in zip(*parts, strict=True)], 1)
             sums.index_add_(1, uploaded(tasks, sums.device), scores)
         return sums / uploaded(counts, sums.device)
 
-    def _scores(self, inputs: Tensor, targets: Tensor, tasks: Tensor) -> Tensor:
+    def _scores(
+        self, inputs: Tensor, targets: Tensor, tasks: Tensor, kept: Predictions | None
+    ) -> Tensor:
         outputs = self.predict(inputs.contiguous(), tasks)
+        if kept:
+            kept.add(outputs, targets)
         largest = (outputs if self.may_rule_out else outputs.abs()).amax(2)
         scores = self.copies.criterion.score(outputs, targets).double()
         return scores.masked_fill_(~largest.isfinite(), torch.nan)

@@ -45,7 +45,7 @@ class Training:
         self.network, self.problem, self.method, self.seed = network, problem, method, seed
         self.completed = 0
         self.samples_seen = 0
-        self.history: dict[str, list[Any]] = {
+        self.history: dict[str, Any] = {
             name: [] for name in ("step", "loss", "validation_step", "validation_score")
         }
         self._weights: list[Tensor] = [w for w in network.parameters() if w.requires_grad]
@@ -61,6 +61,8 @@ class Training:
         # The loss is summed on the device, and read back only once for each window of steps.
         self._window = max(1, min(method.steps // _HISTORY_POINTS, _LONGEST_WINDOW))
         self._loss_sum = self._weights[0].new_zeros(())
+        self._logged: dict[str, Tensor] = {}
+        """The sum and the count of the window's values, for each of `step.log`'s names."""
         self._best: dict[str, Tensor] = {}
         # A graph would freeze a Python number. CUDA's Adam takes its rate in single precision.
         precision = torch.float64 if problem.device.type == "cpu" else torch.float32
@@ -139,7 +141,7 @@ class Training:
     def _changed_by_work(self) -> list[object]:
         tensors = [*self.network.parameters(), *self.network.buffers(), self._loss_sum]
         moments = [*self._adam.means, *self._adam.squares, self._adam.steps]
-        return [tensors, moments, self._loose_attributes()]
+        return [tensors, moments, self._logged, self._loose_attributes()]
 
     def objective(self) -> Tensor:
         """Draw one step's data, and return its loss."""
@@ -151,6 +153,11 @@ class Training:
         with torch.no_grad():
             method.before_loss(step)
         loss = method.loss(step)
+        for name, value in step.logged:
+            if name not in self._logged:
+                self._logged[name] = self._loss_sum.new_zeros(2)
+            self._logged[name][0].add_(value)
+            self._logged[name][1].add_(1)
         if self._graph and step.used_number:
             self._graph.give_up("it depends on the step's number")
         if not (isinstance(loss, Tensor) and loss.numel() == 1):
@@ -199,6 +206,14 @@ class Training:
         self.history["step"].append(self.completed)
         self.history["loss"].append(loss)
         self._loss_sum.zero_()
+        for name, sums in self._logged.items():
+            total, count = sums.tolist()
+            if count:
+                curves = self.history.setdefault("logged", {})
+                curve = curves.setdefault(name, {"step": [], "value": []})
+                curve["step"].append(self.completed)
+                curve["value"].append(total / count)
+                sums.zero_()
 
     def _validate(self) -> None:
         settings, sign = self.method.validation, self.problem.criterion.sign
@@ -246,6 +261,7 @@ class Training:
             "network": dict(self.network.state_dict()),
             "optimizer": self._adam.tensors(),
             "loss_sum": self._loss_sum,
+            "logged": self._logged,
             "best": self._best,
             "held": self._held and self._held.snapshot(),
             "unsaved_at_best": self._unsaved_at_best,
@@ -262,6 +278,7 @@ class Training:
             load_tensors(self.network, state["network"])
         self._adam.load(state["optimizer"])
         self._loss_sum.copy_(state["loss_sum"])
+        self._logged = on_device(state["logged"], self.problem.device)
         self._graph = self._new_graph()  # Loading has moved the buffers.
         # A checkpoint without held state may list single attributes instead.
         owners = dict(self.network.named_modules(prefix="network")) | {"method": self.method}

@@ -5,8 +5,8 @@ from __future__ import annotations
 import inspect
 import itertools
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar, Self, get_args
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar, NamedTuple, Self, get_args
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -20,6 +20,7 @@ from oml_runner.core.seeds import seeded_globals
 from oml_runner.core.settings import Widened
 from oml_runner.datasets.problem import Numbers
 from oml_runner.scenarios.base import Phase, Scenario
+from oml_runner.scenarios.protocol import Evaluation
 
 MAX_CANDIDATES = 10_000
 
@@ -27,6 +28,17 @@ State = Any
 """All that learning changes. It may grow. Lists, tuples and dicts of tensors are checkpointed."""
 
 Pair = tuple["Tensor", "Tensor"]
+
+
+class Shown(NamedTuple):
+    """All that a learner was given along one stream."""
+
+    distinct: int
+    samples: int
+    """The stream's own, once for each epoch."""
+    replayed: int
+    steps: int
+    first_task_steps: int
 
 
 class Learner(Kind):
@@ -136,6 +148,20 @@ class Learner(Kind):
     def copies_at_once(self, budget: nn.MemoryBudget) -> int:
         return budget.copies_of((budget.features + 1) * budget.outputs)
 
+    def parameter_count(self, copies: nn.Copies, state: State) -> int:
+        """Return how many weights one copy predicts with, beside the frozen layers'."""
+        return sum(weight.numel() for weight in copies.prior.parameters()) if copies.prior else 0
+
+    def state_bytes(self, copies: nn.Copies, state: State) -> int:
+        """Return the size of all that one copy keeps, but for the samples of its reservoir."""
+        saved = self.save(state)
+        own = nn.costs.bytes_in(state if saved is None else saved)
+        return own // copies.count + nn.costs.bytes_in(copies.prior)
+
+    def samples_stepped_on(self, shown: Shown) -> int:
+        """Return how many samples its updates along a stream have taken in."""
+        return shown.samples + shown.replayed
+
     def searched(self) -> dict[str, list[float]]:
         """Return the values to try of each searched setting, such as `{"lr": [0.03, 0.01]}`."""
         return {
@@ -165,6 +191,15 @@ class Learner(Kind):
             if not values or any(type(value) not in (int, float) for value in values):
                 yield Mistake(("online", name + CANDIDATES), "should list one number or more")
 
+    def check_protocol(self, protocol: Evaluation) -> Iterable[Mistake]:
+        yield from self.check_scenario(protocol.scenario)
+        for name, bounds in protocol.widen.items():
+            if message := self._why_not_widened(name, bounds):
+                yield Mistake(("evaluation", "widen", name), message)
+        if protocol.score_every and self.needs_whole_tasks:
+            why = f"{self.title} learns whole tasks, so it can't be scored within one"
+            yield Mistake.at("evaluation.score_every", f"{why}. Give it a method end_task")
+
     def check_scenario(self, scenario: Scenario) -> Iterable[Mistake]:
         """Yield why it can't run under this scenario."""
         for phase in get_args(Phase):
@@ -192,11 +227,6 @@ class Learner(Kind):
                 "pretraining has trained. Keep this arm `on` arms of the kind through_learner with "
                 "the same learner, or give them requires_grad=False",
             )
-
-    def check_widening(self, widen: Mapping[str, list[float]]) -> Iterable[Mistake]:
-        for name, bounds in widen.items():
-            if message := self._why_not_widened(name, bounds):
-                yield Mistake(("evaluation", "widen", name), message)
 
     def _why_not_widened(self, name: str, bounds: list[float]) -> str | None:
         if name not in (searched := self.searched()):

@@ -11,7 +11,7 @@ from pydantic import Field
 from oml_runner import nn
 from oml_runner.core.lazy import Tensor, torch
 from oml_runner.core.settings import Choices, Count, Positive, Widened
-from oml_runner.learners.base import Pair, State
+from oml_runner.learners.base import Pair, Shown, State
 from oml_runner.learners.gradient import GradientLearner, UpdateRule
 
 
@@ -74,6 +74,10 @@ class Gdumb(GradientLearner):
                 if slots.numel():
                     fresh.descend(*memory.at(slots))
         return fresh
+
+    def samples_stepped_on(self, shown: Shown) -> int:
+        """Count the training for the last scoring. Its predictions need no earlier one."""
+        return self.passes * min(self.capacity, shown.distinct)
 
     def copies_at_once(self, budget: nn.MemoryBudget) -> int:
         with_memory = replace(budget, weights=budget.weights + self.capacity * budget.features)

@@ -125,6 +125,9 @@ class GradientLearner(Learner):
         state.load(saved)
         return state
 
+    def parameter_count(self, copies: nn.Copies, state: State) -> int:
+        return sum(weight.numel() for weight in state.weights) // copies.count
+
     def copies_at_once(self, budget: nn.MemoryBudget) -> int:
         if not budget.layers.takes_copies:
             return 1

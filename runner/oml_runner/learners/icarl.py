@@ -9,7 +9,7 @@ from typing import ClassVar, Literal
 from oml_runner import nn
 from oml_runner.core.lazy import Tensor, torch
 from oml_runner.core.settings import Count
-from oml_runner.learners.base import Pair, State
+from oml_runner.learners.base import Pair, Shown, State
 from oml_runner.learners.gradient import GradientLearner, StepSamples, UpdateRule
 
 _ENCODED_AT_ONCE = 256
@@ -93,6 +93,10 @@ class Icarl(GradientLearner):
         cosines: Tensor = _unit_features(copies, state.weights, inputs) @ means.mT
         # A class without exemplars has no mean, and loses to any cosine.
         return cosines.masked_fill((means == 0).all(2)[:, None], -2)
+
+    def samples_stepped_on(self, shown: Shown) -> int:
+        with_exemplars = shown.steps - shown.first_task_steps
+        return shown.samples + with_exemplars * min(self.replayed, self.capacity)
 
     def copies_at_once(self, budget: nn.MemoryBudget) -> int:
         with_memory = replace(budget, weights=budget.weights + self.capacity * budget.features)

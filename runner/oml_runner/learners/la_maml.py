@@ -10,7 +10,7 @@ from oml_runner import nn
 from oml_runner.core.lazy import Tensor, torch
 from oml_runner.core.settings import Choices, Count, NonNegative, Positive, Widened
 from oml_runner.datasets.problem import Numbers
-from oml_runner.learners.base import State
+from oml_runner.learners.base import Shown, State
 from oml_runner.learners.gradient import GradientLearner, StepSamples, dot
 
 
@@ -72,6 +72,11 @@ class LaMaml(GradientLearner):
         for weight, rate, of_weight, of_rate in zip(*terms, strict=True):
             rate.addcmul_(of_rate, nn.per_copy(rate_lr, rate), value=-1)
             weight.addcmul_(of_weight, rate.relu(), value=-1)
+
+    def samples_stepped_on(self, shown: Shown) -> int:
+        """Each new sample takes a step, after which the whole batch and its replay are scored."""
+        new = self.glances * shown.samples
+        return new + (new + shown.replayed) * shown.samples // shown.steps
 
     def _clipped(self, gradients: list[Tensor]) -> list[Tensor]:
         scale = (self.clip_norm * dot(gradients, gradients).rsqrt()).clamp(max=1)

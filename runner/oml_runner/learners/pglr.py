@@ -50,3 +50,6 @@ class Pglr(Learner):
         rows, lengths = state
         logits: Tensor = inputs @ (rows / lengths).mT
         return logits
+
+    def parameter_count(self, copies: nn.Copies, state: State) -> int:
+        return copies.outputs * copies.features

@@ -44,3 +44,6 @@ class Prototypes(Learner):
             means = means - centre
             nearness = (inputs - centre) @ means.mT - means.square().sum(2)[:, None] / 2
         return nearness.masked_fill(counts[:, None] == 0, torch.finfo(inputs.dtype).min)
+
+    def parameter_count(self, copies: nn.Copies, state: State) -> int:
+        return copies.outputs * copies.features

@@ -56,6 +56,9 @@ class StatisticsLearner(Learner):
             state["solution"] = [torch.cat(parts) for parts in zip(*solved, strict=True)]
         return self.read_out(copies, state["solution"], inputs.double())
 
+    def parameter_count(self, copies: nn.Copies, state: State) -> int:
+        return sum(part.numel() for part in state["solution"]) // copies.count
+
     def copies_at_once(self, budget: nn.MemoryBudget) -> int:
         numbers = sum(map(math.prod, self.shapes(budget.features, budget.outputs)))
         return budget.candidates * budget.copies_of(2 * numbers, factored=True)

@@ -151,6 +151,12 @@ class ModuleLearner(WrappedKind, Learner, extra="allow"):
         nn.load_tensors(state.module, saved)
         return state
 
+    def parameter_count(self, copies: nn.Copies, state: nn.UserModule) -> int:
+        return sum(weight.numel() for weight in state.parameters() if weight.requires_grad)
+
+    def state_bytes(self, copies: nn.Copies, state: nn.UserModule) -> int:
+        return nn.costs.bytes_in(state.module)
+
     def check(self, run: Facts) -> Iterator[Mistake]:
         if (mistakes := list(super().check(run))) or self.trains_itself:
             return iter(mistakes)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from oml_runner import nn
@@ -27,6 +27,19 @@ class Step:
     _number: int = 0
     used_number: bool = False
     """A loss that depends on the step's number can't be replayed as a graph."""
+    logged: list[tuple[str, Tensor | float]] = field(default_factory=list)
+
+    def log(self, name: str, value: Tensor | float) -> None:
+        """Add a number to the curve of this name. It is averaged over steps as the loss is."""
+        if not (isinstance(name, str) and name.strip()):
+            raise TypeError(f"step.log takes a name and then a number, but the name is {name!r}")
+        if not isinstance(value, torch.Tensor):
+            self.logged.append((name, float(value)))
+        elif value.numel() == 1:
+            self.logged.append((name, value.detach().squeeze()))
+        else:
+            found = f"{name!r} has the shape {list(value.shape)}"
+            raise ValueError(f"step.log takes one number, but {found}. Take its mean")
 
     @property
     def number(self) -> int:

@@ -1,3 +1,4 @@
+from . import costs as costs
 from . import devices as devices
 from . import transforms as transforms
 from .adam import copy_into as copy_into

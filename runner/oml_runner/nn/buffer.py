@@ -4,6 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from oml_runner.nn.costs import count_draw
+
 
 class Buffer(nn.Module):
     """A uniform sample of all that was added: a reservoir. Each sample is one row of each tensor.
@@ -57,6 +59,7 @@ class Buffer(nn.Module):
             raise ValueError(f"Buffer.sample takes an integer from 0, not {count!r}")
         storage = self._storage
         rows = torch.randperm(len(self), device="cpu")[:count].to(storage[0].device)
+        count_draw(len(rows))
         return tuple(stored.index_select(0, rows) for stored in storage)
 
     def get_extra_state(self) -> tuple[int, tuple[Tensor, ...]]:

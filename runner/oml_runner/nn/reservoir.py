@@ -29,6 +29,10 @@ class Reservoir:
         self._rng, self._picker, self._seen = rng, rng.spawn(1)[0], 0
         self._held: Indices = np.zeros(1, np.int64)
 
+    def holds(self) -> int:
+        """Return how many samples it keeps once the stream has ended."""
+        return min(self._seen, len(self._held))
+
     def draws(self, steps: Indices, capacity: int, count: int) -> Indices:
         """Take in `steps` [step, sample], and draw [step, count] with replacement.
 

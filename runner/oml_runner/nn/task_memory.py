@@ -13,10 +13,15 @@ class TaskMemory(Reservoir):
     def __init__(self, rng: np.random.Generator, task_starts: Sequence[int], per_task: int) -> None:
         super().__init__(rng)
         self._starts, self._per_task, self._finished = task_starts, per_task, 0
+        self._capacity = 0
         self._places: Indices = np.zeros(0, np.int64)
         self._ranks: Indices = np.zeros(0, np.int64)
 
+    def holds(self) -> int:
+        return min(self._capacity, int(np.diff(self._starts).clip(max=self._per_task).sum()))
+
     def replay(self, steps: Indices, capacity: int, count: int, draws: int = 1) -> Replayed:
+        self._capacity = capacity
         drawn = np.empty((len(steps), draws, min(count, capacity)), np.int64)
         slots = np.full_like(drawn, NO_SLOT)
         for step, draw in np.ndindex(len(steps), draws):

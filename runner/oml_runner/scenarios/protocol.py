@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
+from more_itertools import duplicates_everseen
 from pydantic import AfterValidator, Field
 
 from oml_runner.core.lazy import np
@@ -22,6 +23,8 @@ from oml_runner.core.settings import (
 )
 from oml_runner.datasets import AnyDataset
 from oml_runner.datasets.problem import Amount, Sampling, divided, fifth_of
+from oml_runner.metrics import AnyMetric
+from oml_runner.metrics.base import SCORES
 from oml_runner.scenarios import AnyScenario
 from oml_runner.scenarios.base import StreamData
 from oml_runner.scenarios.incremental import ClassIncremental, Incremental
@@ -140,6 +143,10 @@ class Evaluation(Settings):
     It is on by default if the whole network is redrawn."""
     outputs: Annotated[Count | Literal["classes"], ClassesOnly] = "classes"
     """The head's outputs for classes: a number, or as many as the stream has classes."""
+    metrics: Annotated[list[AnyMetric], Added([])] = Field(default=[])
+    """What else to [measure](measurements.md), as in `["ece", "mine.py:brier"]`."""
+    score_every: Annotated[Count | None, Added(None)] = None
+    """Also score the longest stream each time that it has shown so many more samples."""
     representation_samples: Count = 2000
     """Training inputs over which the representation's statistics are taken."""
     draw_samples: Annotated[bool, Added(False)] = True
@@ -252,6 +259,8 @@ class Evaluation(Settings):
         per_task, scenario = self.classes_per_task, self.scenario
         if isinstance(self.frozen_layers, int) and self.frozen_layers > layers:
             yield Mistake.at("evaluation.frozen_layers", f"the encoder has only {layers} layers")
+        for name in duplicates_everseen([*SCORES, *(metric.name for metric in self.metrics)]):
+            yield Mistake.at("evaluation.metrics", f"the name {name} is taken. Each needs its own")
         if isinstance(scenario, Incremental):
             if any(count % per_task for count in self.learned):
                 message = f"must be multiples of classes_per_task, {per_task}"

@@ -22,6 +22,7 @@ from oml_runner.learners.base import Learner
 from oml_runner.methods import Method
 from oml_runner.methods.scratch import Scratch
 from oml_runner.methods.trained import TrainedMethod
+from oml_runner.metrics.base import Metric
 from oml_runner.scenarios.base import Scenario
 from oml_runner.scenarios.protocol import Evaluation, StreamDemand
 
@@ -29,7 +30,7 @@ METHODS = Registry(
     TrainedMethod,
     "a subclass of a method of oml_runner, such as Oml, BatchMethod or EpisodicMethod",
 )
-Checked = Dataset | Layer | Method | Scenario | Learner
+Checked = Dataset | Layer | Method | Scenario | Metric | Learner
 
 
 class PretrainingConfig(Settings):
@@ -140,8 +141,7 @@ class RunConfig(PretrainingConfig):
             yield from self._keys_for_classes()
         yield from self._layers_that_cannot_learn()
         yield from self._check_protocol()
-        yield from self.online.check_scenario(self.evaluation.scenario)
-        yield from self.online.check_widening(self.evaluation.widen)
+        yield from self.online.check_protocol(self.evaluation)
         yield from self._check_lengths()
         facts, others = self.facts, (kind for kind in self.kinds if kind is not self.online)
         mistakes = [mistake for kind in others for mistake in _mistakes_of(kind, facts)]
@@ -209,7 +209,8 @@ class RunConfig(PretrainingConfig):
 
     @property
     def kinds(self) -> list[Checked]:
-        return [self.dataset, *self.layers, self.pretrain, self.evaluation.scenario, self.online]
+        of_streams = self.evaluation.scenario, *self.evaluation.metrics
+        return [self.dataset, *self.layers, self.pretrain, *of_streams, self.online]
 
     def _layers_that_cannot_learn(self) -> Iterator[Mistake]:
         frozen, layers = self.evaluation.frozen_layers, len(self.model.encoder)

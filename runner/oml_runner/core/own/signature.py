@@ -108,7 +108,8 @@ def _settings_of(
         supplied = signature.bind_partial(*positional).arguments
     except TypeError as error:
         call = ", ".join([*positional, "**settings"])
-        raise OwnCodeError(f"{definition.title} must be built as Name({call})") from error
+        form = "built as Name" if inspect.isclass(definition.value) else "called as name"
+        raise OwnCodeError(f"{definition.title} must be {form}({call})") from error
     by_name = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
     rest = [p for p in signature.parameters.values() if p.name not in supplied]
     takes_any = any(p.kind is Parameter.VAR_KEYWORD for p in rest)

@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oml_runner.engine.training import Training, learning_rate
+from oml_runner.metrics.base import METRIC_PREFIX, SCORES
 from oml_runner.run.worker.driver import log
 from oml_runner.study.planning.work import PlannedRun
 
 _LONGEST_NAME_BYTES = 200
-_SCORES = ("test_accuracy", "train_accuracy", "test_mse")
 # A start tells the reader to drop what an earlier attempt wrote from this step on.
 _START = ({"file_version": "brain.Event:2"}, {"session_log": {"status": "START"}})
 
@@ -40,6 +40,9 @@ class EventFile:
             if self._last and now > self._last[0]:
                 pace = (samples - self._last[1]) / (now - self._last[0])
                 scalars["training/samples_per_second"] = pace
+        for name, curve in history.get("logged", {}).items():
+            if curve["step"][-1] == step:
+                scalars[f"logged/{name}"] = curve["value"][-1]
         if history["validation_step"][-1:] == [step]:
             scalars["validation/score"] = history["validation_score"][-1]
         if scalars or self._unwritten:
@@ -48,8 +51,9 @@ class EventFile:
 
     def write_scores(self, arrays: Mapping[str, NDArray[Any]]) -> None:
         """Write the scores against the number of classes or functions learned."""
+        names = [name for name in arrays if name in SCORES or name.startswith(METRIC_PREFIX)]
         for row, count in enumerate(arrays["learned"].tolist()):
-            means = {name: float(np.mean(arrays[name][row])) for name in _SCORES if name in arrays}
+            means = {n.removeprefix(METRIC_PREFIX): float(np.mean(arrays[n][row])) for n in names}
             self._write(count, {f"evaluation/{name}": mean for name, mean in means.items()})
         self._write(count, {f"final/{name}": mean for name, mean in means.items()})
 

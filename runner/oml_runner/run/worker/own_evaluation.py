@@ -81,7 +81,7 @@ class _OwnRollout(Rollout):
                 self._box[0] = self._state
                 self._with_state.require_exact(_STATE)
                 held = self._with_state.snapshot()
-                return {"events": self._done, "scores": self.scores, "held": held}
+                return {"events": self._done, "held": held} | self._findings()
         except OwnCodeError as error:
             log.info("%s. As it is, an interrupted stream starts again.", error)
         return None
@@ -92,7 +92,8 @@ class _OwnRollout(Rollout):
         if "held" not in state:
             return super().load_state_dict(state)
         self._with_state.restore(state["held"])
-        self._state, self._done, self.scores = self._box[0], state["events"], state["scores"]
+        self._state, self._done = self._box[0], state["events"]
+        self._take_findings(state)
         for _, action in self._schedule.events[: self._done]:
             if isinstance(action, Lesson):
                 self._schedule.places(action)  # This brings the shuffling back.

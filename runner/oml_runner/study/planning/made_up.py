@@ -6,10 +6,12 @@ from collections import OrderedDict
 from typing import get_args
 
 from oml_runner import nn
-from oml_runner.core.lazy import np, torch
+from oml_runner.core.lazy import F, np, torch
+from oml_runner.core.seeds import torch_generator
 from oml_runner.layers.backbone import Backbone
 from oml_runner.layers.model import build_encoder
 from oml_runner.learners.base import Learner
+from oml_runner.metrics.base import Metric
 from oml_runner.scenarios.base import Phase, Scenario, StreamData
 from oml_runner.study.configs import RunConfig
 
@@ -18,6 +20,7 @@ LearningLayers = tuple["torch.nn.Module", "torch.Tensor"]
 
 _OUTPUTS = 7
 _SAMPLES_PER_CLASS = 100
+_MEASURED_VALUES = 2**22
 
 
 def network(run: RunConfig) -> nn.Network:
@@ -109,3 +112,17 @@ def split(scenario: Scenario, run: RunConfig) -> None:
     for task in scenario.tasks_of(data, ("trial",)):
         if task.map_inputs:
             task.map_inputs(torch.rand(2, *shape))
+
+
+def measure(metric: Metric, run: RunConfig) -> None:
+    """Let the metric measure outputs that are only sometimes right."""
+    outputs, generator = run.stream_outputs, torch_generator("trial")
+    labels = (
+        torch.arange(max(_SAMPLES_PER_CLASS, min(2 * outputs, _MEASURED_VALUES // outputs)))
+        % outputs
+    )
+    noise = torch.randn(len(labels), outputs, generator=generator)
+    if run.dataset.has_classes:
+        metric.measure(noise + 2 * F.one_hot(labels, outputs), labels)
+    else:
+        metric.measure(noise.squeeze(1), (noise + noise.flip(0) / 2).squeeze(1))

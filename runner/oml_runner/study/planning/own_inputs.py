@@ -23,6 +23,8 @@ from oml_runner.learners.base import Learner
 from oml_runner.learners.user_module import ModuleLearner
 from oml_runner.methods import Method
 from oml_runner.methods.trained import TrainedMethod
+from oml_runner.metrics import AnyMetric
+from oml_runner.metrics.base import Metric
 from oml_runner.scenarios import AnyScenario
 from oml_runner.scenarios.base import Scenario
 from oml_runner.study.configs import METHODS, RunConfig
@@ -39,9 +41,16 @@ class _OneKind(Settings):
     method: Annotated[Method, METHODS] | None = None
     learner: AnyLearner | None = None
     scenario: AnyScenario | None = None
+    metric: AnyMetric | None = None
 
 
-_ROLES = ("layer", Layer), ("method", Method), ("learner", Learner), ("scenario", Scenario)
+_ROLES = {
+    "layer": Layer,
+    "method": Method,
+    "learner": Learner,
+    "scenario": Scenario,
+    "metric": Metric,
+}
 
 
 class RunInputs(NamedTuple):
@@ -63,7 +72,24 @@ def of_run(run: RunConfig) -> RunInputs:
         found |= _inputs_of(kind, run, in_training=trains)
     if isinstance(run.online, ModuleLearner) and run.online.trains_itself:
         _check_network(run.online, run)
-    return RunInputs(found, _inputs_of(run.online, run) | _inputs_of(run.evaluation.scenario, run))
+    for metric in run.evaluation.metrics:
+        _check_metric(metric, run)
+    of_streams = run.online, run.evaluation.scenario, *run.evaluation.metrics
+    return RunInputs(found, {k: v for kind in of_streams for k, v in _inputs_of(kind, run).items()})
+
+
+def _check_metric(metric: Metric, run: RunConfig) -> None:
+    """Try a user's metric now that the data has settled the outputs, and before any training."""
+
+    def attempt() -> None:
+        with calling_own_code(f"{metric.title} fails"):
+            made_up.measure(metric, run)
+
+    if metric.definition:
+        try:
+            metric.definition.remembered((repr(metric), run.facts), attempt)
+        except OwnCodeError as error:
+            refuse([f"evaluation.metrics: {error}"])
 
 
 def _check_network(learner: ModuleLearner, run: RunConfig) -> None:
@@ -105,7 +131,7 @@ def _inputs_of(
 def _watch(kind: Kind, run: RunConfig, inputs: TensorSpec | None, in_training: bool) -> Inputs:
     """Import the code anew, as a job does, so that no cache in it hides a file from us."""
     code = {definition.source.id: definition.source for definition in definitions(kind)}
-    role = next(role for role, base in _ROLES if isinstance(kind, base))
+    role = next(role for role, base in _ROLES.items() if isinstance(kind, base))
     table = _OneKind.model_validate({role: kind}).model_dump(mode="json", include={role})
     seen, sources, built = Inputs(code.values()), Sources(Store(Path()), code), None
     with seeded_globals("trial"), calling_own_code(kind.title):
@@ -126,6 +152,8 @@ def _watch(kind: Kind, run: RunConfig, inputs: TensorSpec | None, in_training: b
                     made_up.learn(fresh, run, layers)
                 elif role == "scenario":
                     made_up.split(fresh, run)
+                elif role == "metric":
+                    made_up.measure(fresh, run)
             if in_training:
                 try:
                     nn.HeldState({role: built, kind.title: fresh}).require_saveable()

@@ -14,6 +14,7 @@ from oml_runner.core.errors import DamagedFileError
 from oml_runner.core.lazy import NDArray
 from oml_runner.io.atomic import write_bytes
 from oml_runner.io.checksums import checksum_of, verify
+from oml_runner.metrics.base import METRIC_PREFIX
 from oml_runner.study.storage import netcdf, upgrades
 from oml_runner.study.storage.store import Store
 from oml_runner.study.storage.torch_files import values_in
@@ -39,6 +40,11 @@ VARIABLES = {
     "chosen": Variable(("learned",), "index of the candidate that was used"),
     "final_task_score": Variable(("stream", "task"), "score of each task at the stream's end"),
     "forgetting": Variable(("learned", "task"), "mean score of each task along the longest stream"),
+    "anytime_score": Variable(("stream", "moment"), "score on the tasks that have begun"),
+    "anytime_samples": Variable(("stream", "moment"), "samples that the stream has shown"),
+    "learner_parameters": Variable(("stream",), "weights of the learner"),
+    "state_bytes": Variable(("stream",), "all that the learner keeps at the end", "bytes"),
+    "online_samples": Variable(("stream",), "samples stepped on, with those replayed"),
     "active_fraction": Variable((), "fraction of features above zero, per input"),
     "dead_fraction": Variable((), "fraction of features never above zero"),
     "mean_activation": Variable(("unit",), "each feature's mean over inputs"),
@@ -51,6 +57,8 @@ _PROBE_BYTES = 1 << 20
 def describe(name: str) -> Variable:
     if name.startswith(CANDIDATE_PREFIX):
         return Variable(("candidate",), f"each candidate's {name.removeprefix(CANDIDATE_PREFIX)}")
+    if name.startswith(METRIC_PREFIX):
+        return Variable(_PER_STREAM, f"{name.removeprefix(METRIC_PREFIX)} on the test samples")
     return VARIABLES[name]
 
 

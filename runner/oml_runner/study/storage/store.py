@@ -53,6 +53,11 @@ class Manifest(TypedDict):
     """The ids of the own code and the starting weights that the spec names."""
 
 
+class Curve(TypedDict):
+    step: list[int]
+    value: list[float]
+
+
 class History(TypedDict):
     """A pretraining's curves. Each loss is the mean since the step before it."""
 
@@ -60,6 +65,8 @@ class History(TypedDict):
     loss: list[float]
     validation_step: list[int]
     validation_score: list[float]
+    logged: NotRequired[dict[str, Curve]]
+    """What the method gave to `step.log`."""
 
 
 _MANIFEST, _HISTORY = TypeAdapter(Manifest), TypeAdapter(History)
@@ -198,7 +205,9 @@ def read_manifest(path: Path) -> Manifest:
 def read_history(path: Path) -> History:
     with suppress(ValidationError):
         history = _HISTORY.validate_python(read_checked_json(path))
-        lengths = [len(history["loss"]), len(history["validation_score"])]
-        if lengths == [len(history["step"]), len(history["validation_step"])]:
+        curves = [(curve["step"], curve["value"]) for curve in history.get("logged", {}).values()]
+        curves += [(history["step"], history["loss"])]
+        curves += [(history["validation_step"], history["validation_score"])]
+        if all(len(steps) == len(values) for steps, values in curves):
             return history
     raise DamagedFileError(f"{path} is damaged.")

@@ -77,11 +77,12 @@ def torch_file(stored: Stored, path: Path) -> Stored:
 
 def _state(state: Stored) -> Stored:
     if "network" in state:
-        return {"held": None, "unsaved_at_best": None} | state
+        return {"held": None, "unsaved_at_best": None, "logged": {}} | state
     if not state:
         return state
-    rollout = state["rollout"] and {"part": 0, "revision": 1} | state["rollout"]
-    return {"held": None, "candidates": None} | state | {"rollout": rollout}
+    added = {"part": 0, "revision": 1, "measured": {}, "draws": 0}
+    rollout = state["rollout"] and added | state["rollout"]
+    return {"held": None, "candidates": None, "measurements": {}} | state | {"rollout": rollout}
 
 
 def submission(stored: Stored, path: Path) -> Stored:
