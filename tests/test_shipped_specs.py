@@ -38,6 +38,11 @@ def stand_ins(tmp_path_factory):
     return folder
 
 
+def narrow(learner):
+    widths = type(learner).model_fields.keys() & {"width", "head_width", "latent"}
+    return learner.model_copy(update=dict.fromkeys(widths, 4))
+
+
 def thinned(point):
     def thin(layers):
         sizes = {"conv": {"channels": 4}, "linear": {"width": 4}, "residual": {"channels": 4}}
@@ -46,7 +51,11 @@ def thinned(point):
     model = point.config.model
     update = {name: thin(getattr(model, name)) for name in ("encoder", "gate")}
     model = model.model_copy(update=update | {"head_widths": [4] * len(model.head_widths)})
-    return dataclasses.replace(point, config=point.config.model_copy(update={"model": model}))
+    config = point.config.model_copy(update={"model": model, "online": narrow(point.config.online)})
+    if learner := getattr(config.pretrain, "learner", None):
+        method = config.pretrain.model_copy(update={"learner": narrow(learner)})
+        config = config.model_copy(update={"pretrain": method})
+    return dataclasses.replace(point, config=config)
 
 
 def diverged_arms(study, data, results):

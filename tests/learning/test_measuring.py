@@ -140,7 +140,7 @@ def test_a_learner_that_shuffles_has_no_scores_along_the_stream():
 def test_measurements_resume_after_any_step():
     online = {"kind": "der", "lr_candidates": [0.1], "replayed": 3}
     online |= {"alpha_candidates": [0.5], "beta_candidates": [0.5]}
-    config = study("class", online, score_every=9, metrics=["ece"], epochs=1)
+    config = study("class", online, score_every=9, metrics=[{"kind": "ece"}], epochs=1)
     work = make_evaluation(config, problem())
     while not work.finished:
         work.step()

@@ -75,3 +75,21 @@ def test_a_label_cannot_lead_out_of_the_studys_folder(project):
     project.work(events=project.store.events("tiny"))
     files = list(project.folder.rglob("events.out.*"))
     assert {file.parent.parent for file in files} == {project.store.events("tiny")}
+
+
+def test_logged_curves_and_metrics_are_events_too(project):
+    (project.spec.parent / "mine.py").write_text(
+        "from oml_runner import Oml\n"
+        "class Mine(Oml):\n"
+        "    def loss(self, step):\n"
+        "        step.log('number', step.number)\n"
+        "        return super().loss(step)\n"
+        "def samples(outputs, targets):\n"
+        "    return len(targets)\n"
+    )
+    own = "pretrain.oml={ kind = 'mine.py:Mine', steps = 2 }", "evaluation.test_samples=4"
+    own += "evaluation.metrics=['mine.py:samples']", "evaluation.learned=[1, 2]"
+    assert project.work(*own, events=project.store.events("tiny")) == [0]
+    found = scalars(project.store.events("tiny"))
+    assert found["oml seed=0", "logged/number"] == [(1, 0), (2, 1)]
+    assert found["oml_sgd seed=0", "evaluation/samples"] == [(1, 4), (2, 8)]

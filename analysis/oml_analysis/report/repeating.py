@@ -50,7 +50,8 @@ def repeats(study: StudyResults) -> dict[str, Repeat]:
     """Return what repeats each run, by its id. A study that stored no spec has nothing."""
     if study.spec is None:
         return {}
-    points, found = _Points(study, dict(study.spec)), {}
+    points = _Points(study, dict(study.spec))
+    found: dict[str, Repeat] = {}
     for entries in grouped(study.entries, _point_key).values():
         found |= dict.fromkeys((entry["id"] for entry in entries), points.repeat(entries[0]))
     return found

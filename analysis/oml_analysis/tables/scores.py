@@ -57,7 +57,7 @@ def every_run(view: View) -> ReportTable:
     rows: list[Row] = []
     for point in view.selection.points:
         scores, learned = point.test_scores(point.learned[-1]), int(point.learned[-1])
-        before = [
+        before: Row = [
             *cells.arms(view, point),
             settings_text(point.axes),
             point in view.selection.rivals,

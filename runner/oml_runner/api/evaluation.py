@@ -25,6 +25,7 @@ from oml_runner.io.arrays import ArraySet
 from oml_runner.io.toml_file import dotted
 from oml_runner.learners import AnyLearner
 from oml_runner.learners.user_module import ModuleLearner
+from oml_runner.metrics import with_metrics_as_tables
 from oml_runner.nn import devices
 from oml_runner.nn.independence import PROBE_SAMPLES
 from oml_runner.nn.network import Encoder, Network
@@ -82,7 +83,7 @@ def evaluate_online(
             "head_widths": head_widths,
             "seed": seed,
         }
-        tables = _validated(as_spec_value(given), whole, data)
+        tables = _validated(with_metrics_as_tables(as_spec_value(given)), whole, data)
         with (
             devices.borrowed(like.device, graphs=graphs),
             torch.autocast(like.device.type, enabled=False),

@@ -112,7 +112,7 @@ class Rollout:
 
     def step(self) -> None:
         self._reseed()
-        with costs.counting_draws(draws := []):
+        with costs.counting_draws() as draws:
             match self._schedule.events[self._done].action:
                 case Lesson() as lesson:
                     self.learn(lesson, self.pauses.get(self._done, ()))

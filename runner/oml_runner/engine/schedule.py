@@ -195,7 +195,7 @@ class Schedule:
         parts = zip(*map(self._learner.with_replay, steps, self._reservoirs), strict=True)
         drawn = Replayed(*(np.reshape(part, shape) for part in parts if part[0] is not None))
         added = (drawn.places if drawn.slots is None else drawn.slots)[0, ..., lesson.batch_size :]
-        self._replayed += np.count_nonzero(added != NO_SLOT)
+        self._replayed += int(np.count_nonzero(added != NO_SLOT))
         return drawn
 
     def _order_of(self, epoch: Epoch, part: slice) -> Numbers:

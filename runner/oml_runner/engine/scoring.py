@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise, starmap
 
 import numpy as np
@@ -56,12 +57,12 @@ class Scorer:
             tasks = ends.searchsorted(numbers, side="right")
             spread = (numbers - (ends - counts)[tasks]) * sizes[tasks] // counts[tasks]
             parts = (torch.split(p, at_once, 1) for p in self.samples(side, starts[tasks] + spread))
-            scores = torch.cat([self._scores(*part, kept) for part in zip(*parts, strict=True)], 1)
+            scores = torch.cat(list(map(partial(self._scores, kept), *parts)), 1)
             sums.index_add_(1, uploaded(tasks, sums.device), scores)
         return sums / uploaded(counts, sums.device)
 
     def _scores(
-        self, inputs: Tensor, targets: Tensor, tasks: Tensor, kept: Predictions | None
+        self, kept: Predictions | None, inputs: Tensor, targets: Tensor, tasks: Tensor
     ) -> Tensor:
         outputs = self.predict(inputs.contiguous(), tasks)
         if kept:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import itertools
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple, Self, get_args
 
 from pydantic import TypeAdapter, ValidationError
@@ -19,6 +19,7 @@ from oml_runner.core.own.signature import CANDIDATES
 from oml_runner.core.seeds import seeded_globals
 from oml_runner.core.settings import Widened
 from oml_runner.datasets.problem import Numbers
+from oml_runner.io.toml_file import as_toml
 from oml_runner.scenarios.base import Phase, Scenario
 from oml_runner.scenarios.protocol import Evaluation
 
@@ -41,6 +42,14 @@ class Shown(NamedTuple):
     first_task_steps: int
 
 
+class Guidance(NamedTuple):
+    """What pretraining can tell a learner beyond the episode. Each part costs time to give."""
+
+    step: Callable[[], int]
+    query_tasks: Callable[[], Tensor]
+    """It gives [copy, query]: the place of each query's task in the episode."""
+
+
 class Learner(Kind):
     """It learns many streams side by side: every tensor leads with the dimension of copies.
 
@@ -48,6 +57,8 @@ class Learner(Kind):
     """
 
     needs_classes: ClassVar[bool] = False
+    needs_meta_training: ClassVar[bool] = False
+    """Whether it is of no use until pretraining has gone through it."""
     may_rule_out: ClassVar[bool] = True
     """Whether a logit of minus infinity rules a class out. Otherwise the stream has diverged."""
     differentiable: ClassVar[bool] = True
@@ -94,9 +105,26 @@ class Learner(Kind):
         state = self.learn(copies, self.start(copies), inputs, targets)
         return self.predict(copies, state, queries)
 
+    def predict_in_training(
+        self,
+        copies: nn.Copies,
+        inputs: Tensor,
+        targets: Tensor,
+        queries: Tensor,
+        guidance: Guidance,
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """Return what `predict_after` does, and any further terms of the loss by their names."""
+        return self.predict_after(copies, inputs, targets, queries), {}
+
     def build_prior(self, features: int, outputs: int) -> torch.nn.Module | None:
         """Build the parameters that pretraining through it learns. They become `copies.prior`."""
         return None
+
+    def prior_to_train(
+        self, features: int, outputs: int, *, has_classes: bool
+    ) -> torch.nn.Module | None:
+        """Build the prior for a pretraining, which also knows what the targets are."""
+        return self.build_prior(features, outputs)
 
     def save(self, state: State) -> object:
         """Return the state for a checkpoint, or None to start these streams again on resuming."""
@@ -214,6 +242,12 @@ class Learner(Kind):
 
     def check_untrained(self, run: Facts) -> Iterable[Mistake]:
         """Yield any parameter that only pretraining through this learner could have trained."""
+        if self.needs_meta_training:
+            why = f"{self.title} has weights that only pretraining through it can train"
+            fix = (
+                f"Keep this arm `on` arms of the kind through_learner with the learner {self.kind}"
+            )
+            yield Mistake.at("online.kind", f"{why}. {fix}")
         if self.build_prior.__module__.startswith("oml_runner."):
             return
 
@@ -241,6 +275,13 @@ class Learner(Kind):
     def check_prior(self, run: Facts, trained: Self, outputs: int) -> Iterable[Mistake]:
         """Yield why it can't start from the prior that `trained` learned with so many outputs."""
         return ()
+
+    def _differing_from(self, trained: Self, keys: Iterable[str]) -> Iterator[Mistake]:
+        for key in keys:
+            if getattr(self, key) != (value := getattr(trained, key)):
+                wanted = "left out" if value is None else as_toml(value)
+                why = f"must be {wanted}, as in the {self.kind} that pretraining used"
+                yield Mistake(("online", key), why)
 
     def for_smoke_test(self) -> Self:
         cuts = {

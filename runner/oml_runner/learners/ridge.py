@@ -113,10 +113,7 @@ class Ridge(StatisticsLearner):
             yield Mistake.at("online.kind", f"{why}, as task_incremental asks. Use lda")
 
     def check_prior(self, run: Facts, trained: Self, outputs: int) -> Iterator[Mistake]:
-        for name in ("random_features", "prior"):
-            if getattr(self, name) != getattr(trained, name):
-                message = f"must be {getattr(trained, name)}, as in the ridge that pretraining used"
-                yield Mistake(("online", name), message)
+        return self._differing_from(trained, ("random_features", "prior"))
 
 
 def _with_mean_in_one_row(table: Tensor) -> Tensor:

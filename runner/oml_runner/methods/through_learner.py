@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Annotated, ClassVar, Literal
 
 from oml_runner import nn
@@ -12,7 +13,7 @@ from oml_runner.core.mistakes import Mistake
 from oml_runner.core.own.signature import CANDIDATES
 from oml_runner.core.settings import ClassesOnly, Count
 from oml_runner.learners import AnyLearner
-from oml_runner.learners.base import Learner
+from oml_runner.learners.base import Guidance, Learner
 from oml_runner.methods.episodic import EpisodicMethod
 from oml_runner.methods.step import Step
 
@@ -40,7 +41,8 @@ class ThroughLearner(EpisodicMethod):
         return self.learner.adapts_encoder
 
     def prepare(self, network: nn.Network) -> None:
-        network.add_prior(self.learner.build_prior, self.learner.code_identity)
+        build = partial(self.learner.prior_to_train, has_classes=network.has_classes)
+        network.add_prior(build, self.learner.code_identity)
         if self.learn_scale:
             network.log_scale = torch.nn.Parameter(torch.zeros(()))
 
@@ -49,10 +51,21 @@ class ThroughLearner(EpisodicMethod):
         layout = (self.tasks, -1, self.inner_batch_size)
         inputs, targets, _ = support.map(lambda rows: torch.unflatten(rows, 1, layout))
         copies = step.copies(self.learner.candidates(), self.inner_batch_size, len(inputs))
-        outputs = self.learner.predict_after(copies, inputs, targets, query.inputs)
+        guidance = Guidance(lambda: step.number, partial(self._query_tasks, copies.device))
+        episode = inputs, targets, query.inputs
+        outputs, further = self.learner.predict_in_training(copies, *episode, guidance)
         if self.learn_scale:
             outputs = outputs * step.network.get_parameter("log_scale").exp()
-        return step.criterion.mean(outputs * self.logit_scale, query.targets)
+        loss = step.criterion.mean(outputs * self.logit_scale, query.targets)
+        for name, term in further.items():
+            step.log(name, term)
+            loss = loss + term
+        return loss
+
+    def _query_tasks(self, device: torch.device) -> Tensor:
+        tasks = torch.arange(self.tasks, device=device)[:, None]
+        parts = [tasks.expand(-1, count).flatten() for count in (self.shots, self.unseen_queries)]
+        return self._split_each(torch.cat(parts).repeat(self.episodes_per_step))[1]
 
     def check(self, run: Facts) -> Iterator[Mistake]:
         yield from super().check(run)

@@ -14,11 +14,11 @@ _tallies: list[list[int]] = []
 
 
 @contextmanager
-def counting_draws(tally: list[int]) -> Iterator[None]:
-    """Add the size of each draw within the block to `tally`."""
-    _tallies.append(tally)
+def counting_draws() -> Iterator[list[int]]:
+    """Yield a list that receives the size of each draw within the block."""
+    _tallies.append([])
     try:
-        yield
+        yield _tallies[-1]
     finally:
         _tallies.pop()
 

@@ -144,7 +144,7 @@ class Evaluation(Settings):
     outputs: Annotated[Count | Literal["classes"], ClassesOnly] = "classes"
     """The head's outputs for classes: a number, or as many as the stream has classes."""
     metrics: Annotated[list[AnyMetric], Added([])] = Field(default=[])
-    """What else to [measure](measurements.md), as in `["ece", "mine.py:brier"]`."""
+    """What else to [measure](measurements.md). An entry may be its `kind` alone: `"ece"`."""
     score_every: Annotated[Count | None, Added(None)] = None
     """Also score the longest stream each time that it has shown so many more samples."""
     representation_samples: Count = 2000

@@ -209,7 +209,7 @@ class RunConfig(PretrainingConfig):
 
     @property
     def kinds(self) -> list[Checked]:
-        of_streams = self.evaluation.scenario, *self.evaluation.metrics
+        of_streams: list[Checked] = [self.evaluation.scenario, *self.evaluation.metrics]
         return [self.dataset, *self.layers, self.pretrain, *of_streams, self.online]
 
     def _layers_that_cannot_learn(self) -> Iterator[Mistake]:

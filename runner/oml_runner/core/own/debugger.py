@@ -37,7 +37,7 @@ class Debugger(pdb.Pdb):
         own = [number for number, (frame, _) in enumerate(stack) if _is_own(frame)]
         return stack, own[-1] if own and f is None else position
 
-    def interaction(self, *arguments: Any) -> None:  # type: ignore[override]
+    def interaction(self, *arguments: Any) -> None:
         # Planning diverts own code's prints, and a prompt there would lose its line editing.
         with redirect_stdout(self.stdout):
             super().interaction(*arguments)

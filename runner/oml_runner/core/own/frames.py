@@ -43,7 +43,8 @@ def describe(error: BaseException) -> str:
 @contextmanager
 def keeping_exceptions() -> Iterator[list[BaseException]]:
     """Collect the exceptions that become an `OwnCodeError`, whose frames a debugger needs."""
-    _keepers.append(kept := [])
+    kept: list[BaseException] = []
+    _keepers.append(kept)
     try:
         yield kept
     finally:

@@ -122,8 +122,7 @@ class Reference(str):
 def located(value: Any, folders: Sequence[Path], imports: Imports, in_kind: bool = False) -> Any:
     """Make each `kind` of a spec's tables that names code look for it in `folders`."""
     if isinstance(value, dict):
-        # A metric may be written as its kind alone.
-        of_kinds = ("kind", "grid", "choice") if in_kind else ("kind", "metrics")
+        of_kinds = ("kind", "grid", "choice") if in_kind else ("kind",)
         return {
             key: located(child, folders, imports, key in of_kinds) for key, child in value.items()
         }

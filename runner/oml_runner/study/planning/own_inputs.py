@@ -5,7 +5,7 @@ import zipfile
 from collections.abc import Mapping
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from oml_runner import nn
 from oml_runner.core.errors import OwnCodeError
@@ -44,7 +44,7 @@ class _OneKind(Settings):
     metric: AnyMetric | None = None
 
 
-_ROLES = {
+_ROLES: dict[str, Any] = {
     "layer": Layer,
     "method": Method,
     "learner": Learner,

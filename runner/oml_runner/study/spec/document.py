@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 from more_itertools import unique_everseen
 
@@ -15,6 +16,7 @@ from oml_runner.core.mistakes import MAX_SHOWN, Key, Mistake, refuse
 from oml_runner.core.own.importing import Imports
 from oml_runner.core.own.reference import located
 from oml_runner.io.toml_file import Table, as_toml, dotted, holds, parse_toml, read_toml, walk
+from oml_runner.metrics import with_metrics_as_tables
 from oml_runner.study.spec import shipped
 from oml_runner.study.spec.axes import FORMS, OPTIONS, merge, written_axes
 
@@ -56,10 +58,14 @@ class Document:
 def read_document(spec: str | Path, overrides: Sequence[str] = ()) -> Document:
     path = find_spec(spec)
     imports = Imports()
-    files = [(str(f), located(table, [f.parent], imports)) for f, table in reversed(lineage(path))]
+
+    def read(table: Table, *folders: Path) -> Table:
+        return cast(Table, located(with_metrics_as_tables(table), folders, imports))
+
+    files = [(str(file), read(table, file.parent)) for file, table in reversed(lineage(path))]
     document = Document(path, files)
     for assignment in overrides:
-        table = located(_override(assignment, document), [Path(), path.parent], imports)
+        table = read(_override(assignment, document), Path(), path.parent)
         document = Document(path, [*document.origins, ("--set", table)])
     return document
 

@@ -39,6 +39,9 @@ def spec_schema() -> Schema:
     resolved = _for_editors(RunConfig.model_json_schema(ref_template="#/definitions/{model}"))
     models: dict[str, Schema] = resolved["$defs"]
     tables: dict[str, Schema] = resolved["properties"]
+    metric = models["Evaluation"]["properties"]["metrics"]["items"]
+    built_in = [models[name]["properties"]["kind"]["const"] for name in _members(metric)]
+    metric["anyOf"] += [{"enum": built_in}, OWN_KIND]  # A metric may be its kind alone.
     definitions = {name: _partial(model) for name, model in models.items()}
     scenario = models["Evaluation"]["properties"]["scenario"]
     for union in (tables["dataset"], tables["pretrain"], tables["online"], scenario):

@@ -9,6 +9,7 @@ from more_itertools import map_reduce
 from oml_runner.core.settings import Settings
 from oml_runner.methods.episodic import EpisodicMethod
 from oml_runner.methods.trained import TrainedMethod
+from oml_runner.scenarios.incremental import Incremental
 from oml_runner.scenarios.protocol import Evaluation
 from oml_runner.study.configs import RunConfig
 from oml_runner.study.spec.pairs import GridPoint
@@ -73,7 +74,8 @@ def _few_trained(method: TrainedMethod) -> TrainedMethod:
 def _few_streamed(protocol: Evaluation, counts: int) -> Evaluation:
     # Features are made in blocks, so a few drawn samples would cost a whole class.
     protocol = _at_most(protocol, representation_samples=4)._changed({"draw_samples": False})
-    if protocol.scenario.definition or getattr(protocol.scenario, "blur", 0):
+    scenario = protocol.scenario
+    if scenario.definition or (isinstance(scenario, Incremental) and scenario.blur):
         return protocol  # It may need its tasks as large as they are.
     few = _at_most(protocol, batch_size=2, classes_per_task=2)
     few = _at_most(few, train_samples=2 * few.batch_size, test_samples=2)

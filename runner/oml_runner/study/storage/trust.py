@@ -15,11 +15,9 @@ from oml_runner.io.toml_file import walk
 
 def code_named_in(stored: object) -> Iterator[tuple[str, str | None]]:
     """Yield each `kind` that names code, with the id of its stored text. Nothing is imported."""
-    for key, value in walk(stored):
-        if isinstance(value, dict) and names_code(kind := value.get("kind")):
-            yield kind, value.get(SOURCE_KEY)
-        elif "metrics" in key and isinstance(key[-1], int) and names_code(value):
-            yield value, None  # A spec may give a metric as its kind alone.
+    for _, table in walk(stored):
+        if isinstance(table, dict) and names_code(kind := table.get("kind")):
+            yield kind, table.get(SOURCE_KEY)
 
 
 def trust(stored: object) -> None:
