@@ -42,12 +42,14 @@ plugins:
 nav:
   - Start:
       - README.md
+      - docs/tutorial.md
   - Studies:
       - docs/specs.md
       - docs/scenarios.md
       - docs/methods.md
       - docs/data.md
       - docs/extending.md
+      - docs/measurements.md
       - docs/lifecycle.md
       - docs/cluster.md
       - docs/analysis.md

@@ -11,6 +11,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 import oml_analysis
+import oml_runner
 from oml_analysis import Style, load_study, load_style, plot_axis, plot_curves, scores_table
 from oml_analysis.report import analyze
 from oml_analysis.styling.style import FigureName
@@ -92,8 +93,14 @@ def test_a_mistake_in_a_style_is_named_before_anything_is_written(
 
 
 def test_the_manual_names_every_key_and_figure():
-    for name in [*Style.model_fields, *FigureName.__args__, *oml_analysis.__all__]:
+    for name in [*Style.model_fields, *FigureName.__args__]:
         assert name in MANUAL
+
+
+def test_the_reference_has_every_public_name():
+    reference = (Path(__file__).parents[2] / "docs" / "api.md").read_text(encoding="utf-8")
+    listed = re.findall(r"^::: .*\.(\w+)$", reference, re.MULTILINE)
+    assert sorted(listed) == sorted([*oml_analysis.__all__, *oml_runner.__all__])
 
 
 def test_the_frames_of_a_saved_dataset_equal_the_commands_files(

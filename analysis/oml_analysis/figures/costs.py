@@ -62,7 +62,7 @@ def _draw_panel(view: View, panel: Axes, points: list[PointResults], cost: str) 
         last = point.curves[point.metric].last()
         marks.draw_band(panel, [amount], last, _look(view, point), errors=point.is_regression)
     label, unit = _COSTS[cost]
-    low, high = min(amounts) / 1.5, max(amounts) * 1.5
+    low, high = min(amounts) / 2, max(amounts) * 2
     panel.set(xlabel=label, xscale="log", xlim=(low, high))
     scales.log_ticks(panel.xaxis, high / low)
     panel.xaxis.set_major_formatter(EngFormatter(unit, sep=" " if unit else ""))

@@ -37,7 +37,13 @@ FigureName = Literal[
     "learning_rates",
     "forgetting_error",
     "forgetting_accuracy",
+    "anytime_error",
+    "anytime_accuracy",
+    "cost_error",
+    "cost_accuracy",
+    "metrics",
     "training_loss",
+    "training_logged",
     "training_validation",
 ]
 

@@ -142,7 +142,9 @@ class Rollout:
         seed_globals(*self._name, *self._moment)
 
     def _for_all_candidates(self, tensor: Tensor) -> Tensor:
-        return tensor.expand(len(self.batch.candidates), *tensor.shape).flatten(0, 1)
+        if (candidates := len(self.batch.candidates)) == 1:
+            return tensor
+        return tensor.expand(candidates, *tensor.shape).flatten(0, 1)
 
     def _samples(self, side: Side, places: Numbers) -> StreamSamples:
         """Return every copy's samples at the same `places` of each stream."""

@@ -187,7 +187,7 @@ class Schedule:
 
     def _draw(self, lesson: Lesson) -> Replayed:
         own = slice(lesson.samples.start, lesson.samples.stop)
-        places = np.stack([self._order_of(epoch, own) for epoch in lesson.epochs], 1)
+        places = np.concatenate([self._order_of(e, own)[:, None] for e in lesson.epochs], 1)
         shape = *places.shape[:2], len(lesson.samples) // lesson.batch_size, -1
         if self.step_samples == self._protocol.batch_size:
             return Replayed(places.reshape(shape))

@@ -71,12 +71,13 @@ class _TaskSamples:
         new = np.flatnonzero(is_new)
         self._rows = np.stack([np.concatenate([own[n] for n in new]) for own in parts])
         self._rows += self.host_keys.shape[1] * np.arange(len(streams))[:, None]
+        self._first_of_stream = self._rows.shape[1] * np.arange(len(streams))[:, None]
         self._shifts = (self.sizes * is_new).cumsum() - self._ends
 
     def locate(self, places: Numbers) -> tuple[Numbers, Numbers]:
         """Return the task and the row of `keys` at each of `places` [stream, place]."""
         tasks = self._ends.searchsorted(places, side="right")
-        return tasks, np.take_along_axis(self._rows, places + self._shifts[tasks], 1)
+        return tasks, self._rows.take(self._first_of_stream + places + self._shifts[tasks])
 
 
 class StreamSamples(NamedTuple):
@@ -109,18 +110,18 @@ class Streams:
         """Return the samples at `places` [stream, ...]. `draw` names any random numbers."""
         source, device = self.sides[side], self._problem.device
         tasks, rows = source.locate(places.reshape(len(places), -1))
-        at, own_tasks = uploaded(np.stack([rows, tasks]), device)
-        keys, targets = source.keys[at], source.targets[at]
+        at, own_tasks = uploaded(np.array([rows.ravel(), tasks.ravel()]), device).unbind()
+        keys, targets = source.keys.index_select(0, at), source.targets.index_select(0, at)
         if self._shared and not augment:
-            inputs = self._shared(keys.flatten(0, 1))
+            inputs = self._shared(keys)
         else:
-            own = zip(self._streams, self._frozen, keys, tasks, strict=True)
+            own = zip(self._streams, self._frozen, keys.chunk(len(tasks)), tasks, strict=True)
             inputs = joined([self._encoded(*of_stream, draw, augment) for of_stream in own])
         if self._maps_labels:
-            pairs = zip(self._streams, targets, tasks, strict=True)
-            targets = torch.stack([self._mapped("map_labels", *pair, draw) for pair in pairs])
-        parts = inputs, targets.flatten(0, 1), own_tasks.flatten()
-        return StreamSamples(*(part.reshape(*places.shape, *part.shape[1:]) for part in parts))
+            pairs = zip(self._streams, targets.chunk(len(tasks)), tasks, strict=True)
+            targets = joined([self._mapped("map_labels", *pair, draw) for pair in pairs])
+        parts = inputs, targets, own_tasks
+        return StreamSamples(*[part.reshape(places.shape + part.shape[1:]) for part in parts])
 
     def _encoded(
         self,

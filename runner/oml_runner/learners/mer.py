@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import ClassVar, Literal
 
@@ -51,11 +52,13 @@ class Mer(GradientLearner):
     ) -> State:
 
         within, across = (_reptile(copies, name) for name in ("within", "across"))
-        layout = (self.batches, self.replayed + 1, -1)
-        for step in nn.in_turn(inputs, targets, merged=2):
+        layout = len(inputs), -1, self.batches, self.replayed + 1
+        shape = *layout, inputs.shape[3] // (self.batches * (self.replayed + 1))
+        for step in nn.in_turn(
+            *(part.reshape(shape + part.shape[4:]) for part in (inputs, targets))
+        ):
             before_step = state.weights
-            samples, labels = (p.reshape(len(p), *layout, *p.shape[2:]) for p in step)
-            for batch in nn.in_turn(samples, labels):
+            for batch in nn.in_turn(*step):
                 before_batch = state.weights
                 state.descend(*batch)
                 within(before_batch, state.weights)
@@ -73,9 +76,10 @@ def _reptile(copies: nn.Copies, rate: str) -> Callable[[list[Tensor], list[Tenso
     if all(candidate[rate] == 1 for candidate in copies.candidates):
         return lambda start, end: None
     back = 1 - copies.setting(rate)
+    shaped = functools.cache(lambda dimensions: back.view(-1, *[1] * (dimensions - 1)))
 
     def step(start: list[Tensor], end: list[Tensor]) -> None:
         for old, new in zip(start, end, strict=True):
-            new.lerp_(old, nn.per_copy(back, new))
+            new.lerp_(old, shaped(new.ndim))
 
     return step

@@ -39,11 +39,11 @@ class Pglr(Learner):
             logits = (seen @ rows.mT).mT / lengths
             row, length = rows.gather(1, own.expand_as(seen)), lengths.gather(1, own)
             # The gradient at the own logit, times that logit's gradient with respect to the row.
-            error = copies.criterion.gradient(logits.mT, label[:, None]).gather(2, own)
+            error = (-copies.criterion.losses(logits.mT, label[:, None])).expm1()[..., None]
             direction = seen.addcmul(logits.gather(1, own) / length, row, value=-1)
             row = row.addcmul(lr * error / length, direction, value=-1)
             rows = scatter(rows, 1, own.expand_as(seen), row)
-            lengths = scatter(lengths, 1, own, row.norm(dim=2, keepdim=True))
+            lengths = scatter(lengths, 1, own, torch.linalg.vector_norm(row, dim=2, keepdim=True))
         return [rows, lengths]
 
     def predict(self, copies: nn.Copies, state: State, inputs: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from oml_runner.core.kind import Facts
 from oml_runner.core.lazy import Tensor, torch
 from oml_runner.core.mistakes import Mistake
 from oml_runner.core.settings import Choices, Natural, Positive, Widened
-from oml_runner.learners.statistics import StatisticsLearner, add_and_centre, solve_positive
+from oml_runner.learners.statistics import StatisticsLearner, between_means, solve_positive
 from oml_runner.scenarios.base import Scenario
 from oml_runner.scenarios.incremental import TaskIncremental
 
@@ -74,8 +74,10 @@ class Ridge(StatisticsLearner):
 
     def add(self, copies: nn.Copies, sums: list[Tensor], rows: Tensor, targets: Tensor) -> None:
         count, total, scatter = sums
-        one_class = targets.new_zeros(rows.shape[:2]).long()
-        centred = add_and_centre(count, total, self._table(copies, rows, targets), one_class)
+        table, before = self._table(copies, rows, targets), (count.clone(), total.clone())
+        count += rows.shape[1]
+        total += table.sum(1, keepdim=True)
+        centred = table - between_means(*before, count.clone(), total.clone())
         scatter.baddbmm_(centred[..., : -copies.outputs].mT, centred)
 
     def solve(self, copies: nn.Copies, sums: list[Tensor], **settings: float) -> list[Tensor]:

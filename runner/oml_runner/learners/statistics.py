@@ -75,10 +75,13 @@ def add_and_centre(counts: Tensor, totals: Tensor, rows: Tensor, labels: Tensor)
     old_count, old_total = counts[own], totals[own]
     counts.scatter_add_(1, labels[..., None], torch.ones_like(old_count))
     totals.scatter_add_(1, labels[..., None].expand_as(rows), rows)
-    count = counts[own]
+    return rows - between_means(old_count, old_total, counts[own], totals[own])
+
+
+def between_means(old_count: Tensor, old_total: Tensor, count: Tensor, total: Tensor) -> Tensor:
+    """Return the shift of `add_and_centre`, from a class's sums before and after its new rows."""
     root = (old_count / count).sqrt()
-    shift = (totals[own] / count).lerp(old_total / old_count.clamp(min=1), root / (1 + root))
-    return rows - shift
+    return (total / count).lerp(old_total / old_count.clamp(min=1), root / (1 + root))
 
 
 def weighted_centre(means: Tensor, weights: Tensor) -> Tensor:

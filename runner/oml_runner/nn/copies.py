@@ -80,4 +80,6 @@ def shared_by(copies: int, weights: Iterable[Tensor]) -> list[Tensor]:
 
 def in_turn(inputs: Tensor, targets: Tensor, merged: int = 1) -> Iterator[tuple[Tensor, Tensor]]:
     """Go along the dimension after the copies, or along that many `merged` into one."""
-    return zip(*(part.flatten(1, merged).unbind(1) for part in (inputs, targets)), strict=True)
+    if merged > 1:
+        inputs, targets = inputs.flatten(1, merged), targets.flatten(1, merged)
+    return zip(inputs.unbind(1), targets.unbind(1), strict=True)

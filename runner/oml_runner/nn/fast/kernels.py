@@ -43,7 +43,8 @@ def adam(optimizer: FusedAdam, inputs: Tensor, labels: Tensor, lr: float) -> Non
         matrices = tuple(matrix[copy].T.numpy() for matrix, _ in state)
         biases = tuple(bias[copy].numpy() for _, bias in state)
         rows = (*matrices, *(bias[None] for bias in biases))
-        width = max(_distinct_outputs(array, wanted.max() + 2) for array in rows)
+        fewest = wanted.max() + 2
+        width = max(_distinct_outputs(array, fewest) for array in rows)
         width = min(width + -width % _LANES, len(biases[0]))
         _adam(matrices, biases, features[copy], wanted, schedule, skips, decays, width)
         for array in rows:
