@@ -114,4 +114,5 @@ def test_compute_counts_the_arm_that_a_pretraining_starts_from(viewed):
     attributes = {"start_samples": 500, "start_seconds": 30.0, "encoder_parameters": 77}
     points = [FakePoint(axes={"lr": lr}, attributes=attributes) for lr in (1, 2)]
     [record] = measures.compute(viewed(points, SEEDS)).records
-    assert list(record.values()) == ["oml", "sgd", 77, 1500, 90, 2, "cpu", 2, "validation", ""]
+    assert list(record.values())[:10] == ["oml", "sgd", 77, 1500, 90, 2, "cpu", 2, "validation", ""]
+    assert record["state_bytes"] is None, "these runs have stored no costs"

@@ -60,7 +60,7 @@ def test_tables_sort_by_mouse_and_by_keyboard(shown):
     shown.press(" ")
     assert order("scores") == [MARKUP, "a9", "a10", "b"]
     # Seconds and minutes sort as the times that they are.
-    shown.click("#compute th:nth-child(6) button")
+    shown.click("#compute th:nth-child(9) button")
     assert order("compute") == ["a10", MARKUP, "a9", "b"]
 
 

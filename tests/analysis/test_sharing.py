@@ -44,7 +44,10 @@ def test_tuning_on_test_images_is_marked_in_every_output(outputs, tmp_path):
         leaky = {"tune_on": "test_images"}
         # A name that every figure has to shorten.
         name = f"leaky on {dataset} " + "and so on " * 30
-        options |= {"dataset": dataset, "method": "oml"}
+        measured = dict.fromkeys(("state_bytes", "online_samples"), [1.0] * 6)
+        measured |= dict.fromkeys(("anytime_score", "anytime_samples"), [[0.5, 1.0]] * 6)
+        measured["metric_mine"] = [[1.0] * 6] * 3
+        options |= {"dataset": dataset, "method": "oml", "arrays": measured}
         return [
             *(
                 FakePoint(name, online, {"lr": lr}, evaluation=leaky, **options)
@@ -60,6 +63,7 @@ def test_tuning_on_test_images_is_marked_in_every_output(outputs, tmp_path):
     points = [*arms("omniglot"), *arms("sine", learned=(1, 2, 10))]
     store = write_study(tmp_path, points)
     history = {"step": [1], "loss": [2], "validation_step": [1], "validation_score": [1]}
+    history["logged"] = {"mine": {"step": [1], "value": [1]}}
     for point in points:
         write_json(store.history(point.entry(0)["pretraining_id"]), history, durable=False)
 

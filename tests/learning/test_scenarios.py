@@ -67,6 +67,12 @@ def study(scenario, online=None, encoder=DENSE, **protocol):
     } | protocol
     online = online or {"kind": "sgd", "lr_candidates": [0.1]}
     tables = {"pretrain": {"kind": "scratch"}, "model": {"encoder": encoder}}
+    if LEARNERS.built_in[online["kind"]].needs_meta_training:
+        online = online | ({} if online["kind"] == "sb_mcl" else {"label_tokens": 6}) | {"width": 8}
+        tables["pretrain"], protocol["reset"] = (
+            {"kind": "through_learner", "learner": online},
+            "head",
+        )
     config = make_config("images", online=online, evaluation=protocol, **tables)
     supply = StreamSupply(TRAINING + TEST, TRAINING, 0, True, (1, 6, 6))
     return config.model_copy(update={"evaluation": config.evaluation.fitted_to(supply)})

@@ -65,13 +65,16 @@ def logged_curves(view: View) -> Iterator[Drawing]:
     if not curves:
         return
     figure, axes = layout.panel_grid(view, "training_logged", min(len(curves), layout.MAX_PANELS))
+    points = [point for point in view.selected if any(point.pretrain == a for _, a in curves)]
     for panel, ((name, arm), of_arm) in zip(axes, curves.items(), strict=False):
         _draw_curves(panel, of_arm, view.look("pretrain", arm)["color"], math.inf)
-        layout.set_title(panel, view.name("pretrain", arm).shown)
+        selected = (point for point in points if point.pretrain == arm)
+        layout.set_title(panel, view.name("pretrain", arm).shown, selected)
         panel.set(
             xlabel="Pretraining step", ylabel=textwrap.fill(name, _LONGEST_LABEL, max_lines=2)
         )
     layout.drop_inner_labels(axes)
+    marks.add_legend(figure, [], points)
     caption = _LINES + layout.abridged(len(axes))
     yield Drawing("training_logged", "What the method logged", caption, figure)
 

@@ -50,11 +50,14 @@ class FiniteProblem(Problem):
         most_per_class: int | None = None,
         training_sizes: Numbers | None = None,
         samples: Samples | None = None,
+        shares_outputs: bool = False,
     ) -> None:
         """The samples lie class after class. With `targets` for them, each class is a function.
 
         Under an official split, each class's first `training_sizes` samples are for learning.
+        With `shares_outputs`, a target means the same for every function, also in pretraining.
         """
+        self._shares_outputs = shares_outputs
         self._training_sizes, self.samples = training_sizes, samples
         copies = zip(splits["test"].tolist(), samples.copies, strict=True) if samples else ()
         self._copies = {number: positions for number, positions in copies if positions}
@@ -94,7 +97,7 @@ class FiniteProblem(Problem):
         return self._starts[variants // self.symmetries] + positions
 
     def pretraining_outputs(self, asked: int | str, *, per_function: bool) -> int:
-        if self.target_size and not per_function:
+        if self.target_size and (self._shares_outputs or not per_function):
             return self.target_size
         # Without training classes, as under a frozen backbone, the network still needs a head.
         labels = asked if isinstance(asked, int) else max(1, len(self._label_variants))
@@ -104,7 +107,9 @@ class FiniteProblem(Problem):
         count = len(self._label_variants)
         labels = torch.randint(count, (size,), generator=generator, device=self.device)
         batch = self._training_batch(labels, self._any_sample(labels, generator), generator)
-        return batch if self.has_classes else batch._replace(functions=labels)
+        if self.has_classes or self._shares_outputs:
+            return batch
+        return batch._replace(functions=labels)
 
     def episode(self, method: EpisodeShape, generator: torch.Generator) -> Batch:
         learn, remember = self._episode_labels(method, generator)

@@ -9,7 +9,8 @@ from typing import Literal
 from oml_runner.core.kind import Facts
 from oml_runner.core.lazy import torch
 from oml_runner.core.mistakes import Mistake
-from oml_runner.datasets.omniglot_regression import OmniglotRegression, OneHeadProblem, centred
+from oml_runner.datasets.array_problem import ArrayProblem
+from oml_runner.datasets.omniglot_regression import OmniglotRegression, centred
 from oml_runner.layers.base import TensorSpec
 
 
@@ -30,8 +31,8 @@ class OmniglotCompletion(OmniglotRegression):
         if self.image_size % 2:
             yield Mistake.at("dataset.image_size", "must be even, so that an image has two halves")
 
-    def build(self, decoded: Path | None, seed: int, device: torch.device) -> OneHeadProblem:
+    def build(self, decoded: Path | None, seed: int, device: torch.device) -> ArrayProblem:
         images, samples = self.load(decoded)
         upper, lower = map(centred, torch.from_numpy(images.inputs).chunk(2, dim=2))
         halves = images._replace(inputs=upper.numpy(), targets=lower.flatten(1).numpy())
-        return OneHeadProblem(halves, device, samples=samples)
+        return ArrayProblem(halves, device, samples=samples, shares_outputs=True)

@@ -7,11 +7,9 @@ from typing import ClassVar
 
 from oml_runner.core.lazy import Tensor, torch
 from oml_runner.core.settings import Natural
-from oml_runner.datasets.array_problem import ArrayProblem
 from oml_runner.datasets.base import FIVE_SHOT_STREAMS, Dataset
 from oml_runner.datasets.images import ImageSize
 from oml_runner.datasets.omniglot import Omniglot
-from oml_runner.datasets.problem import Batch
 from oml_runner.io.arrays import ArraySet
 from oml_runner.io.dataset_info import DataPaths, DatasetInfo
 from oml_runner.io.repeated_samples import Samples
@@ -43,16 +41,6 @@ class OmniglotRegression(Dataset):
     def load(self, decoded: Path | None) -> tuple[ArraySet, Samples | None]:
         assert decoded is not None
         return self._omniglot.load(decoded)
-
-
-class OneHeadProblem(ArrayProblem):
-    """A target means the same for every character, so pretraining gives all the same outputs."""
-
-    def pretraining_outputs(self, asked: int | str, *, per_function: bool) -> int:
-        return super().pretraining_outputs(asked, per_function=False)
-
-    def batch(self, size: int, generator: torch.Generator) -> Batch:
-        return super().batch(size, generator)._replace(functions=None)
 
 
 def centred(pixels: Tensor) -> Tensor:

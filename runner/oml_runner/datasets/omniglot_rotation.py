@@ -9,7 +9,8 @@ from typing import Literal
 
 from oml_runner import nn
 from oml_runner.core.lazy import Tensor, np, torch
-from oml_runner.datasets.omniglot_regression import OmniglotRegression, OneHeadProblem, centred
+from oml_runner.datasets.array_problem import ArrayProblem
+from oml_runner.datasets.omniglot_regression import OmniglotRegression, centred
 from oml_runner.datasets.problem import Batch, Drawn, Encode, FreshFeatures, Sampling, Split
 from oml_runner.io.arrays import ArraySet
 from oml_runner.io.repeated_samples import Samples
@@ -36,14 +37,16 @@ class OmniglotRotation(OmniglotRegression):
         return RotationProblem(*self.load(decoded), device)
 
 
-class RotationProblem(OneHeadProblem):
+class RotationProblem(ArrayProblem):
     """Each use of an image draws a new angle. A stream's key is the image's, and then the angle."""
 
     values_per_key = 3
 
     def __init__(self, images: ArraySet, samples: Samples | None, device: torch.device) -> None:
         upright = _directions(torch.zeros(len(images.inputs)))
-        super().__init__(images._replace(targets=upright.numpy()), device, samples=samples)
+        super().__init__(
+            images._replace(targets=upright.numpy()), device, samples=samples, shares_outputs=True
+        )
         self.input_spec = TensorSpec(images.inputs.shape[1:])
 
     def training_inputs(self, count: int) -> Tensor:

@@ -128,6 +128,11 @@ class GradientLearner(Learner):
     def parameter_count(self, copies: nn.Copies, state: State) -> int:
         return sum(weight.numel() for weight in state.weights) // copies.count
 
+    def state_bytes(self, copies: nn.Copies, state: State) -> int:
+        """Leave out the counters that all copies share."""
+        own = nn.costs.bytes_in([tensor for tensor in state.tensors() if tensor.ndim])
+        return own // copies.count + nn.costs.bytes_in(copies.prior)
+
     def copies_at_once(self, budget: nn.MemoryBudget) -> int:
         if not budget.layers.takes_copies:
             return 1
