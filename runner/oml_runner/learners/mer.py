@@ -54,9 +54,8 @@ class Mer(GradientLearner):
         within, across = (_reptile(copies, name) for name in ("within", "across"))
         layout = len(inputs), -1, self.batches, self.replayed + 1
         shape = *layout, inputs.shape[3] // (self.batches * (self.replayed + 1))
-        for step in nn.in_turn(
-            *(part.reshape(shape + part.shape[4:]) for part in (inputs, targets))
-        ):
+        inputs, targets = (part.reshape(shape + part.shape[4:]) for part in (inputs, targets))
+        for step in nn.in_turn(inputs, targets):
             before_step = state.weights
             for batch in nn.in_turn(*step):
                 before_batch = state.weights
