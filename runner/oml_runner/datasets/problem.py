@@ -69,6 +69,12 @@ class Sampling(NamedTuple):
     fixed_pools: bool = False
     """Whether a sample that any stream learns must never test one, because it may have tuned."""
 
+    def of_endless_samples(self) -> tuple[int, int]:
+        """Return how many samples of a generated function are learned, and how many score it."""
+        # The protocol refuses "all" for such data.
+        train, held_out = int(self.train_samples), int(self.held_out)
+        return train - held_out, held_out or int(self.test_samples)
+
 
 class Drawn(NamedTuple):
     """A stream's training or test samples, class after class."""

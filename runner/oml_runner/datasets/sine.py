@@ -139,9 +139,8 @@ class SineProblem(Problem):
             inputs, targets = self._points(functions, ids, z.to(functions.dtype))
             return Drawn(inputs.flatten(0, 1), targets.flatten(), np.full(length, samples))
 
-        # A function has endless points, so the protocol always gives their numbers.
-        train, held_out = int(sampling.train_samples), int(sampling.held_out)
-        return points(train - held_out), points(held_out or int(sampling.test_samples))
+        train, test = sampling.of_endless_samples()
+        return points(train), points(test)
 
     def raw_inputs(self, keys: Tensor, augmentation: torch.Generator | None = None) -> Tensor:
         return keys

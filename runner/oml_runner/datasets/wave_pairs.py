@@ -110,9 +110,8 @@ class WavePairsProblem(Problem):
             inputs, targets, _ = self._samples(functions.repeat_interleave(samples, 0), generator)
             return Drawn(inputs, targets, np.full(length, samples))
 
-        # A function has endless samples, so the protocol always gives their numbers.
-        train, held_out = int(sampling.train_samples), int(sampling.held_out)
-        return drawn(train - held_out), drawn(held_out or int(sampling.test_samples))
+        train, test = sampling.of_endless_samples()
+        return drawn(train), drawn(test)
 
     def raw_inputs(self, keys: Tensor, augmentation: torch.Generator | None = None) -> Tensor:
         return keys
