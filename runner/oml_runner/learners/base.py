@@ -174,6 +174,7 @@ class Learner(Kind):
         return nn.Replayed(steps)
 
     def copies_at_once(self, budget: nn.MemoryBudget) -> int:
+        """Return `budget.copies_of(n)` for a state of n numbers. The default is a linear head's."""
         return budget.copies_of((budget.features + 1) * budget.outputs)
 
     def parameter_count(self, copies: nn.Copies, state: State) -> int:
