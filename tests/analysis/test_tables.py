@@ -90,7 +90,7 @@ def test_published_scores_stand_beside_ours_at_the_last_shared_count(viewed):
         {"dataset": "mini_imagenet"},
         {"online": "replay"},
         {"method": "scratch"},
-        {"evaluation": {"train_samples": 5}},
+        {"evaluation": {"train_samples": 6}},
         {"evaluation": {"classes_per_task": 5}},
         {"evaluation": {"frozen_layers": 1}},
         {"evaluation": {"train_samples": "all"}},
@@ -103,6 +103,25 @@ def test_published_scores_stand_beside_ours_at_the_last_shared_count(viewed):
 def test_another_protocol_is_not_compared_with_published_scores(viewed, difference):
     view = viewed([FakePoint("same", method="oml"), FakePoint(**difference)])
     assert {row[0] for row in table_rows(view, "published")} == {"same"}
+
+
+@pytest.mark.parametrize(
+    ("dataset", "method", "learner", "expected"),
+    [
+        ("omniglot", "oml", "sgd", [(75.2, "OML, Lee et al.")]),
+        ("omniglot", "through_learner", "transformer", [(86.3, "Transformer, Lee et al.")]),
+        ("cifar100", "through_learner", "transformer", [(17.2, "Transformer, Lee et al.")]),
+        ("cifar100", "oml", "lda", []),
+        ("mini_imagenet", "oml", "sgd", []),
+    ],
+)
+def test_five_shots_stand_beside_the_scores_of_lee_et_al(
+    viewed, dataset, method, learner, expected
+):
+    shots = {"evaluation": {"train_samples": 5}, "learned": (5, 10, 20)}
+    view = viewed([FakePoint(method, learner, dataset=dataset, **shots)])
+    found = [(round(row[-3], 1), row[-2]) for row in table_rows(view, "published")]
+    assert found == expected
 
 
 def test_sparsity_has_one_row_for_each_representation(viewed):

@@ -16,7 +16,7 @@ from oml_analysis.styling.lines import Look
 from oml_analysis.styling.names import PROPER_NAMES
 from oml_analysis.styling.view import View
 
-_MARKERS = dict(zip(PUBLICATIONS, "*Dsp", strict=True))
+_MARKERS = dict(zip(PUBLICATIONS, "*Dsp^", strict=True))
 
 
 def beside_published(view: View, metric: str | None = None) -> Iterator[Drawing]:

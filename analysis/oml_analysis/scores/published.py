@@ -21,7 +21,8 @@ NUMENTA = Publication(
     "Numenta", "the authors' 2020 code as run by Numenta, github.com/numenta/nupic.research"
 )
 BEAULIEU = Publication("Beaulieu et al.", "Beaulieu et al. 2020, figure taken second-hand")
-PUBLICATIONS = (PAPER, REPORT, NUMENTA, BEAULIEU)
+LEE = Publication("Lee et al.", "Lee, Son & Kim, NeurIPS 2023, github.com/soochan-lee/cl-as-seq")
+PUBLICATIONS = (PAPER, REPORT, NUMENTA, BEAULIEU, LEE)
 """The sources of curves."""
 BUZZEGA = Publication("Buzzega et al.", "Buzzega et al., NeurIPS 2020, arXiv:2004.07211")
 HSU = Publication("Hsu et al.", "Hsu et al. 2018, arXiv:1810.12488")
@@ -34,10 +35,15 @@ class Series(NamedTuple):
     scores: dict[int, float]
     """The score after each number of classes or functions."""
     read_off_plot: bool = False
-    train_samples: int = 15
 
 
-_SERIES = (
+class _Protocol(NamedTuple):
+    dataset: str
+    train_samples: int
+
+
+_SPLIT_OMNIGLOT = _Protocol("omniglot", 15)
+_ON_SPLIT_OMNIGLOT = (
     Series(PAPER, "oml", "test_accuracy", {10: 0.93, 50: 0.82, 100: 0.78, 200: 0.60}, True),
     Series(PAPER, "maml_rep", "test_accuracy", {10: 0.86, 50: 0.71, 100: 0.70, 200: 0.35}, True),
     Series(PAPER, "srnn", "test_accuracy", {10: 0.70, 50: 0.54, 100: 0.44, 200: 0.18}, True),
@@ -55,13 +61,37 @@ _SERIES = (
     Series(NUMENTA, "oml", "test_accuracy", {10: 0.91, 50: 0.82, 100: 0.76, 200: 0.69, 600: 0.55}),
     Series(NUMENTA, "oml", "train_accuracy", {200: 0.94}),
     Series(BEAULIEU, "anml", "test_accuracy", {600: 0.638}),
-    Series(PAPER, "oml", "test_mse", {10: 0.35}, True, train_samples=320),
-    Series(PAPER, "srnn", "test_mse", {10: 0.87}, True, train_samples=320),
-    Series(PAPER, "pretraining", "test_mse", {10: 1.45}, True, train_samples=320),
-    Series(PAPER, "oracle", "test_mse", {10: 0.07}, True, train_samples=320),
-    Series(REPORT, "oml", "test_mse", {10: 3.05}, train_samples=1600),
-    Series(REPORT, "pretraining", "test_mse", {10: 3.96}, train_samples=1600),
 )
+_SERIES: dict[_Protocol | None, tuple[Series, ...]] = {
+    _SPLIT_OMNIGLOT: _ON_SPLIT_OMNIGLOT,
+    _Protocol("sine", 320): (
+        Series(PAPER, "oml", "test_mse", {10: 0.35}, True),
+        Series(PAPER, "srnn", "test_mse", {10: 0.87}, True),
+        Series(PAPER, "pretraining", "test_mse", {10: 1.45}, True),
+        Series(PAPER, "oracle", "test_mse", {10: 0.07}, True),
+    ),
+    _Protocol("sine", 1600): (
+        Series(REPORT, "oml", "test_mse", {10: 3.05}),
+        Series(REPORT, "pretraining", "test_mse", {10: 3.96}),
+    ),
+    _Protocol("omniglot", 5): (
+        Series(LEE, "oml", "test_accuracy", {20: 0.752}),
+        Series(LEE, "anml", "test_accuracy", {20: 0.690}),
+        Series(LEE, "transformer", "test_accuracy", {20: 0.863}),
+        Series(LEE, "linear_transformer", "test_accuracy", {20: 0.640}),
+    ),
+    _Protocol("cifar100", 5): (
+        Series(LEE, "oml", "test_accuracy", {20: 0.101}),
+        Series(LEE, "anml", "test_accuracy", {20: 0.119}),
+        Series(LEE, "transformer", "test_accuracy", {20: 0.172}),
+        Series(LEE, "linear_transformer", "test_accuracy", {20: 0.166}),
+    ),
+    _Protocol("wave_pairs", 5): (
+        Series(LEE, "oml", "test_mse", {100: 0.05}, True),
+        Series(LEE, "transformer", "test_mse", {100: 0.003}, True),
+        Series(LEE, "linear_transformer", "test_mse", {100: 0.014}, True),
+    ),
+}
 
 # The paper's Table 2, in percent: (tasks, classes per task), then learner, then _TABLE_2_COLUMNS.
 _TABLE_2_COLUMNS = ("standard", "oml", "pretraining")
@@ -163,10 +193,9 @@ def matching_series(point: PointResults, metric: str) -> Iterator[Series]:
     if not (_has_frozen_encoder(point) and point.classes_per_task == 1):
         return
     # The paper says SGD where its code uses Adam, so either counts as its online learner.
-    method = {"sgd": point.method, "adam": point.method, "oracle": "oracle"}.get(point.learner)
-    for series in _SERIES:
-        is_comparable = _has_published_protocol(point, series.train_samples)
-        if (series.method, series.metric) == (method, metric) and is_comparable:
+    method = point.method if point.learner in ("sgd", "adam") else point.learner
+    for series in _SERIES.get(_protocol(point), ()):
+        if (series.method, series.metric) == (method, metric):
             scores = {n: score for n, score in series.scores.items() if n <= point.learned[-1]}
             if scores:
                 yield series._replace(scores=scores)
@@ -180,7 +209,7 @@ def table_2_percent(point: PointResults) -> float | None:
     column = "standard" if is_standard else point.method
     protocol = (point.task_counts[-1], point.classes_per_task)
     row = _TABLE_2.get(protocol, {}).get("sgd" if point.learner == "adam" else point.learner)
-    if row is None or not _has_published_protocol(point, train_samples=15):
+    if row is None or _protocol(point) != _SPLIT_OMNIGLOT:
         return None
     return dict(zip(_TABLE_2_COLUMNS, row, strict=True)).get(column)
 
@@ -232,12 +261,13 @@ def _has_frozen_encoder(point: PointResults) -> bool:
     return point.protocol["frozen_layers"] in whole
 
 
-def _has_published_protocol(point: PointResults, train_samples: int) -> bool:
-    protocol = point.protocol
-    is_split_omniglot = point.dataset == "omniglot" and protocol["test_samples"] == 5
-    streams = point.scenario, protocol["epochs"], protocol["train_samples"]
-    return (
-        (is_split_omniglot or point.dataset == "sine")
-        and streams == ("class_incremental", 1, train_samples)
+def _protocol(point: PointResults) -> _Protocol | None:
+    """Return what tells the sources' streams apart, or None if they differ from all of those."""
+    protocol, data = point.protocol, point.config["dataset"]
+    is_usual = (
+        (point.scenario, protocol["epochs"]) == ("class_incremental", 1)
+        and (point.dataset != "omniglot" or protocol["test_samples"] == 5)
+        and (data.get("points", 50), data.get("noise", 0.1)) == (50, 0.1)
         and not (protocol.get("dataset") or point.config.get("smoke"))
     )
+    return _Protocol(point.dataset, protocol["train_samples"]) if is_usual else None

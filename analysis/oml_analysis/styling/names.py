@@ -21,6 +21,9 @@ PROPER_NAMES["pretrain"].update(maml_rep="MAML-Rep", srnn="SR-NN")
 PROPER_NAMES["online"].update(
     sgd="Online SGD", adam="Online Adam", approx_iid="Approx IID", replay="ER-Reservoir"
 )
+for _names in PROPER_NAMES.values():
+    _names.update(transformer="Transformer", linear_transformer="Linear transformer")
+    _names.update(sb_mcl="SB-MCL")
 PROPER_NAMES["online"].update(der="DER++", agem="A-GEM", er_ace="ER-ACE", la_maml="La-MAML")
 
 _SNAKE_CASE = re.compile(r"[a-z][a-z0-9]*(_[a-z0-9.]+)+")
