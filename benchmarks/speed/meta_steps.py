@@ -8,6 +8,7 @@ import torch
 
 from oml_runner.methods.step import Step
 from oml_runner.nn import devices
+from oml_runner.nn.fast import winograd
 from oml_runner.nn.graphs import cuda
 from speed import workloads
 from speed.measuring import operations, peak_bytes, race, require_agreement
@@ -40,7 +41,8 @@ class Contest:
     def floor_step(self):
         """An ordinary supervised step on the same inputs, which are already at hand."""
         self.optimizer.zero_grad()
-        self.criterion.mean(self.network(self.inputs), self.targets).backward()
+        with winograd.allowed():
+            self.criterion.mean(self.network(self.inputs), self.targets).backward()
         self.optimizer.step()
 
     def fastest_floor(self):

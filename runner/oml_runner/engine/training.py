@@ -18,6 +18,7 @@ from oml_runner.methods.trained import TrainedMethod
 from oml_runner.nn import devices
 from oml_runner.nn.adam import FusedAdam
 from oml_runner.nn.blocks import ForeignBlock
+from oml_runner.nn.fast import winograd
 from oml_runner.nn.graphs.step import GraphedStep, weakly
 from oml_runner.nn.held_state import HeldState
 from oml_runner.nn.network import Network
@@ -173,7 +174,7 @@ class Training:
 
     def _encode(self, inputs: Tensor) -> Tensor:
         bf16 = self.method.precision == "bf16"
-        with torch.autocast(inputs.device.type, torch.bfloat16) if bf16 else nullcontext():
+        with torch.autocast(inputs.device.type, torch.bfloat16) if bf16 else winograd.allowed():
             features: Tensor = self._encoder(inputs)
         return features.to(self._loss_sum.dtype)
 

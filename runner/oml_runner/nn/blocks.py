@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from oml_runner.core.seeds import SeedKey, torch_generator
+from oml_runner.nn.fast import winograd
 from oml_runner.nn.init import Init, draw
 
 
@@ -56,6 +57,8 @@ class Block(nn.Module):
     def _convolve(self, inputs: Tensor) -> Tensor:
         conv = self.map
         assert isinstance(conv, nn.Conv2d)
+        if winograd.pays(conv, inputs):
+            return winograd.convolve(conv, inputs)
         if conv.kernel_size != (1, 1) or conv.stride == (1, 1) or conv.in_channels >= 16:
             return cast(Tensor, conv(inputs))
         # On a CPU, torch's gradient of such a convolution writes past the end of its memory.
