@@ -57,7 +57,7 @@ def test_only_large_work_on_wide_layers_takes_the_tiles(channels, stride, count,
 
 def test_training_takes_the_tiles_and_has_the_same_losses():
     layers = [{"kind": "conv", "channels": 128, "padding": 1}] * 2
-    method = {"kind": "pretraining", "batch_size": 32, "steps": 3}
+    method = {"kind": "pretraining", "batch_size": 128, "steps": 3}
     config = make_config("images", model={"encoder": layers}, pretrain=method)
     with mock.patch.object(winograd, "convolve", wraps=winograd.convolve) as convolve:
         found = finish(make_training(config)).history["loss"]
