@@ -66,6 +66,18 @@ def pglr(learner, prior, x, y, queries, lr):
     return queries @ F.normalize(rows).T
 
 
+def matching(learner, prior, x, y, queries, sharpness):
+    cosines = F.cosine_similarity(queries[:, None], x, dim=2)
+    logits = sharpness * prior.log_sharpness.exp() * cosines
+    if not y.is_floating_point():
+        return torch.stack([logits[:, y == label].logsumexp(1) for label in range(CLASSES)], 1)
+    slopes = [
+        torch.linalg.lstsq((root * x.norm(dim=1))[:, None], root * y).solution
+        for root in logits.softmax(1).sqrt()
+    ]
+    return queries.norm(dim=1, keepdim=True) * torch.stack(slopes)
+
+
 PENALTIES = {"kind": "ridge", "penalty_candidates": [0.1, 3.0]}
 PRIORS = {"kind": "gemcl", "alpha_candidates": [0.7, 100.0], "beta_candidates": [0.3]}
 CASES = {
@@ -79,6 +91,9 @@ CASES = {
     "gaussian": (PRIORS, gemcl),
     "student": (PRIORS | {"predictive": "student"}, gemcl),
     "pglr": ({"kind": "pglr", "lr_candidates": [5.0, 0.5]}, pglr),
+    "matching": ({"kind": "matching", "sharpness_candidates": [3.0, 30.0]}, matching),
+    "sharp matching": ({"kind": "matching", "sharpness_candidates": [1e4]}, matching),
+    "matching regression": ({"kind": "matching", "sharpness_candidates": [3.0, 30.0]}, matching),
 }
 
 
@@ -154,7 +169,7 @@ def test_an_episode_has_the_gradients_of_the_reference(name, features):
 
 
 @pytest.mark.parametrize("scale", [0.0, 1e-4, 1.0, 1e4])
-@pytest.mark.parametrize("kind", ["lda", "ridge", "gemcl", "pglr"])
+@pytest.mark.parametrize("kind", ["lda", "ridge", "gemcl", "pglr", "matching"])
 def test_one_sample_a_class_and_dead_features_give_a_score(kind, scale):
     torch.set_default_dtype(torch.float32)
     learner = make_config("images", online={"kind": kind}).online

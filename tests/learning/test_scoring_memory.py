@@ -46,6 +46,7 @@ LEARNERS = {
     "gemcl": {"kind": "gemcl", "alpha_candidates": [1.0], "beta_candidates": [0.1, 1.0]},
     "student": {"kind": "gemcl", "predictive": "student", "beta_candidates": [1.0]},
     "pglr": {"kind": "pglr", "lr_candidates": [1.0, 5.0]},
+    "matching": {"kind": "matching", "sharpness_candidates": [1.0, 5.0]},
     "sgd": {"kind": "sgd", "lr_candidates": [0.01, 0.1]},
     "own": {"kind": "neighbours.py:Neighbours"},
 }

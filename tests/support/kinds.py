@@ -41,7 +41,7 @@ def training_config(base, name, hidden=(), **settings):
     return make_config(base, pretrain=method, dataset=dataset, model=model)
 
 
-WITHOUT_A_RATE = ("prototypes", "lda", "ridge", "gemcl")
+WITHOUT_A_RATE = ("prototypes", "lda", "ridge", "gemcl", "matching")
 LEARNERS = [
     *((base, kind) for base in ("sine", "images") for kind in ("sgd", "adam", "mer", "ewc")),
     *(("images", kind) for kind in ("oracle", "replay", *WITHOUT_A_RATE, "pglr")),

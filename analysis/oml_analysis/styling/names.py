@@ -23,7 +23,7 @@ PROPER_NAMES["online"].update(
 )
 for _names in PROPER_NAMES.values():
     _names.update(transformer="Transformer", linear_transformer="Linear transformer")
-    _names.update(sb_mcl="SB-MCL")
+    _names.update(sb_mcl="SB-MCL", matching="Matching")
 PROPER_NAMES["online"].update(der="DER++", agem="A-GEM", er_ace="ER-ACE", la_maml="La-MAML")
 
 _SNAKE_CASE = re.compile(r"[a-z][a-z0-9]*(_[a-z0-9.]+)+")

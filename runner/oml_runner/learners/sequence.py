@@ -146,18 +146,20 @@ class SequenceLearner(Learner):
         places = torch.arange(tokens.shape[1], device=tokens.device)
         sees = (places[:, None] == places) | ((places[:, None] > places) & (places < length))
         is_guided = self.guided_heads and self.guided_steps and guidance.step() < self.guided_steps
-        misses = []
-        for layer in _model(copies).layers:
+        misses, count = [], queries.shape[1]
+        for number, layer in enumerate(_model(copies).layers, start=1):
             asked, keys, values = self._projected(layer, tokens)
+            if number == self.layers:  # No later layer reads the stream's tokens.
+                asked, tokens, sees = asked[:, :, length:], tokens[:, length:], sees[length:]
             affinities = self.affinity(asked, keys)
             tokens = _updated(layer, tokens, affinities.where(sees, -math.inf).softmax(3) @ values)
             if is_guided:
-                on_stream = affinities[:, : self.guided_heads, length:, :length]
+                on_stream = affinities[:, : self.guided_heads, -count:, :length]
                 on_tasks = torch.unflatten(on_stream, 3, (tasks, -1)).logsumexp(4)
                 own = guidance.query_tasks()[:, None].expand(on_tasks.shape[:3])
                 misses.append(F.cross_entropy(on_tasks.flatten(0, 2), own.flatten()))
         losses = {"attention loss": torch.stack(misses).mean()} if misses else {}
-        return _written(copies, columns, tokens[:, length:]), losses
+        return _written(copies, columns, tokens), losses
 
     def _of_samples(
         self, copies: nn.Copies, columns: Tensor, inputs: Tensor, targets: Tensor, first: int
