@@ -35,8 +35,8 @@ def main():
     dataset, generator = WavePairs(kind="wave_pairs"), torch.Generator().manual_seed(0)
     problem, errors = dataset.build(None, 0, torch.device("cpu")), []
     for _ in range(options.streams):
-        functions = problem._functions(options.tasks, generator)
-        inputs, targets, _ = problem._samples(functions, generator)
+        functions = problem.new_functions(options.tasks, generator)
+        inputs, targets, _ = problem.samples_of(functions, generator)
         errors.append((posterior_mean(inputs, functions, dataset.noise) - targets).square().mean())
     errors = torch.stack(errors)
     half_width = 1.96 * errors.std() / len(errors) ** 0.5

@@ -8,13 +8,13 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import log_softmax
 
-from learning.test_scenarios import NORMALISED, TEST, TRAINING, evaluate, problem, study
 from oml_runner import Learner, Pretraining
 from oml_runner.metrics.base import Metric
 from oml_runner.metrics.ece import Ece
 from oml_runner.metrics.nll import Nll
 from oml_runner.nn.costs import bytes_in
 from support.problems import finish, make_config, make_evaluation, make_training, through_a_file
+from support.scenarios import NORMALISED, TEST, TRAINING, evaluate, problem, study
 
 pytestmark = pytest.mark.usefixtures("float64")
 

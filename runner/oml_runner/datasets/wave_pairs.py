@@ -74,7 +74,7 @@ class WavePairsProblem(Problem):
         self.input_spec = dataset.input_spec
         self.target_size = self.values_per_key = dataset.points
         generator = torch_generator(seed, "functions", "train")
-        self._for_batches = self._functions(dataset.train_functions, generator).to(device)
+        self._for_batches = self.new_functions(dataset.train_functions, generator).to(device)
 
     def pretraining_outputs(self, asked: int | str, *, per_function: bool) -> int:
         return self.dataset.points * (self.dataset.train_functions if per_function else 1)
@@ -82,7 +82,7 @@ class WavePairsProblem(Problem):
     def batch(self, size: int, generator: torch.Generator) -> Batch:
         count = self.dataset.train_functions
         chosen = torch.randint(count, (size,), generator=generator, device=self.device)
-        return self._samples(self._for_batches[chosen], generator)._replace(functions=chosen)
+        return self.samples_of(self._for_batches[chosen], generator)._replace(functions=chosen)
 
     def episode(self, method: EpisodeShape, generator: torch.Generator) -> Batch:
         return self._episodes(1, method, generator)
@@ -92,22 +92,22 @@ class WavePairsProblem(Problem):
 
     def _episodes(self, count: int, method: EpisodeShape, generator: torch.Generator) -> Batch:
         functions = torch.unflatten(
-            self._functions(count * method.tasks, generator), 0, (count, -1)
+            self.new_functions(count * method.tasks, generator), 0, (count, -1)
         )
         parts = (
             functions[:, :, None].expand(-1, -1, samples, -1, -1).flatten(1, 2)
             for samples in (method.shots, method.unseen_queries)
         )
-        return self._samples(torch.cat(list(parts), 1).flatten(0, 1), generator)
+        return self.samples_of(torch.cat(list(parts), 1).flatten(0, 1), generator)
 
     def draw(
         self, length: int, sampling: Sampling, rng: np.random.Generator
     ) -> tuple[Drawn, Drawn]:
         generator = torch_generator("waves", int(rng.integers(2**62)))
-        functions = self._functions(length, generator)
+        functions = self.new_functions(length, generator)
 
         def drawn(samples: int) -> Drawn:
-            inputs, targets, _ = self._samples(functions.repeat_interleave(samples, 0), generator)
+            inputs, targets, _ = self.samples_of(functions.repeat_interleave(samples, 0), generator)
             return Drawn(inputs, targets, np.full(length, samples))
 
         train, test = sampling.of_endless_samples()
@@ -121,16 +121,18 @@ class WavePairsProblem(Problem):
 
     def training_inputs(self, count: int) -> Tensor:
         generator = torch_generator("wave inputs")
-        return self._samples(self._functions(count, generator), generator).inputs.to(self.device)
+        return self.samples_of(self.new_functions(count, generator), generator).inputs.to(
+            self.device
+        )
 
-    def _functions(self, count: int, generator: torch.Generator) -> Tensor:
+    def new_functions(self, count: int, generator: torch.Generator) -> Tensor:
         """Draw functions, each from a frequency and two phases, on the generator's device."""
         draws = torch.rand(count, 3, 1, generator=generator, device=generator.device)
         times = torch.linspace(0, DURATION, self.dataset.points, device=draws.device)
         turns = (LOWEST_FREQUENCY + draws[:, :1]) * times + draws[:, 1:]
         return torch.sin(2 * math.pi * turns)
 
-    def _samples(self, functions: Tensor, generator: torch.Generator) -> Batch:
+    def samples_of(self, functions: Tensor, generator: torch.Generator) -> Batch:
         """Draw one sample of each of these functions."""
         draws = torch.rand(len(functions), 1, generator=generator, device=functions.device)
         inputs, targets = ((LOWEST_AMPLITUDE + draws) * wave for wave in functions.unbind(1))
