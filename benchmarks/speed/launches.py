@@ -116,8 +116,9 @@ def count_study(name):
 def _pretraining(config):
     if not config.pretrain.needs_data:
         return 0
-    training = Training(*workloads.start(config, META), config.pretrain, config.seed)
-    # A meta tensor has no value to read back for the history.
+    # A meta tensor has no value to read back for a validation or for the history.
+    method = config.pretrain.without_validation()
+    training = Training(*workloads.start(config, META), method, config.seed)
     with mock.patch.object(training, "_record_loss"):
         return forecast.training_cost(training, MetaLaunches.of)
 
