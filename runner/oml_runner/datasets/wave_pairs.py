@@ -121,9 +121,8 @@ class WavePairsProblem(Problem):
 
     def training_inputs(self, count: int) -> Tensor:
         generator = torch_generator("wave inputs")
-        return self.samples_of(self.new_functions(count, generator), generator).inputs.to(
-            self.device
-        )
+        functions = self.new_functions(count, generator)
+        return self.samples_of(functions, generator).inputs.to(self.device)
 
     def new_functions(self, count: int, generator: torch.Generator) -> Tensor:
         """Draw functions, each from a frequency and two phases, on the generator's device."""
