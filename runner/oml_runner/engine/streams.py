@@ -94,7 +94,7 @@ class Streams:
     def __init__(
         self, streams: Sequence[Stream], networks: Sequence[Representation], protocol: Evaluation
     ) -> None:
-        self._streams, self._protocol, self._problem = streams, protocol, networks[0].problem
+        self.drawn, self._protocol, self._problem = streams, protocol, networks[0].problem
         self.sides = {s: _TaskSamples(streams, s, self._problem.device) for s in get_args(Side)}
         self._frozen = [network.frozen(protocol) for network in networks]
         tasks = [task for stream in streams for task in stream.tasks]
@@ -115,10 +115,10 @@ class Streams:
         if self._shared and not augment:
             inputs = self._shared(keys)
         else:
-            own = zip(self._streams, self._frozen, keys.chunk(len(tasks)), tasks, strict=True)
+            own = zip(self.drawn, self._frozen, keys.chunk(len(tasks)), tasks, strict=True)
             inputs = joined([self._encoded(*of_stream, draw, augment) for of_stream in own])
         if self._maps_labels:
-            pairs = zip(self._streams, targets.chunk(len(tasks)), tasks, strict=True)
+            pairs = zip(self.drawn, targets.chunk(len(tasks)), tasks, strict=True)
             targets = joined([self._mapped("map_labels", *pair, draw) for pair in pairs])
         parts = inputs, targets, own_tasks
         return StreamSamples(*[part.reshape(places.shape + part.shape[1:]) for part in parts])

@@ -29,7 +29,6 @@ class Pglr(Learner):
         return [rows, copies.zeros(copies.outputs, 1) + copies.features**0.5]
 
     def learn(self, copies: nn.Copies, state: State, inputs: Tensor, targets: Tensor) -> State:
-
         rows, lengths = state
         lr = copies.setting("lr")[:, None, None]
         # A gradient through the steps needs the rows of each one.

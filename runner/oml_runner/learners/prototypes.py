@@ -33,7 +33,6 @@ class Prototypes(Learner):
         return state
 
     def predict(self, copies: nn.Copies, state: State, inputs: Tensor) -> Tensor:
-
         sums, counts = state
         means: Tensor = sums.double() / counts.clamp(min=1)[..., None]
         if self.distance == "cosine":

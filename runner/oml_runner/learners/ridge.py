@@ -37,7 +37,6 @@ class Ridge(StatisticsLearner):
         return self.random_features or features
 
     def build_prior(self, features: int, outputs: int) -> torch.nn.Module:
-
         prior, width = torch.nn.Module(), self._width(features)
         prior.log_penalty = torch.nn.Parameter(torch.zeros(()))
         if self.random_features:

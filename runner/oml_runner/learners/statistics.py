@@ -38,7 +38,6 @@ class StatisticsLearner(Learner):
         """Return the outputs [copy, sample, output]."""
 
     def start(self, copies: nn.Copies) -> State:
-
         shapes = self.shapes(copies.features, copies.outputs)
         like = torch.empty((), dtype=torch.float64, device=copies.device)
         return {"sums": [like.new_zeros(len(copies.streams), *shape) for shape in shapes]}
@@ -50,7 +49,6 @@ class StatisticsLearner(Learner):
         return {"sums": state["sums"]}
 
     def predict(self, copies: nn.Copies, state: State, inputs: Tensor) -> Tensor:
-
         if "solution" not in state:  # Scoring asks in several parts.
             solved = [self.solve(copies, state["sums"], **c) for c in copies.candidates]
             state["solution"] = [torch.cat(parts) for parts in zip(*solved, strict=True)]

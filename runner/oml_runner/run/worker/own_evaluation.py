@@ -65,7 +65,7 @@ class _OwnRollout(Rollout):
             "network": (network.prior, *own),
             "learner": self._learner,
             # A task's map may keep a generator.
-            "scenario": scenario.definition and (scenario, *self._streams._streams),
+            "scenario": scenario.definition and (scenario, *self._streams.drawn),
             # A learner may make further modules of these classes.
             "classes": (Buffer, EvaluationOnly, ForeignBlock, *map(type, parts)),
         }
