@@ -11,7 +11,7 @@ TEST_IMAGES_MARK = "†"
 TEST_IMAGES_NOTE = f"{TEST_IMAGES_MARK} Tuned on test images"
 
 # These names differ from their labels only by their capitals.
-_METHODS = "OML Pretraining ANML ASB Scratch Standard ProtoNet GeMCL R2D2 ALPaCA Oracle"
+_METHODS = "OML Pretraining ANML ASB Scratch Standard ProtoNet GeMCL Ridge R2D2 ALPaCA Oracle"
 _LEARNERS = "Oracle MER EWC Prototypes LDA Ridge RanPAC GeMCL PGLR Joint SI LwF GDumb iCaRL"
 PROPER_NAMES: dict[Group, dict[str, str]] = {
     "pretrain": {name.lower(): name for name in _METHODS.split()},
