@@ -328,6 +328,8 @@ def test_a_small_heat_map_has_its_scores_written_in(viewed):
         ("er_ace_lr_0.1", "ER-ACE (lr 0.1)"),
         ("no_replay", "No replay"),
         ("slow_sgd", "Slow SGD"),
+        ("tuned_gemcl", "Tuned GeMCL"),
+        ("scaled_prototypes", "Scaled prototypes"),
         ("der_500 (rivals)", "DER++ (500) (rivals)"),
         ("My_Own", "My_Own"),
     ],

@@ -41,9 +41,10 @@ def readable(group: Group, label: str) -> str:
     if label in names or not _SNAKE_CASE.fullmatch(label):
         return names.get(label, label)
     parts = label.split("_")
-    # Only an acronym changes inside a name, since `no_replay` isn't a kind of ER-Reservoir.
-    acronyms = {*_METHODS.split(), *_LEARNERS.split(), "SGD", "IID"}
-    words = [part.upper() if part.upper() in acronyms else part for part in parts]
+    # Inside a name only capitals change, since `no_replay` isn't a kind of ER-Reservoir.
+    known = (*_METHODS.split(), *_LEARNERS.split(), "SGD", "IID")
+    capitals = {name.lower(): name for name in known if not name[1:].islower()}
+    words = [capitals.get(part, part) for part in parts]
     for length in range(len(parts) - 1, 0, -1):
         if method := names.get("_".join(parts[:length])):
             return f"{method} ({' '.join(words[length:])})"
