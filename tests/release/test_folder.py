@@ -109,7 +109,10 @@ def test_stored_weights_give_their_encoder(released, name, recorded):
 
 
 def test_cleaning_would_keep_every_run(released):
-    assert unneeded(Store(released / "results")).keys() <= {"records of ended jobs"}
+    groups = unneeded(Store(released / "results"))
+    groups.pop("records of ended jobs", None)
+    # Format 1 noted in a `.same` file which run another had copied, and nothing reads those now.
+    assert [path for paths in groups.values() for path in paths if path.suffix != ".same"] == []
 
 
 def test_the_runs_keep_their_ids_and_their_scores(again, recorded):
