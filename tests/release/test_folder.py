@@ -108,11 +108,14 @@ def test_stored_weights_give_their_encoder(released, name, recorded):
         assert torch.equal(tensor, stored[f"encoder.{key}"])
 
 
-def test_cleaning_would_keep_every_run(released):
-    groups = unneeded(Store(released / "results"))
-    groups.pop("records of ended jobs", None)
-    # Format 1 noted in a `.same` file which run another had copied, and nothing reads those now.
-    assert [path for paths in groups.values() for path in paths if path.suffix != ".same"] == []
+def test_cleaning_would_keep_every_run(released, monkeypatch, tmp_path):
+    # A SLURM that doesn't answer would keep the stored jobs, and all that they mention.
+    monkeypatch.setenv("PATH", str(tmp_path))
+    results = released / "results"
+    going = {path for paths in unneeded(Store(results)).values() for path in paths}
+    # Format 1 noted in this file which run another had copied, and nothing reads it now.
+    [obsolete] = results.glob("state/*.same")
+    assert going == {*results.glob("jobs/*"), obsolete}
 
 
 def test_the_runs_keep_their_ids_and_their_scores(again, recorded):
