@@ -113,7 +113,7 @@ def test_cleaning_would_keep_every_run(released, monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     results = released / "results"
     going = {path for paths in unneeded(Store(results)).values() for path in paths}
-    # Format 1 noted in this file which run another had copied, and nothing reads it now.
+    # In format 1, this file pointed to a pretraining with equal weights. Nothing reads it now.
     [obsolete] = results.glob("state/*.same")
     assert going == {*results.glob("jobs/*"), obsolete}
 
