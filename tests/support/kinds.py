@@ -11,6 +11,7 @@ METHODS = {
     "anml": EPISODE | {"kind": "anml"},
     "pretraining": {"kind": "pretraining"},
     "srnn": {"kind": "srnn"},
+    "muon": {"kind": "pretraining", "optimizer": "muon", "weight_decay": 0.1},
 }
 IMAGE_METHODS = {
     "rows": EPISODE | {"reset": "rows", "halves": True, "remember": 2},

@@ -21,6 +21,7 @@ from oml_runner.nn.blocks import ForeignBlock
 from oml_runner.nn.fast import winograd
 from oml_runner.nn.graphs.step import GraphedStep, weakly
 from oml_runner.nn.held_state import HeldState
+from oml_runner.nn.muon import Muon
 from oml_runner.nn.network import Network
 from oml_runner.nn.states import load_tensors, loose_attributes, on_device
 from oml_runner.nn.unsaved_state import UnsavedState
@@ -54,7 +55,11 @@ class Training:
             raise OwnCodeError(f"{method.title}: every weight is frozen, so nothing would train")
         if any(map(torch.nn.parameter.is_lazy, self._weights)):
             raise OwnCodeError(f"{method.title}: prepare must run a lazy module that it adds once")
-        self._adam = FusedAdam([weight.detach() for weight in self._weights], method.weight_decay)
+        self._optimizer = (
+            Muon(self._weights, method.weight_decay, network.encoder)
+            if method.optimizer == "muon"
+            else FusedAdam([weight.detach() for weight in self._weights], method.weight_decay)
+        )
         self._encoder = torch.compile(network.encoder) if method.compile else network.encoder
         self._generator = torch.Generator(
             problem.device if problem.device.type == "cuda" else "cpu"
@@ -141,8 +146,7 @@ class Training:
 
     def _changed_by_work(self) -> list[object]:
         tensors = [*self.network.parameters(), *self.network.buffers(), self._loss_sum]
-        moments = [*self._adam.means, *self._adam.squares, self._adam.steps]
-        return [tensors, moments, self._logged, self._loose_attributes()]
+        return [tensors, self._optimizer.state(), self._logged, self._loose_attributes()]
 
     def objective(self) -> Tensor:
         """Draw one step's data, and return its loss."""
@@ -188,12 +192,13 @@ class Training:
         if method.clip_norm:
             torch.nn.utils.clip_grad_norm_(self._weights, method.clip_norm)
         if method.rebuild_optimizer:
-            self._adam.forget()
+            for tensor in self._optimizer.state():
+                tensor.zero_()
         gradients = [torch.zeros_like(w) if w.grad is None else w.grad for w in self._weights]
         # A GPU rounds the rate in the same way with a graph and without.
         as_tensor = self._graph or self._rate.is_cuda
         rate = self._rate if as_tensor else learning_rate(method, self.completed)
-        self._adam.step(gradients, rate)
+        self._optimizer.step(gradients, rate)
 
     def _window_loss(self) -> float:
         steps = self.history["step"]
@@ -260,7 +265,7 @@ class Training:
             "samples_seen": self.samples_seen,
             "history": self.history,
             "network": dict(self.network.state_dict()),
-            "optimizer": self._adam.tensors(),
+            "optimizer": self._optimizer.tensors(),
             "loss_sum": self._loss_sum,
             "logged": self._logged,
             "best": self._best,
@@ -277,7 +282,7 @@ class Training:
             self.network.load_state_dict(state["network"])
         else:
             load_tensors(self.network, state["network"])
-        self._adam.load(state["optimizer"])
+        self._optimizer.load(state["optimizer"])
         self._loss_sum.copy_(state["loss_sum"])
         self._logged = on_device(state["logged"], self.problem.device)
         self._graph = self._new_graph()  # Loading has moved the buffers.

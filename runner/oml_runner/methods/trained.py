@@ -1,4 +1,4 @@
-"""What all trained methods share: each step draws a sample, and Adam descends its loss."""
+"""What all trained methods share: each step draws a sample, and an optimiser descends its loss."""
 
 from __future__ import annotations
 
@@ -93,8 +93,10 @@ class TrainedMethod(Kind):
     """Another arm's label, or a file of weights. The encoder starts as that one."""
     steps: Count = 20_000
     """Optimiser steps."""
+    optimizer: Annotated[Literal["adam", "muon"], Added("adam")] = "adam"
+    """[`muon`](methods.md#pretraining) takes over the encoder's matrices from Adam."""
     lr: Positive = 3e-3
-    """Adam's rate. The default is [lower for wide layers](methods.md#defaults)."""
+    """The optimiser's rate. The default is [lower for wide layers](methods.md#defaults)."""
     schedule: Literal["constant", "cosine"] = "cosine"
     """Keep the rate, or lower it to zero along half a cosine."""
     warmup_steps: Natural = 0
@@ -106,7 +108,7 @@ class TrainedMethod(Kind):
     clip_value: NonNegative = 0.0
     """Largest size of each gradient entry. 0 means no limit."""
     rebuild_optimizer: bool = False
-    """Forget Adam's moments at every step, as the report's code does."""
+    """Forget the optimiser's moments at every step, as the report's code does."""
     precision: Literal["fp32", "tf32", "bf16"] = "fp32"
     """Arithmetic of the encoder. `tf32` acts on CUDA only; under `bf16` the head stays fp32."""
     compile: bool = False
