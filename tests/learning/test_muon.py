@@ -60,16 +60,14 @@ def test_the_encoders_matrices_follow_torchs_muon_and_the_rest_its_adamw(rebuild
         assert_close(training.network.state_dict(), twin.state_dict())
 
 
-@pytest.mark.parametrize("bias", [False, True])
-def test_a_matrix_without_a_gradient_only_decays(bias):
-    layer = nn.Linear(3, 2, bias=bias)
-    weights, before = list(layer.parameters()), layer.weight.detach().clone()
-    Muon(weights, 0.5, layer).step([torch.zeros_like(weight) for weight in weights], 0.1)
-    assert_close(layer.weight, 0.95 * before)
+def test_a_matrix_without_a_gradient_only_decays():
+    matrix = torch.ones(2, 3)
+    Muon([matrix], 0.5).step([torch.zeros(2, 3)], 0.1)
+    assert_close(matrix, torch.full((2, 3), 0.95))
 
 
 def test_it_resumes_exactly():
-    first, second = make_training(config()), make_training(config())
+    first, second = (make_training(config(weight_decay=1.0, decayed="matrices")) for _ in range(2))
     first.step()
     first.step()
     second.load_state_dict(through_a_file(first.state_dict()))

@@ -22,6 +22,7 @@ VALIDATION = {"every": 2, "learned": 3, "streams": 2, "train_samples": 4, "test_
     [
         {},
         {"weight_decay": 0.1},
+        {"weight_decay": 1.0, "decayed": "matrices"},
         {"clip_norm": 0.1},
         {"clip_value": 0.01},
         {"rebuild_optimizer": True},
@@ -35,8 +36,11 @@ def test_the_outer_loop_is_torch_adamw(settings):
     problem, network, losses = training.problem, copy.deepcopy(training.network), []
     for step in range(4):
         if step == 0 or settings.get("rebuild_optimizer"):
-            decay = settings.get("weight_decay", 0)
-            optimizer = torch.optim.AdamW(network.parameters(), 0.01, weight_decay=decay)
+            groups = [{"params": weight} for weight in network.parameters()]
+            for group, (name, _) in zip(groups, network.named_parameters(), strict=True):
+                spared = "decayed" in settings and name.endswith("bias")
+                group["weight_decay"] = 0 if spared else settings.get("weight_decay", 0)
+            optimizer = torch.optim.AdamW(groups, 0.01)
         optimizer.zero_grad()
         batch = problem.batch(8, torch_generator(0, "training", step))
         loss = training.method.loss(make_step(network, problem, batch))

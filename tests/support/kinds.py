@@ -11,7 +11,7 @@ METHODS = {
     "anml": EPISODE | {"kind": "anml"},
     "pretraining": {"kind": "pretraining"},
     "srnn": {"kind": "srnn"},
-    "muon": {"kind": "pretraining", "optimizer": "muon", "weight_decay": 0.1},
+    "muon": {"kind": "pretraining", "optimizer": "muon", "weight_decay": 1, "decayed": "matrices"},
 }
 IMAGE_METHODS = {
     "rows": EPISODE | {"reset": "rows", "halves": True, "remember": 2},

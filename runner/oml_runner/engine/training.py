@@ -12,16 +12,15 @@ from oml_runner.core.errors import DivergedError, OwnCodeError
 from oml_runner.core.kind import own_kinds
 from oml_runner.core.seeds import derive, seed_globals
 from oml_runner.datasets.problem import Problem
+from oml_runner.engine.outer_optimizer import OuterOptimizer
 from oml_runner.engine.validation import validation
 from oml_runner.methods.step import Step
 from oml_runner.methods.trained import TrainedMethod
 from oml_runner.nn import devices
-from oml_runner.nn.adam import FusedAdam
 from oml_runner.nn.blocks import ForeignBlock
 from oml_runner.nn.fast import winograd
 from oml_runner.nn.graphs.step import GraphedStep, weakly
 from oml_runner.nn.held_state import HeldState
-from oml_runner.nn.muon import Muon
 from oml_runner.nn.network import Network
 from oml_runner.nn.states import load_tensors, loose_attributes, on_device
 from oml_runner.nn.unsaved_state import UnsavedState
@@ -55,11 +54,7 @@ class Training:
             raise OwnCodeError(f"{method.title}: every weight is frozen, so nothing would train")
         if any(map(torch.nn.parameter.is_lazy, self._weights)):
             raise OwnCodeError(f"{method.title}: prepare must run a lazy module that it adds once")
-        self._optimizer = (
-            Muon(self._weights, method.weight_decay, network.encoder)
-            if method.optimizer == "muon"
-            else FusedAdam([weight.detach() for weight in self._weights], method.weight_decay)
-        )
+        self._optimizer = OuterOptimizer(self._weights, network.encoder, method)
         self._encoder = torch.compile(network.encoder) if method.compile else network.encoder
         self._generator = torch.Generator(
             problem.device if problem.device.type == "cuda" else "cpu"
@@ -192,13 +187,11 @@ class Training:
         if method.clip_norm:
             torch.nn.utils.clip_grad_norm_(self._weights, method.clip_norm)
         if method.rebuild_optimizer:
-            for tensor in self._optimizer.state():
-                tensor.zero_()
-        gradients = [torch.zeros_like(w) if w.grad is None else w.grad for w in self._weights]
+            self._optimizer.forget()
         # A GPU rounds the rate in the same way with a graph and without.
         as_tensor = self._graph or self._rate.is_cuda
         rate = self._rate if as_tensor else learning_rate(method, self.completed)
-        self._optimizer.step(gradients, rate)
+        self._optimizer.step(rate)
 
     def _window_loss(self) -> float:
         steps = self.history["step"]

@@ -103,6 +103,8 @@ class TrainedMethod(Kind):
     """Steps over which the rate first rises linearly. Unless it is set, a twentieth of `steps`."""
     weight_decay: NonNegative = 0.0
     """Decoupled weight decay, as in AdamW."""
+    decayed: Annotated[Literal["all", "matrices"], Added("all")] = "all"
+    """The weights that decay. `matrices` spares biases and the scales of norms."""
     clip_norm: NonNegative = 5.0
     """Largest norm of the whole gradient. 0 means no limit."""
     clip_value: NonNegative = 0.0

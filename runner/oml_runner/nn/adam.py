@@ -23,15 +23,10 @@ class FusedAdam:
         self._steps_of_each = list(self.steps.unbind())
 
     def state(self) -> list[Tensor]:
-        """Return all that a step changes, apart from the weights. It starts at zero."""
         return [*self.means, *self.squares, self.steps]
 
     def tensors(self) -> list[Tensor]:
-        """Return what a checkpoint holds."""
         return [*self.means, *self.squares, self.steps[0]]
-
-    def load(self, saved: list[Tensor]) -> None:
-        copy_into(self.state(), saved)
 
     def step(self, gradients: list[Tensor], lr: float | Tensor) -> None:
         """Update the weights in place. Each gradient must be laid out in memory as its weight."""

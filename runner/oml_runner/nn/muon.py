@@ -8,8 +8,6 @@ import math
 import torch
 from torch import Tensor, nn
 
-from oml_runner.nn.adam import FusedAdam, copy_into
-
 _MOMENTUM = 0.95
 _ITERATIONS = 5
 _QUINTIC = (3.4445, -4.7750, 2.0315)
@@ -32,38 +30,27 @@ def orthogonalised(matrix: Tensor) -> Tensor:
     return matrix
 
 
+def suited_weights(encoder: nn.Module) -> set[Tensor]:
+    """Return the weights of the linear maps and convolutions. Embeddings do better under Adam."""
+    return {module.weight for module in encoder.modules() if isinstance(module, _MAPS)}
+
+
 class Muon:
-    """Muon on the encoder's linear and convolutional weights, and Adam on all other `weights`."""
-
-    def __init__(self, weights: list[Tensor], weight_decay: float, encoder: nn.Module) -> None:
-        maps = {id(module.weight) for module in encoder.modules() if isinstance(module, _MAPS)}
-        self._is_matrix = [id(weight) in maps for weight in weights]
-        self._matrices, others = self._parted([weight.detach() for weight in weights])
-        self._weight_decay = weight_decay
-        self._means = [torch.zeros_like(matrix) for matrix in self._matrices]
-        self._adam = FusedAdam(others, weight_decay) if others else None
-
-    def _parted(self, tensors: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        marked = list(zip(tensors, self._is_matrix, strict=True))
-        return [t for t, mine in marked if mine], [t for t, mine in marked if not mine]
+    def __init__(self, weights: list[Tensor], weight_decay: float) -> None:
+        self._weights, self._weight_decay = weights, weight_decay
+        self._means = [torch.zeros_like(weight) for weight in weights]
 
     def state(self) -> list[Tensor]:
-        return [*self._means, *(self._adam.state() if self._adam else [])]
+        return self._means
 
     def tensors(self) -> list[Tensor]:
-        return self.state()
-
-    def load(self, saved: list[Tensor]) -> None:
-        copy_into(self.state(), saved)
+        return self._means
 
     def step(self, gradients: list[Tensor], lr: float | Tensor) -> None:
-        of_matrices, of_others = self._parted(gradients)
-        for matrix, gradient, mean in zip(self._matrices, of_matrices, self._means, strict=True):
+        for weight, gradient, mean in zip(self._weights, gradients, self._means, strict=True):
             mean.lerp_(gradient, 1 - _MOMENTUM)
             direction = orthogonalised(gradient.lerp(mean, _MOMENTUM).flatten(1))
-            # At this size, Adam's rate and weight decay suit the matrices too.
+            # At this size, Adam's rate and weight decay suit Muon too.
             size = _ADAMS_STEP * math.sqrt(max(direction.shape))
-            matrix.mul_(1 - lr * self._weight_decay)
-            matrix.sub_(direction.reshape_as(matrix) * (lr * size))
-        if self._adam:
-            self._adam.step(of_others, lr)
+            weight.mul_(1 - lr * self._weight_decay)
+            weight.sub_(direction.reshape_as(weight) * (lr * size))
