@@ -73,3 +73,21 @@ def test_it_resumes_exactly():
     second.load_state_dict(through_a_file(first.state_dict()))
     weights = [finish(training).network.state_dict() for training in (first, second)]
     assert_close(*weights, rtol=0, atol=0)
+
+
+def test_under_bf16_it_orthogonalises_in_bf16_and_keeps_its_weights_in_fp32(monkeypatch):
+    pairs = []
+
+    def recording(matrix):
+        pairs.append((matrix, orthogonalised(matrix)))
+        return pairs[-1][1]
+
+    monkeypatch.setattr("oml_runner.nn.muon.orthogonalised", recording)
+    training = make_training(config(precision="bf16"))
+    training.step()
+    monkeypatch.undo()
+    assert {found.dtype for _, found in pairs} == {torch.bfloat16}
+    for matrix, found in pairs:
+        exact = orthogonalised(matrix.double())
+        assert (found - exact).norm() < 0.06 * exact.norm()
+    assert {weight.dtype for weight in training.network.parameters()} == {torch.float32}

@@ -191,7 +191,10 @@ class Training:
         # A GPU rounds the rate in the same way with a graph and without.
         as_tensor = self._graph or self._rate.is_cuda
         rate = self._rate if as_tensor else learning_rate(method, self.completed)
-        self._optimizer.step(rate)
+        # Autocast leaves Adam alone, and speeds up Muon's products of matrices.
+        bf16 = method.precision == "bf16"
+        with torch.autocast(self.problem.device.type, torch.bfloat16) if bf16 else nullcontext():
+            self._optimizer.step(rate)
 
     def _window_loss(self) -> float:
         steps = self.history["step"]

@@ -1,6 +1,6 @@
 """Muon (Jordan et al. 2024), which steps a matrix about equally far in all its directions.
 
-`torch.optim.Muon` takes no convolutions, and works in bf16, which is very slow on most CPUs.
+`torch.optim.Muon` takes no convolutions, and always works in bf16, which is very slow on most CPUs.
 """
 
 import math
