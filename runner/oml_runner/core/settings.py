@@ -6,11 +6,12 @@ import inspect
 import textwrap
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Annotated, Any, ClassVar, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     GetJsonSchemaHandler,
@@ -204,3 +205,14 @@ Positive = Annotated[float, Field(gt=0), AfterValidator(_fits_float32)]
 NonNegative = Annotated[float, Field(ge=0), AfterValidator(_fits_float32)]
 Fraction = Annotated[float, Field(gt=0, le=1)]
 Choices = Annotated[list[T], Field(min_length=1, max_length=1000), AfterValidator(_distinct)]
+
+
+def _not_a_switch(value: object) -> object:
+    # Even when strict, pydantic reads true as the literal 1, which here means "off".
+    if isinstance(value, bool):
+        raise ValueError("should be 1, 4 or 8, not true or false")
+    return value
+
+
+Symmetries = Annotated[Literal[1, 4, 8], BeforeValidator(_not_a_switch)]
+"""An image alone, in its four quarter turns, or in those and their mirror images."""

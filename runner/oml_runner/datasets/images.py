@@ -7,14 +7,22 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from oml_runner import nn
 from oml_runner.core.errors import InputError
 from oml_runner.core.kind import Facts
 from oml_runner.core.lazy import NDArray, Tensor, np, torch
 from oml_runner.core.mistakes import Mistake
-from oml_runner.core.settings import Added, Count, NonNegative, Positive, Settings, Tunable
+from oml_runner.core.settings import (
+    Added,
+    Count,
+    NonNegative,
+    Positive,
+    Settings,
+    Symmetries,
+    Tunable,
+)
 from oml_runner.datasets.array_problem import ArrayProblem
 from oml_runner.datasets.base import Dataset, TrainingPool
 from oml_runner.datasets.problem import Cache, Encode
@@ -37,13 +45,6 @@ SYMMETRIES = 8
 """The number of a square's quarter turns and their mirror images."""
 
 ImageSize = Annotated[int, Field(ge=1, le=1024)]
-
-
-def _not_a_switch(value: object) -> object:
-    # Even when strict, pydantic reads true as the literal 1, which here means "off".
-    if isinstance(value, bool):
-        raise ValueError("should be 1, 4 or 8, not true or false")
-    return value
 
 
 class Jitter(Settings):
@@ -78,7 +79,7 @@ class Images(Dataset):
     """Swap light and dark. Omniglot's ink is the high value unless this is set."""
     images_per_class: Count | Literal["all"] = "all"
     """How many of each training class's images pretraining may use."""
-    symmetries: Annotated[Literal[1, 4, 8], BeforeValidator(_not_a_switch), Tunable] = 1
+    symmetries: Annotated[Symmetries, Tunable] = 1
     """Training classes per real class: 4 adds the quarter turns, 8 also their mirror images."""
     jitter: Annotated[Jitter, Tunable] = Jitter()
     """Augmentation in pretraining, and in streams under `evaluation.augment`."""

@@ -106,8 +106,7 @@ class Representation:
 
     def _first_online_layer(self, protocol: Evaluation) -> int:
         encoder, frozen = self.network.encoder, self._frozen_layers(protocol)
-        # The gate needs the raw inputs, so a gated encoder that learns is run whole at every step.
-        return frozen if encoder.gate is None or frozen == len(encoder.layers) else 0
+        return 0 if encoder.needs_raw_inputs and frozen < len(encoder.layers) else frozen
 
     def _learning_layers(self, protocol: Evaluation) -> list[nn.Module]:
         return list(self.network.encoder.layers)[self._frozen_layers(protocol) :]
@@ -126,7 +125,7 @@ class Representation:
             Window(map.stride[0], int(map.padding[0])) for map in maps if isinstance(map, nn.Conv2d)
         ]
         bare = 2 * len(maps) == 2 * len(learning) == len(self.learning_weights(protocol))
-        bare &= not (learning and (encoder.gate or encoder.unit_length))
+        bare &= not (learning and (encoder.needs_raw_inputs or encoder.unit_length))
         bare &= not self._keeps_own_head(protocol, outputs)
         if bare and not windows:
             return DenseLayers(criterion)
@@ -150,7 +149,7 @@ class Representation:
             before = list(encoder.layers)[self._first_online_layer(protocol) : -len(learning)]
             gate = encoder.gate and EvaluationOnly(encoder.gate).eval()
             rest = [*(EvaluationOnly(layer).eval() for layer in before), *learning]
-            body = Encoder(rest, gate, encoder.unit_length)
+            body = Encoder(rest, gate, encoder.unit_length, encoder.views)
         module = nn.Sequential(OrderedDict(encoder=body, head=head))
         wanted = {id(weight) for weight in [*self.learning_weights(protocol), *head.parameters()]}
         return module, [name for name, weight in module.named_parameters() if id(weight) in wanted]

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from oml_runner.core.errors import InputError
 from oml_runner.core.seeds import SeedKey, seeded_globals, torch_generator
 from oml_runner.nn.init import Init, draw
+from oml_runner.nn.transforms import symmetric_copies
 
 
 class Encoder(nn.Module):
@@ -22,16 +23,31 @@ class Encoder(nn.Module):
     """The digests of the samples that trained a loaded encoder."""
 
     def __init__(
-        self, layers: Sequence[nn.Module], gate: nn.Module | None = None, unit_length: bool = False
+        self,
+        layers: Sequence[nn.Module],
+        gate: nn.Module | None = None,
+        unit_length: bool = False,
+        views: int = 1,
     ) -> None:
         super().__init__()
         self.layers = nn.Sequential(*layers)
         self.gate = gate
         self.unit_length = unit_length
+        self.views = views
+
+    @property
+    def needs_raw_inputs(self) -> bool:
+        """Whether its later layers can't be run on the stored outputs of its earlier ones."""
+        return self.gate is not None or self.views > 1
 
     def forward(self, inputs: Tensor, gate: Tensor | None = None) -> Tensor:
         """Return the features. `gate` is the gating network's output, if it is already known."""
-        features: Tensor = self.layers(inputs).flatten(1)
+        features: Tensor
+        if self.views == 1:
+            features = self.layers(inputs).flatten(1)
+        else:
+            views = torch.stack(symmetric_copies(inputs, self.views), 1).flatten(0, 1)
+            features = self.layers(views).unflatten(0, (len(inputs), self.views)).flatten(1)
         if self.gate is not None:
             features = features * (self.gate(inputs) if gate is None else gate)
         return F.normalize(features) if self.unit_length else features

@@ -8,11 +8,16 @@ import torch.nn.functional as F
 from torch import Tensor
 
 
+def symmetric_copies(images: Tensor, count: int = 8) -> list[Tensor]:
+    """Return the four quarter turns of the last two dimensions, and then their mirror images."""
+    turns = [images.rot90(quarter, (-2, -1)) for quarter in range(4)]
+    return turns + [turn.flip(-1) for turn in turns[: count - 4]]
+
+
 def symmetry_table(side: int) -> Tensor:
     """Return each pixel's source [symmetry, pixel] under four quarter turns and their mirrors."""
     pixels = torch.arange(side * side).view(side, side)
-    turns = [pixels.rot90(quarter) for quarter in range(4)]
-    return torch.stack([*turns, *(turn.flip(1) for turn in turns)]).flatten(1)
+    return torch.stack(symmetric_copies(pixels)).flatten(1)
 
 
 def apply_symmetries(images: Tensor, symmetries: Tensor, table: Tensor) -> Tensor:

@@ -27,7 +27,7 @@ def build_problem(
     """Build the data set's problem. A fixed first layer's outputs come from `cache`."""
     model, seed = config.model, config.seed
     problem, first = dataset.build(decoded, seed, device), model.encoder[0]
-    if first.is_fixed and decoded and not model.gate:
+    if first.is_fixed and decoded and not model.needs_raw_inputs:
         layer = first.build(problem.input_spec, model.init, (seed, "weights", "fixed"))
         problem.encode_once(layer, cache)
     return problem

@@ -35,9 +35,9 @@ def network(run: RunConfig) -> nn.Network:
 
 
 def _first_learning_layer(run: RunConfig) -> int:
-    """Return the layer whose inputs a learner gets. A gate needs the raw ones."""
+    """Return the layer whose inputs a learner gets."""
     frozen = int(run.evaluation.frozen_layers)
-    return 0 if run.model.gate and frozen < len(run.model.encoder) else frozen
+    return 0 if run.model.needs_raw_inputs and frozen < len(run.model.encoder) else frozen
 
 
 def trains_backbone(run: RunConfig) -> bool:
