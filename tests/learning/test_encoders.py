@@ -5,10 +5,12 @@ import tomllib
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch.testing import assert_close
 
 from oml_runner.layers.base import TensorSpec
 from oml_runner.layers.model import Model, build_encoder
+from oml_runner.nn.blocks import ChannelMeans
 from oml_runner.nn.init import draw
 from oml_runner.nn.network import Network
 from oml_runner.study.spec import shipped
@@ -74,3 +76,12 @@ def test_xavier_reaches_the_encoder_and_the_head():
     for matrix, bias, fans in zip(weights[::2], weights[1::2], sums_of_fans, strict=True):
         assert matrix.abs().max().item() == pytest.approx((6 / fans) ** 0.5, rel=0.01)
         assert not bias.any()
+
+
+def test_global_pooling_is_torchs_with_a_gradient_that_is_channels_last():
+    images = torch.linspace(-1, 1, 120).view(2, 3, 4, 5).requires_grad_()
+    found, expected = ChannelMeans()(images), F.adaptive_avg_pool2d(images, 1)
+    assert_close(found, expected)
+    ours, torchs = (torch.autograd.grad(y.square().sum(), images)[0] for y in (found, expected))
+    assert_close(ours, torchs)
+    assert ours.is_contiguous(memory_format=torch.channels_last)

@@ -102,4 +102,4 @@ class GlobalPool(Layer):
         return LayerSummary(TensorSpec((inputs.shape[0], 1, 1)), 0, 0, batch_norm=False)
 
     def build(self, inputs: TensorSpec, init: Init, seed_key: SeedKey) -> torch.nn.Module:
-        return torch.nn.AdaptiveAvgPool2d(1)
+        return nn.ChannelMeans()

@@ -6,6 +6,7 @@ from .backbone import FrozenBackbone as FrozenBackbone
 from .backbone import TrainedBackbone as TrainedBackbone
 from .backbone import measure as measure
 from .blocks import Block as Block
+from .blocks import ChannelMeans as ChannelMeans
 from .blocks import ForeignBlock as ForeignBlock
 from .blocks import ResidualBlock as ResidualBlock
 from .budget import MemoryBudget as MemoryBudget

@@ -84,6 +84,13 @@ class ResidualBlock(nn.Module):
         return F.max_pool2d(outputs, self.pool) if self.pool > 1 else outputs
 
 
+class ChannelMeans(nn.Module):
+    """Global pooling whose gradient is channels-last. That of torch's slows the layer before."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return inputs.permute(0, 2, 3, 1).mean((1, 2))[:, :, None, None]
+
+
 class ForeignBlock(nn.Module):
     """A user's or a library's module as a layer."""
 
