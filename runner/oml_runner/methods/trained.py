@@ -112,7 +112,7 @@ class TrainedMethod(Kind):
     rebuild_optimizer: bool = False
     """Forget the optimiser's moments at every step, as the report's code does."""
     precision: Literal["fp32", "tf32", "bf16"] = "fp32"
-    """Arithmetic of the encoder and Muon. `tf32` needs CUDA; under `bf16` the head stays fp32."""
+    """Arithmetic of the encoder and Muon. `tf32` acts only on CUDA, and `bf16` spares the head."""
     compile: bool = False
     """Run the encoder through `torch.compile`, which needs a C++ compiler."""
     logit_scale: Annotated[Positive, ClassesOnly] = 1.0
